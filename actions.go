@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
-	"github.com/pgoutbox/pgoutbox/internal/progress"
+	"github.com/pgoutbox/pgoutbox/internal/support/progress"
 )
 
 // Pause stops every client from claiming the topic's messages. Flushes under

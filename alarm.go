@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/notify"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
 // alarm wakes one of a subscription's sleeping workers. It remembers a wake-up

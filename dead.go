@@ -12,7 +12,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-	"github.com/pgoutbox/pgoutbox/internal/progress"
+	"github.com/pgoutbox/pgoutbox/internal/support/progress"
 )
 
 // DeadMessage is a message that was given up on.

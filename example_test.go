@@ -5,14 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"testing"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
+
+// TestMain stops the examples' PostgreSQL. The library's tests are in internal/integration.
+func TestMain(m *testing.M) { pgtest.Main(m) }
 
 // examplePool connects to a throwaway PostgreSQL. Use your own pool.
 func examplePool(ctx context.Context) *pgxpool.Pool {

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
 const (

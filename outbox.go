@@ -13,9 +13,9 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/floor"
-	"github.com/pgoutbox/pgoutbox/internal/health"
 	"github.com/pgoutbox/pgoutbox/internal/lease"
 	"github.com/pgoutbox/pgoutbox/internal/session"
+	"github.com/pgoutbox/pgoutbox/internal/support/health"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
 // pace is a subscription's backoff. While it lasts, wake-ups are ignored, and

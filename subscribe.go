@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/lease"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
 // SubscribeOpt configures [Client.Subscribe].

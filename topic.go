@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
-	"github.com/pgoutbox/pgoutbox/internal/health"
+	"github.com/pgoutbox/pgoutbox/internal/support/health"
 )
 
 // topic is a client's state for a topic that it consumes.

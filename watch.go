@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
-	"github.com/pgoutbox/pgoutbox/internal/health"
+	"github.com/pgoutbox/pgoutbox/internal/support/health"
 )
 
 // dueTolerance is how late a subscriber may learn of a message that is due.

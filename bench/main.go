@@ -15,8 +15,8 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/bench/internal/report"
 	"github.com/pgoutbox/pgoutbox/bench/internal/scenario"
-	"github.com/pgoutbox/pgoutbox/internal/localpg"
-	"github.com/pgoutbox/pgoutbox/internal/localpg/download"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg/download"
 )
 
 func main() {

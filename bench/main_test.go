@@ -10,7 +10,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/bench/internal/contender"
 	"github.com/pgoutbox/pgoutbox/bench/internal/report"
 	"github.com/pgoutbox/pgoutbox/bench/internal/scenario"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }

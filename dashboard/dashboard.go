@@ -17,7 +17,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/access"
+	"github.com/pgoutbox/pgoutbox/internal/support/access"
 )
 
 // Option configures [New].

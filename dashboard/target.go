@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
 )
 
 // target is what a request is about.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgoutbox/pgoutbox/internal/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
 )
 
 const completionTimeout = 5 * time.Second

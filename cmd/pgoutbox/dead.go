@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/report"
-	"github.com/pgoutbox/pgoutbox/internal/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/cli/report"
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
 )
 
 func newDeadCommand(g *globals) *cobra.Command {

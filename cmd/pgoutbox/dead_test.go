@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
 )
 
 func TestDeadListAndShow(t *testing.T) {

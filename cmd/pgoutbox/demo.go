@@ -13,10 +13,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/demo"
-	"github.com/pgoutbox/pgoutbox/internal/localpg"
-	"github.com/pgoutbox/pgoutbox/internal/localpg/download"
-	"github.com/pgoutbox/pgoutbox/internal/monitor"
+	"github.com/pgoutbox/pgoutbox/internal/cli/demo"
+	"github.com/pgoutbox/pgoutbox/internal/cli/monitor"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg/download"
 )
 
 func newDemoCommand(*globals) *cobra.Command {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgoutbox/pgoutbox/internal/doctor"
+	"github.com/pgoutbox/pgoutbox/internal/cli/doctor"
 )
 
 func newDoctorCommand(g *globals) *cobra.Command {

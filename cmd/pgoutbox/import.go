@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgoutbox/pgoutbox/internal/importer"
-	"github.com/pgoutbox/pgoutbox/internal/progress"
-	"github.com/pgoutbox/pgoutbox/internal/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/cli/importer"
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/progress"
 )
 
 func newImportCommand(g *globals) *cobra.Command {

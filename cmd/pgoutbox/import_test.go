@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/clitest"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 // oldSchema makes the two tables of hatchet-dev/pgoutbox that an import reads.

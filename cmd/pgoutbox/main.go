@@ -10,8 +10,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/pgoutbox/pgoutbox/internal/dburl"
-	"github.com/pgoutbox/pgoutbox/internal/redact"
+	"github.com/pgoutbox/pgoutbox/internal/cli/dburl"
+	"github.com/pgoutbox/pgoutbox/internal/cli/redact"
 )
 
 func main() { os.Exit(run()) }

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
 )
 
 func newMigrateCommand(g *globals) *cobra.Command {

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgoutbox/pgoutbox/internal/clitest"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 func wantResult(t *testing.T, got clitest.Result, code int, text string) {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgoutbox/pgoutbox/internal/progress"
-	"github.com/pgoutbox/pgoutbox/internal/report"
-	"github.com/pgoutbox/pgoutbox/internal/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/cli/report"
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/progress"
 )
 
 // operator is what the commands that inspect and repair an outbox share.

@@ -15,8 +15,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/clitest"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 // site is an outbox, with a client to cause a situation and the built command to deal with it.

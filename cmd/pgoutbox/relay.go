@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/pgoutbox/pgoutbox/internal/monitor"
-	"github.com/pgoutbox/pgoutbox/internal/relay"
-	"github.com/pgoutbox/pgoutbox/internal/relay/config"
-	"github.com/pgoutbox/pgoutbox/internal/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/cli/monitor"
+	"github.com/pgoutbox/pgoutbox/internal/cli/relay"
+	"github.com/pgoutbox/pgoutbox/internal/cli/relay/config"
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
 )
 
 type relayFlags struct {

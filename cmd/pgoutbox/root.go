@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
 
-	"github.com/pgoutbox/pgoutbox/internal/dburl"
+	"github.com/pgoutbox/pgoutbox/internal/cli/dburl"
 )
 
 // commands lists the subcommands in the order that help shows them.

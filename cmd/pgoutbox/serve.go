@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/monitor"
-	"github.com/pgoutbox/pgoutbox/internal/relay"
+	"github.com/pgoutbox/pgoutbox/internal/cli/monitor"
+	"github.com/pgoutbox/pgoutbox/internal/cli/relay"
 )
 
 const defaultListen = "127.0.0.1:8080"

@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/pgoutbox/pgoutbox/internal/clitest"
-	"github.com/pgoutbox/pgoutbox/internal/localproc"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localproc"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 func dashboardAddress(p *clitest.Process) string {

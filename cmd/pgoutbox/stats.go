@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgoutbox/pgoutbox/internal/redact"
-	"github.com/pgoutbox/pgoutbox/internal/report"
-	"github.com/pgoutbox/pgoutbox/internal/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/cli/redact"
+	"github.com/pgoutbox/pgoutbox/internal/cli/report"
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
 )
 
 // refreshTimeout keeps a silent database from freezing a watch on old figures.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
 )
 
 func idArg(id int64) string { return strconv.FormatInt(id, 10) }

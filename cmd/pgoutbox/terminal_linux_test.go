@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgoutbox/pgoutbox/internal/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
 )
 
 // screen is a command that runs on a pseudo-terminal.

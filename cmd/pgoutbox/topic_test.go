@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
 )
 
 type actionDone struct {

@@ -8,9 +8,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/pgoutbox/pgoutbox/internal/localpg"
-	"github.com/pgoutbox/pgoutbox/internal/localproc"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localproc"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 // cluster is a primary and its synchronous standby.

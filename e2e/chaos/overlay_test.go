@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox/e2e/internal/rig"
-	"github.com/pgoutbox/pgoutbox/internal/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
 )
 
 // sabotageVariable names the sabotage that is switched on, so that one build serves them all.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/e2e/internal/history"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/rig"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 // sabotage is a bug put into the outbox on purpose, and a script that brings it out.

@@ -18,7 +18,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
 

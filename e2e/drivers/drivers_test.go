@@ -15,7 +15,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 	"github.com/pgoutbox/pgoutbox/outboxtest"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/e2e/internal/history"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/rig"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 func exclusiveRig(t *testing.T, databaseURL string, lease time.Duration) *rig.Rig {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/rig"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 func TestSilentListenerIsReplaced(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgoutbox/pgoutbox/internal/clitest"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 const module = "github.com/pgoutbox/pgoutbox"

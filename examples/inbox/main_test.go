@@ -7,9 +7,9 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/pgoutbox/pgoutbox/examples/internal/scratch"
-	"github.com/pgoutbox/pgoutbox/internal/clitest"
-	"github.com/pgoutbox/pgoutbox/internal/localproc"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localproc"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 const transcript = `booked {"account":"ada","cents":1000}

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/session"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
 const releaseLimit = 10 * time.Second

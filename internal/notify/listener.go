@@ -13,10 +13,10 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/rs/zerolog"
 
-	"github.com/pgoutbox/pgoutbox/internal/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-	"github.com/pgoutbox/pgoutbox/internal/health"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/support/health"
 )
 
 const (

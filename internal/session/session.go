@@ -14,10 +14,10 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/rs/zerolog"
 
-	"github.com/pgoutbox/pgoutbox/internal/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-	"github.com/pgoutbox/pgoutbox/internal/health"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/support/health"
 )
 
 // ErrClosed is returned once the session has been closed.

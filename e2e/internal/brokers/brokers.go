@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/localproc"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localproc"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 // patience allows for RabbitMQ booting on a busy machine.

@@ -11,7 +11,7 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
-	"github.com/pgoutbox/pgoutbox/internal/localproc"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localproc"
 )
 
 // WebhookSecret is the secret that [HTTP] checks signatures with.

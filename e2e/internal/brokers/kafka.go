@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pgoutbox/pgoutbox/internal/localproc"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localproc"
 )
 
 const partitions = 3

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/pgoutbox/pgoutbox/internal/localproc"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localproc"
 )
 
 const workerPackage = "github.com/pgoutbox/pgoutbox/e2e/internal/worker"

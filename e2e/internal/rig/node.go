@@ -14,7 +14,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/e2e/internal/proxy"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/wire"
-	"github.com/pgoutbox/pgoutbox/internal/localproc"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localproc"
 )
 
 // logTail is how much of each process's output a failed test shows.

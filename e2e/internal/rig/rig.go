@@ -18,7 +18,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/e2e/internal/history"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/proxy"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/wire"
-	"github.com/pgoutbox/pgoutbox/internal/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 // Patience bounds each wait. It only ever delays a failure.

@@ -12,9 +12,9 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/pgoutbox/pgoutbox/internal/dburl"
-	"github.com/pgoutbox/pgoutbox/internal/localpg"
-	"github.com/pgoutbox/pgoutbox/internal/localpg/download"
+	"github.com/pgoutbox/pgoutbox/internal/cli/dburl"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg/download"
 )
 
 // WithDatabase calls fn with a pool and an unused schema name, and cleans up after it.

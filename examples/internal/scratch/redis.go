@@ -11,7 +11,7 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
-	"github.com/pgoutbox/pgoutbox/internal/localproc"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localproc"
 )
 
 // WithRedis calls fn with a client of REDIS_URL or of a throwaway server, and then deletes the key.

@@ -1,0 +1,147 @@
+// Package doctor looks for what keeps an outbox from working well, and says
+// what to do about each thing that it finds. It changes nothing.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/cli/redact"
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+)
+
+// checkTimeout keeps one blocked check from hiding the findings of the others.
+const checkTimeout = 30 * time.Second
+
+// Config names the outbox, and the limits beyond which something is a finding.
+type Config struct {
+	Schema string
+	// MaxAge is how long a transaction may stay open, and a ready message may wait.
+	MaxAge time.Duration
+	// MaxXIDLag is how many transactions a standby or replication slot may be behind.
+	MaxXIDLag int64
+	// MaxDeadRows is how many deleted rows a table may hold for vacuum.
+	MaxDeadRows int64
+}
+
+type exam struct {
+	Config
+
+	pool *pgxpool.Pool
+	// relations names the outbox's own. The schema may hold the application's too.
+	relations []string
+	// preparesStatements is whether the user's URL would have pgx prepare statements.
+	preparesStatements bool
+	// What earlier checks learned, for the later ones.
+	readOnly, wakeUpsLost, schemaUsable bool
+}
+
+type check struct {
+	name string
+	run  func(*exam, context.Context) ([]Finding, error)
+	// fine is what it means that run found nothing.
+	fine string
+}
+
+var checks = []check{
+	{"server", (*exam).server, "The server is supported and accepts writes."},
+	{"wake-ups", (*exam).wakeUps, "A notification reached a listener."},
+	{"pooler", (*exam).pooler, "The connection goes straight to PostgreSQL."},
+	{"schema", (*exam).schema, "The schema is up to date."},
+	{"grants", (*exam).grants, "This role can produce, consume and operate."},
+	{"transactions", (*exam).transactions, "No old transaction holds back vacuum or claims."},
+	{"prepared", (*exam).prepared, "No prepared transaction has been left behind."},
+	{"replication", (*exam).replication, "No slot or standby holds back vacuum."},
+	{"dead-rows", (*exam).deadRows, "Vacuum keeps up."},
+	{"topics", (*exam).topics, "No topic needs attention."},
+}
+
+// Run runs every check against the database of poolConfig. A check that cannot run is a finding, not an error.
+func Run(ctx context.Context, poolConfig *pgxpool.Config, cfg Config) (Report, error) {
+	e := &exam{Config: cfg, preparesStatements: slices.Contains(
+		[]pgx.QueryExecMode{pgx.QueryExecModeCacheStatement, pgx.QueryExecModeDescribeExec},
+		poolConfig.ConnConfig.DefaultQueryExecMode)}
+	// The doctor has to work behind the very pooler that it reports.
+	poolConfig = poolConfig.Copy()
+	poolConfig.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec
+	var err error
+	if e.pool, err = pgxpool.NewWithConfig(ctx, poolConfig); err != nil {
+		return Report{}, err
+	}
+	defer e.pool.Close()
+	if e.relations, err = outboxRelations(); err != nil {
+		return Report{}, err
+	}
+
+	var report Report
+	for _, c := range checks {
+		findings := e.run(ctx, c)
+		if err := ctx.Err(); err != nil {
+			return Report{}, err
+		}
+		report.add(c.name, findings)
+	}
+	return report, nil
+}
+
+// withClient calls fn with a client that changes nothing.
+func (e *exam) withClient(ctx context.Context, fn func(*pgoutbox.Client) error) error {
+	client, err := pgoutbox.New(ctx, e.pool, pgoutbox.WithSchema(e.Schema), pgoutbox.WithAutoMigrate(false), pgoutbox.WithMaintenance(false))
+	if err != nil {
+		return err
+	}
+	return errors.Join(fn(client), client.Close(ctx))
+}
+
+func (e *exam) run(ctx context.Context, c check) []Finding {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	findings, err := c.run(e, ctx)
+	if err != nil {
+		fix := "Deal with that error, and run the doctor again."
+		if errors.Is(err, context.DeadlineExceeded) {
+			fix = "Look for a lock that a migration or a VACUUM FULL holds, and run the doctor again."
+		}
+		findings = append(findings, failure("The check could not run: "+redact.Text(err.Error()), fix))
+	}
+	if len(findings) == 0 {
+		return []Finding{{Level: OK, Summary: c.fine}}
+	}
+	return findings
+}
+
+// command returns a command line that acts on this outbox, ready to paste.
+func (e *exam) command(subcommand string, topic ...string) string {
+	line := "pgoutbox " + subcommand
+	if e.Schema != "outbox" {
+		line += " --schema " + terminal.ShellWord(e.Schema)
+	}
+	for _, t := range topic {
+		if t[0] == '-' {
+			line += " --"
+		}
+		line += " " + terminal.ShellWord(t)
+	}
+	return line
+}
+
+func (e *exam) quotedSchema() string { return pgx.Identifier{e.Schema}.Sanitize() }
+
+// findEach turns each row of a query into a finding.
+func findEach[Row any](ctx context.Context, e *exam, describe func(Row) Finding, query string, args ...any) ([]Finding, error) {
+	rows, err := e.pool.Query(ctx, query, args...)
+	if err != nil {
+		return nil, fmt.Errorf("query the catalog: %w", err)
+	}
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (Finding, error) {
+		value, err := pgx.RowToStructByPos[Row](row)
+		return describe(value), err
+	})
+}

@@ -1,0 +1,178 @@
+package monitor_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/cli/monitor"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+type served struct {
+	*monitor.Monitor
+	t *testing.T
+}
+
+func serve(t *testing.T, token string) served {
+	t.Parallel()
+	m, err := monitor.Listen(monitor.Config{Listen: "127.0.0.1:0", Token: token})
+	must(t, err)
+	ended := make(chan error)
+	go func() { ended <- m.Serve(t.Context()) }()
+	t.Cleanup(func() { must(t, errors.Join(<-ended, m.Close())) })
+	return served{m, t}
+}
+
+// source adds a client that has one message in each of topics.
+func (s served) source(name string, topics []string, opts ...pgoutbox.OutboxOpt) (*pgoutbox.Client, *pgxpool.Pool) {
+	t, pool := s.t, pgtest.Pool(s.t)
+	observer, err := s.Observer(name)
+	must(t, err)
+	client, err := pgoutbox.New(context.Background(), pool, append(opts, pgoutbox.WithSchema(pgtest.Schema(t)), pgoutbox.WithObserver(observer))...)
+	must(t, err)
+	t.Cleanup(func() { must(t, client.Close(context.Background())) })
+	for _, topic := range topics {
+		must(t, pgx.BeginFunc(t.Context(), pool, func(tx pgx.Tx) error {
+			return client.AddMessages(t.Context(), tx, topic, []pgoutbox.MessageOpts{{Payload: []byte("x")}})
+		}))
+	}
+	must(t, s.Add(name, client))
+	return client, pool
+}
+
+// get wants the status and each of texts, and returns the body.
+func (s served) get(path, token string, status int, texts ...string) string {
+	s.t.Helper()
+	request, err := http.NewRequestWithContext(s.t.Context(), http.MethodGet, s.URL()+path, nil)
+	must(s.t, err)
+	request.Close = true
+	request.Header.Set("Authorization", "Bearer "+token)
+	response, err := http.DefaultClient.Do(request)
+	must(s.t, err)
+	body, err := io.ReadAll(response.Body)
+	must(s.t, errors.Join(err, response.Body.Close()))
+	if response.StatusCode != status {
+		s.t.Fatalf("%s answered %d, want %d: %s", path, response.StatusCode, status, body)
+	}
+	for _, text := range texts {
+		if !strings.Contains(string(body), text) {
+			s.t.Fatalf("%s lacks %q:\n%s", path, text, body)
+		}
+	}
+	return string(body)
+}
+
+func TestAlertsAndDocsNameTheMetricsThatAreServed(t *testing.T) {
+	s := serve(t, "")
+	client, _ := s.source("shop", []string{"orders", "stale"},
+		pgoutbox.WithTopicExpiration("stale", time.Millisecond), pgoutbox.WithMaintenanceInterval(100*time.Millisecond))
+	client.AddFlusher("orders", pgoutbox.NewNopFlusher())
+	must(t, client.AcquireTopic(t.Context(), "orders"))
+	_, err := client.ProcessMessages(t.Context(), "orders")
+	must(t, err)
+	var metrics string
+	pgtest.Eventually(t, "a message expires", func() bool {
+		metrics = s.get("/metrics", "", 200)
+		return strings.Contains(metrics, "pgoutbox_messages_expired_total")
+	})
+
+	selectors := regexp.MustCompile(`(pgoutbox_[a-z_]+)(?:\{([^}]*)\})?`)
+	read := func(path string) string {
+		text, readErr := os.ReadFile(path)
+		must(t, readErr)
+		return string(text)
+	}
+	alerts, docs := read("../../../examples/prometheus/alerts.yaml"), read("../../../docs/metrics.md")
+	if !selectors.MatchString(alerts) {
+		t.Fatal("the alerts name no metric")
+	}
+	for _, named := range selectors.FindAllStringSubmatch(alerts+docs, -1) {
+		if !regexp.MustCompile(`(?m)^` + named[1] + `(_count|_bucket)?\{.*` + regexp.QuoteMeta(named[2])).MatchString(metrics) {
+			t.Errorf("%s is not served", named[0])
+		}
+	}
+	for _, family := range regexp.MustCompile(`# TYPE (pgoutbox_\w+)`).FindAllStringSubmatch(metrics, -1) {
+		if !strings.Contains(docs, "`"+family[1]+"`") {
+			t.Errorf("%s is not documented", family[1])
+		}
+	}
+}
+
+func TestSeveralSources(t *testing.T) {
+	s := serve(t, "")
+	s.get("/readyz", "", 503)
+	s.get("/healthz", "", 200)
+	client, _ := s.source("shop", []string{"orders"})
+	s.get("/", "", 200, "orders")
+	s.source("<b>", []string{"in\"voices\n"})
+
+	s.get("/", "", 200, `href="sources/0/">shop`, `href="sources/1/">&lt;b&gt;`)
+	s.get("/sources/1/", "", 200, "voices")
+	s.get("/sources/0/base.css", "", 200)
+	s.get("/sources/2/", "", 404)
+	s.get("/metrics", "", 200,
+		`pgoutbox_topic_depth{source="shop",state="ready",topic="orders"} 1`,
+		`pgoutbox_messages_added_total{source="<b>",topic="in\"voices\n"} 1`)
+	if err := s.Add("shop", client); err == nil {
+		t.Error("a name was taken twice")
+	}
+}
+
+func TestTokenAndReadiness(t *testing.T) {
+	const token = "a-token-for-these-tests"
+	s := serve(t, token)
+	client, pool := s.source("shop", []string{"orders"}, pgoutbox.WithHealthThreshold(1))
+	for _, path := range []string{"/", "/metrics", "/sources/0/"} {
+		s.get(path, "wrong", 401)
+		s.get(path, token, 200)
+	}
+
+	client.AddFlusher("orders", pgoutbox.FlusherFunc(func(pgoutbox.FlushContext, []*pgoutbox.Message) error {
+		return pgoutbox.Unavailable(errors.New("broker down"))
+	}))
+	if _, err := client.ProcessMessages(t.Context(), "orders"); err == nil {
+		t.Fatal("the flush succeeded")
+	}
+	s.get("/readyz", token, 200, "broker down")
+
+	pool.Close()
+	s.get("/readyz", token, 503, "closed pool")
+	if body := s.get("/readyz", "", 503); body != "not ready\n" {
+		t.Errorf("without the token, /readyz tells %q", body)
+	}
+	s.get("/healthz", "", 200)
+}
+
+func TestUnsafeAddressesAreRefusedBeforeBinding(t *testing.T) {
+	for cfg, want := range map[[2]string]string{
+		{":0", ""}:               "needs a token",
+		{"0.0.0.0:0", ""}:        "needs a token",
+		{"[::]:0", ""}:           "needs a token",
+		{"8080", ""}:             "host:port",
+		{"127.0.0.1:0", "short"}: "at least 16",
+	} {
+		if _, err := monitor.Listen(monitor.Config{Listen: cfg[0], Token: cfg[1]}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want it to say %q", cfg, err, want)
+		}
+	}
+}

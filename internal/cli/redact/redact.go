@@ -1,0 +1,31 @@
+// Package redact makes text fit for a log or a terminal: no password, no control code.
+package redact
+
+import (
+	"regexp"
+
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+)
+
+// Mask stands where a secret was.
+const Mask = "xxxxx"
+
+var (
+	// Both reach to the last "@", since people leave "@" and "/" unescaped in passwords.
+	urlPassword = regexp.MustCompile(`(://[^\s:/]*:)[^\s]*@`)
+	urlToken    = regexp.MustCompile(`(://)[^\s:/]+@`)
+
+	secretSetting = regexp.MustCompile(`(?i)((?:password|passwd|secret|token|api_?key)=)('(?:\\.|[^'\\])*'|[^\s&"]+)`)
+)
+
+// Text masks the passwords of the URLs and connection strings that s quotes.
+// It is a safety net for other people's error messages: ours quote no secret.
+func Text(s string) string {
+	s = urlPassword.ReplaceAllString(s, "${1}"+Mask+"@")
+	s = urlToken.ReplaceAllString(s, "${1}"+Mask+"@")
+	return secretSetting.ReplaceAllString(s, "${1}"+Mask)
+}
+
+// Error returns the message of err with passwords masked and control codes,
+// other than line ends and tabs, spelled out.
+func Error(err error) string { return terminal.Block(Text(err.Error())) }

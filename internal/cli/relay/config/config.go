@@ -1,0 +1,142 @@
+// Package config turns the relay's flags and YAML file into one checked [Config].
+//
+// Its errors say where the fault is and what was wanted. They do not quote
+// values: in a malformed config, any of them may hold a password.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/pgoutbox/pgoutbox/internal/cli/dburl"
+)
+
+// Config is what a relay runs: every route on each of its databases.
+type Config struct {
+	Databases []Database
+	Routes    []Route
+}
+
+// Database is one outbox to relay from.
+type Database struct {
+	Name   string
+	Schema string
+	Pool   *pgxpool.Config
+}
+
+// Sources is everything that the user said.
+type Sources struct {
+	// FileName names File in errors. It is empty when there is no file.
+	FileName string
+	File     []byte
+	// Routes holds the TOPIC=URL arguments, which add to the file's routes.
+	Routes []string
+	// DatabaseURL serves when the file lists no databases. If it does list
+	// some, an explicit URL is a conflict, while an inherited one is ignored.
+	DatabaseURL           string
+	DatabaseURLIsExplicit bool
+	// Schema serves for each database that names none.
+	Schema string
+	// Overrides beat the file's defaults, but not what a route sets for itself.
+	Overrides []Override
+	// LookupEnv resolves ${NAME} and [WebhookSecretEnv].
+	LookupEnv func(name string) (string, bool)
+}
+
+// DefaultDatabase is the name of a database that was given none.
+const DefaultDatabase = "default"
+
+// WebhookSecretEnv holds the signing secret of the webhook routes that set none.
+const WebhookSecretEnv = "PGOUTBOX_WEBHOOK_SECRET"
+
+// Load checks src and reports every fault that it finds, one per line.
+func Load(src Sources) (*Config, error) {
+	l := &loader{src: src, defaults: defaultDelivery}
+	l.readFile()
+	l.readRouteArguments()
+	if len(l.errs) == 0 {
+		l.complete()
+	}
+	if len(l.errs) > 0 {
+		return nil, errors.Join(l.errs...)
+	}
+	return &l.cfg, nil
+}
+
+type loader struct {
+	src      Sources
+	cfg      Config
+	defaults Delivery
+	errs     []error
+}
+
+const maxErrors = 20
+
+func (l *loader) fail(place string, err error) {
+	if len(l.errs) < maxErrors {
+		l.errs = append(l.errs, fmt.Errorf("%s: %w", place, err))
+	}
+}
+
+func (l *loader) applyOverrides() {
+	for _, o := range l.src.Overrides {
+		if err := o.Setting.set(&l.defaults, o.Value); err != nil {
+			l.fail("--"+o.Setting.Flag, err)
+		}
+	}
+}
+
+func (l *loader) readRouteArguments() {
+	for i, arg := range l.src.Routes {
+		place := "--route"
+		if len(l.src.Routes) > 1 {
+			place = fmt.Sprintf("--route number %d", i+1)
+		}
+		route, err := parseRoute(arg)
+		if err != nil {
+			l.fail(place, err)
+			continue
+		}
+		route.Delivery, route.place = l.defaults, place
+		l.cfg.Routes = append(l.cfg.Routes, route)
+	}
+}
+
+// complete fills in what no source gave, and checks the parts against each other.
+func (l *loader) complete() {
+	if len(l.cfg.Routes) == 0 {
+		l.errs = append(l.errs, errors.New("no routes given: pass --route TOPIC=URL, or list routes in a --config file"))
+	}
+	if len(l.cfg.Databases) == 0 {
+		l.addDefaultDatabase()
+	} else if l.src.DatabaseURLIsExplicit {
+		l.fail("--database-url", fmt.Errorf("%s lists the databases; leave out one or the other", l.src.FileName))
+	}
+	for i := range l.cfg.Routes {
+		route := &l.cfg.Routes[i]
+		if route.Destination.Kind == Webhook {
+			l.completeWebhook(route)
+		}
+		route.Delivery.BatchSize = cmp.Or(route.Delivery.BatchSize, defaultBatchSize(route.Destination.Kind))
+		if err := l.cfg.checkRoute(i); err != nil {
+			l.fail(route.place, err)
+		}
+	}
+}
+
+func (l *loader) addDefaultDatabase() {
+	db := Database{Name: DefaultDatabase, Schema: l.src.Schema}
+	var err error
+	if l.src.DatabaseURL == "" {
+		l.errs = append(l.errs, errors.New("no database given: pass --database-url, set DATABASE_URL, or list databases in a --config file"))
+	} else if db.Pool, err = dburl.Parse(l.src.DatabaseURL); err != nil {
+		l.fail("database URL", err)
+	}
+	if err := checkSchema(db.Schema); err != nil {
+		l.fail("--schema", err)
+	}
+	l.cfg.Databases = []Database{db}
+}

@@ -1,0 +1,167 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+)
+
+// Delivery says how a route's messages are claimed, retried and kept.
+type Delivery struct {
+	Concurrency  int
+	Exclusive    bool
+	BatchSize    int
+	PollInterval time.Duration
+	FlushTimeout time.Duration
+	Retry        pgoutbox.RetryPolicy
+
+	// These are stored in the database, and nil leaves them as they are.
+	TTL                *time.Duration
+	Archive            *time.Duration
+	DeadLetterOnExpiry *bool
+}
+
+var defaultDelivery = Delivery{
+	Concurrency:  1,
+	PollInterval: 5 * time.Second,
+	FlushTimeout: 5 * time.Minute,
+	Retry:        pgoutbox.RetryPolicy{MaxAttempts: 10, BaseDelay: time.Second, MaxDelay: 5 * time.Minute},
+}
+
+func defaultBatchSize(kind Kind) int {
+	if kind == Webhook {
+		// A request per message is slow, and a flush should fit in the shutdown timeout.
+		return 100
+	}
+	return 1000
+}
+
+// Setting is one field of [Delivery], as the file and the command line spell it.
+type Setting struct {
+	Flag   string
+	Usage  string
+	Switch bool // the flag needs no value
+
+	key string
+	set func(d *Delivery, text string) error
+}
+
+// Override is the value that a flag gave to a setting.
+type Override struct {
+	Setting Setting
+	Value   string
+}
+
+// MaxConcurrency bounds the flushes of a route, and the requests of a flush.
+const MaxConcurrency = 256
+
+// Settings lists them all. A dot in a key nests it in the file.
+var Settings = []Setting{
+	{
+		key: "concurrency", Flag: "concurrency", Usage: "`number` of flushes at a time per route (default 1)",
+		set: func(d *Delivery, s string) (err error) {
+			d.Concurrency, err = parseCount(s, MaxConcurrency)
+			return err
+		},
+	},
+	{
+		key: "exclusive", Flag: "exclusive", Switch: true, Usage: "let one relay deliver each topic, in order, while the others stand by",
+		set: func(d *Delivery, s string) (err error) { d.Exclusive, err = parseBool(s); return err },
+	},
+	{
+		key: "batch_size", Flag: "batch-size", Usage: "largest `number` of messages in a flush (default 1000; 100 for a webhook)",
+		set: func(d *Delivery, s string) (err error) { d.BatchSize, err = parseCount(s, math.MaxInt32); return err },
+	},
+	{
+		key: "poll_interval", Flag: "poll-interval", Usage: "`duration` between polls when no wake-up comes (default 5s)",
+		set: func(d *Delivery, s string) (err error) { d.PollInterval, err = terminal.ParseDuration(s); return err },
+	},
+	{
+		key: "flush_timeout", Flag: "flush-timeout", Usage: "longest `duration` of a flush (default 5m)",
+		set: func(d *Delivery, s string) (err error) { d.FlushTimeout, err = terminal.ParseDuration(s); return err },
+	},
+	{
+		key: "retry.max_attempts", Flag: "max-attempts", Usage: "`number` of attempts before a message is dead-lettered, or \"unlimited\" (default 10)",
+		set: func(d *Delivery, s string) (err error) { d.Retry.MaxAttempts, err = parseAttempts(s); return err },
+	},
+	{
+		key: "retry.base_delay", Flag: "retry-base-delay", Usage: "`duration` before the first retry (default 1s)",
+		set: func(d *Delivery, s string) (err error) {
+			d.Retry.BaseDelay, err = terminal.ParseDuration(s)
+			return err
+		},
+	},
+	{
+		key: "retry.max_delay", Flag: "retry-max-delay", Usage: "longest `duration` between retries (default 5m)",
+		set: func(d *Delivery, s string) (err error) { d.Retry.MaxDelay, err = terminal.ParseDuration(s); return err },
+	},
+	{
+		key: "ttl", Flag: "ttl", Usage: "`duration` after which an undelivered message expires, or \"never\"",
+		set: func(d *Delivery, s string) (err error) { d.TTL, err = parseDurationOr(s, "never", -1); return err },
+	},
+	{
+		key: "dead_letter_on_expiry", Flag: "dead-letter-on-expiry", Switch: true, Usage: "keep expired messages as dead letters",
+		set: func(d *Delivery, s string) error {
+			on, err := parseBool(s)
+			d.DeadLetterOnExpiry = &on
+			return err
+		},
+	},
+	{
+		key: "archive", Flag: "archive", Usage: "`duration` to keep delivered messages for replay, or \"off\"",
+		set: func(d *Delivery, s string) (err error) { d.Archive, err = parseDurationOr(s, "off", 0); return err },
+	},
+}
+
+func (d Delivery) check() error {
+	if d.Retry.BaseDelay > d.Retry.MaxDelay {
+		return fmt.Errorf("the retry's base delay (%s) is longer than its max delay (%s)", d.Retry.BaseDelay, d.Retry.MaxDelay)
+	}
+	return nil
+}
+
+func parseCount(text string, limit int) (int, error) {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 || n > limit {
+		return 0, fmt.Errorf("want a whole number from 1 to %d, in plain digits", limit)
+	}
+	return n, nil
+}
+
+func parseAttempts(text string) (int, error) {
+	if strings.EqualFold(text, "unlimited") {
+		return -1, nil
+	}
+	n, err := parseCount(text, math.MaxInt32)
+	if err != nil {
+		return 0, fmt.Errorf(`%w, or "unlimited"`, err)
+	}
+	return n, nil
+}
+
+func parseBool(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
+	}
+	return false, errors.New("want true or false")
+}
+
+func parseDurationOr(text, word string, meaning time.Duration) (*time.Duration, error) {
+	if strings.EqualFold(text, word) {
+		return &meaning, nil
+	}
+	d, err := terminal.ParseDuration(text)
+	if err != nil {
+		return nil, fmt.Errorf("%w, or %q", err, word)
+	}
+	return &d, nil
+}

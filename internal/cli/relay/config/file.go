@@ -1,0 +1,183 @@
+package config
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/pgoutbox/pgoutbox/internal/cli/dburl"
+)
+
+func (l *loader) readFile() {
+	var routes []value
+	if root, ok := l.parseYAML(); ok {
+		root.read(fields{
+			"databases": list(l.readDatabase),
+			"defaults":  func(v value) { v.read(deliveryFields(&l.defaults, "")) },
+			"routes":    list(func(v value) { routes = append(routes, v) }),
+		})
+	}
+	// Routes start from the defaults, wherever in the file those are.
+	l.applyOverrides()
+	for _, v := range routes {
+		l.readRoute(v)
+	}
+}
+
+// deliveryFields returns the readers of the settings whose keys start with prefix.
+func deliveryFields(d *Delivery, prefix string) fields {
+	known := fields{}
+	for _, setting := range Settings {
+		key, ok := strings.CutPrefix(setting.key, prefix)
+		if !ok {
+			continue
+		}
+		if group, _, nested := strings.Cut(key, "."); nested {
+			known[group] = func(v value) { v.read(deliveryFields(d, prefix+group+".")) }
+		} else {
+			known[key] = text(func(s string) error { return setting.set(d, s) })
+		}
+	}
+	return known
+}
+
+var schemaName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,62}$`)
+
+func checkSchema(name string) error {
+	if !schemaName.MatchString(name) {
+		return errors.New(`want a letter or "_", then letters, digits or "_", 63 at most`)
+	}
+	return nil
+}
+
+func checkDatabaseName(name string) error {
+	// Names are logged, so a URL with its password must not pass for one.
+	if name == "" || strings.Contains(name, "://") || strings.ContainsFunc(name, unicode.IsControl) {
+		return errors.New("want a name of one line, not a URL")
+	}
+	return nil
+}
+
+func (l *loader) readDatabase(v value) {
+	db := Database{Name: DefaultDatabase, Schema: l.src.Schema}
+	var password string
+	if !v.read(fields{
+		"name":     text(func(s string) error { db.Name = s; return checkDatabaseName(s) }),
+		"url":      text(func(s string) (err error) { db.Pool, err = dburl.Parse(s); return err }),
+		"password": textInto(&password),
+		"schema":   text(func(s string) error { db.Schema = s; return checkSchema(s) }),
+	}, "url") {
+		return
+	}
+	if err := checkSchema(db.Schema); err != nil {
+		l.fail("--schema", err)
+	}
+	if password != "" {
+		db.Pool.ConnConfig.Password = password
+	}
+	if slices.ContainsFunc(l.cfg.Databases, func(other Database) bool { return other.Name == db.Name }) {
+		v.fail(fmt.Errorf(`another database is named %q; give each its own "name"`, db.Name))
+	}
+	l.cfg.Databases = append(l.cfg.Databases, db)
+}
+
+func (l *loader) readRoute(v value) {
+	route := Route{Delivery: l.defaults, place: v.place()}
+	d := &route.Destination
+	known := deliveryFields(&route.Delivery, "")
+	known["topic"] = text(func(s string) error { route.Topic = s; return checkTopic(s) })
+	known["url"] = text(func(s string) (err error) { *d, err = parseDestination(s); return err })
+	known["databases"] = list(text(func(s string) error {
+		route.databases = append(route.databases, s)
+		return checkDatabaseName(s)
+	}))
+
+	// These refine what the URL says, so they are read after it.
+	var refinements []func()
+	refine := func(key string, read func(value), kinds ...Kind) {
+		known[key] = func(v value) {
+			refinements = append(refinements, func() {
+				if slices.Contains(kinds, d.Kind) {
+					read(v)
+				} else {
+					v.fail(fmt.Errorf("does not apply to a %s route", d.Kind))
+				}
+			})
+		}
+	}
+	networked := []Kind{Kafka, NATS, RabbitMQ, Redis, Webhook}
+	refine("username", textInto(&d.Username), networked...)
+	refine("password", textInto(&d.Password), networked...)
+	refine("tls", func(v value) { l.readTLS(v, d) }, networked...)
+	refine("token", textInto(&d.Token), NATS)
+	refine("credentials_file", text(func(s string) error {
+		d.CredentialsFile = l.path(s)
+		_, err := l.readReferencedFile(s)
+		return err
+	}), NATS)
+	refine("webhook", d.Webhook.read, Webhook)
+	var fanOut []string
+	known["fan_out"] = list(text(func(s string) error {
+		if slices.Contains(fanOut, s) {
+			return fmt.Errorf("topic %q is listed twice", s)
+		}
+		fanOut = append(fanOut, s)
+		return checkTopic(s)
+	}))
+
+	if !v.read(known, "topic") {
+		return
+	}
+	if (d.Kind == "") == (fanOut == nil) {
+		v.fail(errors.New(`want either "url" or "fan_out"`))
+		return
+	}
+	if fanOut != nil {
+		*d = Destination{Kind: FanOut, Topics: fanOut}
+	}
+	for _, apply := range refinements {
+		apply()
+	}
+	l.cfg.Routes = append(l.cfg.Routes, route)
+}
+
+// readTLS refines a URL's TLS. It does not turn TLS on: the scheme alone says
+// whether a route is encrypted.
+func (l *loader) readTLS(v value, d *Destination) {
+	if d.TLS == nil {
+		v.fail(fmt.Errorf("the URL is not encrypted; start it with %s://", secureScheme(d.Kind)))
+		return
+	}
+	var cert, key []byte
+	if !v.read(fields{
+		"ca_file": text(func(s string) error {
+			pem, err := l.readReferencedFile(s)
+			d.TLS.RootCAs = x509.NewCertPool()
+			if err == nil && !d.TLS.RootCAs.AppendCertsFromPEM(pem) {
+				return errors.New("the file holds no PEM certificate")
+			}
+			return err
+		}),
+		"cert_file":            text(func(s string) (err error) { cert, err = l.readReferencedFile(s); return err }),
+		"key_file":             text(func(s string) (err error) { key, err = l.readReferencedFile(s); return err }),
+		"server_name":          textInto(&d.TLS.ServerName),
+		"insecure_skip_verify": text(func(s string) (err error) { d.TLS.InsecureSkipVerify, err = parseBool(s); return err }),
+	}) || cert == nil && key == nil {
+		return
+	}
+	if cert == nil || key == nil {
+		v.fail(errors.New(`"cert_file" and "key_file" go together`))
+		return
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil {
+		v.fail(err)
+		return
+	}
+	d.TLS.Certificates = []tls.Certificate{pair}
+}

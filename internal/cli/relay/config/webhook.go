@@ -1,0 +1,115 @@
+package config
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+
+	"github.com/pgoutbox/pgoutbox/destinations/webhook"
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+)
+
+// WebhookOptions describes a webhook route's requests.
+type WebhookOptions struct {
+	// URL has no user name or password: those are among the Options.
+	URL     string
+	Options []webhook.Option
+
+	signed  bool
+	headers []string
+	notes   details
+}
+
+// The webhook package's errors start with the name of a Go function, which means nothing in a config.
+var optionName = regexp.MustCompile(`^webhook: (invalid option: )?With\w+:? `)
+
+// add checks an option the way that the flusher will, which contacts nobody.
+func (w *WebhookOptions) add(option webhook.Option) error {
+	if _, err := webhook.New(nil, w.URL, option); err != nil {
+		return errors.New(optionName.ReplaceAllString(err.Error(), ""))
+	}
+	w.Options = append(w.Options, option)
+	return nil
+}
+
+func (w *WebhookOptions) addSecret(secret string) error {
+	w.signed = true
+	return w.add(webhook.WithSecret(secret))
+}
+
+func (w *WebhookOptions) addHeader(name, content string) error {
+	if !headerName.MatchString(name) {
+		return fmt.Errorf("%s is not a header name", quoteKey(name))
+	}
+	if name = http.CanonicalHeaderKey(name); slices.Contains(w.headers, name) {
+		return fmt.Errorf("the %s header is given twice", name)
+	}
+	w.headers = append(w.headers, name)
+	return w.add(webhook.WithHeader(name, content))
+}
+
+var headerName = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
+
+func (w *WebhookOptions) read(v value) {
+	v.read(fields{
+		"secret": list(text(w.addSecret)),
+		"headers": func(v value) {
+			keys, values := v.entries()
+			for _, key := range keys {
+				name := key.node.Value
+				text(func(s string) error { return w.addHeader(name, s) })(values[name])
+			}
+		},
+		"content_type": text(func(s string) error {
+			w.notes.add(true, "content_type %s", s)
+			return w.add(webhook.WithContentType(s))
+		}),
+		"timeout": text(func(s string) error {
+			timeout, err := terminal.ParseDuration(s)
+			if err != nil {
+				return err
+			}
+			w.notes.add(true, "timeout %s", timeout)
+			return w.add(webhook.WithTimeout(timeout))
+		}),
+		"concurrency": text(func(s string) error {
+			n, err := parseCount(s, MaxConcurrency)
+			if err != nil {
+				return err
+			}
+			w.notes.add(true, "%d requests at a time", n)
+			return w.add(webhook.WithConcurrency(n))
+		}),
+		"cloud_events": w.readCloudEvents,
+	})
+}
+
+func (w *WebhookOptions) readCloudEvents(v value) {
+	var source, eventType string
+	if !v.read(fields{"source": textInto(&source), "type": textInto(&eventType)}, "source") {
+		return
+	}
+	w.notes.add(true, "CloudEvents from %s", source)
+	if err := w.add(webhook.WithCloudEvents(source, eventType)); err != nil {
+		v.fail(err)
+	}
+}
+
+// completeWebhook adds what comes from outside the route's "webhook" key.
+func (l *loader) completeWebhook(route *Route) {
+	d := &route.Destination
+	if secret, _ := l.src.LookupEnv(WebhookSecretEnv); secret != "" && !d.Webhook.signed {
+		if err := d.Webhook.addSecret(secret); err != nil {
+			l.fail(WebhookSecretEnv, err)
+		}
+	}
+	if d.Username+d.Password != "" {
+		basic := base64.StdEncoding.EncodeToString([]byte(d.Username + ":" + d.Password))
+		if err := d.Webhook.addHeader("Authorization", "Basic "+basic); err != nil {
+			l.fail(route.place, fmt.Errorf("%w: a username and password set it too", err))
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package integration
+
+import (
+	"context"
+	"flag"
+	"log"
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
+)
+
+// children are the programs that the test binary becomes for a test that needs a process of its own.
+var children = map[string]func(ctx context.Context, pool *pgxpool.Pool, schema string) error{
+	"crash on poison": crashOnPoison,
+	"report memory":   drainAndReportMemory,
+}
+
+func TestMain(m *testing.M) {
+	if run, ok := children[os.Getenv("PGOUTBOX_TEST_CHILD")]; ok {
+		ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
+		defer cancel()
+		pool, err := pgxpool.New(ctx, os.Args[1])
+		if err == nil {
+			err = run(ctx, pool, os.Args[2])
+		}
+		if err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
+	// Defaults: the command line is parsed later, and overrides them.
+	for name, value := range map[string]string{
+		"test.parallel":    "12", // The tests mostly wait for the server, so its connections set the limit, not the cores.
+		"rapid.seed":       "1",
+		"rapid.checks":     "40",
+		"rapid.steps":      "40",
+		"rapid.nofailfile": "true",
+	} {
+		if err := flag.Set(name, value); err != nil {
+			log.Fatal(err)
+		}
+	}
+	pgtest.Main(m)
+}
+
+// runChild runs one of children on the fixture's schema, and returns its output and exit code.
+func (f *fixture) runChild(name string) (string, int) {
+	f.t.Helper()
+	self, err := os.Executable()
+	noError(f.t, err)
+	cmd := exec.CommandContext(f.ctx, self, f.url, f.schema)
+	cmd.Env = append(os.Environ(), "PGOUTBOX_TEST_CHILD="+name, "GORACE=atexit_sleep_ms=0")
+	output, err := cmd.CombinedOutput()
+	if cmd.ProcessState == nil {
+		f.t.Fatal(err)
+	}
+	return string(output), cmd.ProcessState.ExitCode()
+}

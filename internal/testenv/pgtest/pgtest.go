@@ -1,0 +1,122 @@
+// Package pgtest gives tests a real PostgreSQL: one server per test binary, and a schema or database per test.
+package pgtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
+)
+
+// patience is generous because it only ever delays a failure.
+const patience = 60 * time.Second
+
+var shared struct {
+	once   sync.Once
+	server *localpg.Server
+	err    error
+}
+
+// Main is a TestMain: it runs the tests, stops the shared server, fails on leaked goroutines, and exits.
+func Main(m *testing.M, leakOptions ...goleak.Option) {
+	code := m.Run()
+	var err error
+	if shared.server != nil {
+		err = shared.server.Stop()
+	}
+	if code == 0 && err == nil {
+		err = goleak.Find(leakOptions...)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "pgtest:", err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+// Shared returns the test binary's server, starting it at first use. It is for examples, which have no testing.TB.
+func Shared() (*localpg.Server, error) {
+	shared.once.Do(func() {
+		shared.server, shared.err = start(localpg.Config{Settings: map[string]string{
+			"max_connections":           "500",
+			"max_prepared_transactions": "20",
+		}})
+	})
+	return shared.server, shared.err
+}
+
+// URL returns the URL of the database that the binary's tests share.
+func URL(t testing.TB) string {
+	t.Helper()
+	return sharedServer(t).URL()
+}
+
+// Bin returns the path of one of the server's programs, such as psql.
+func Bin(t testing.TB, name string) string {
+	t.Helper()
+	return sharedServer(t).Bin(name)
+}
+
+// Server starts a server for this test alone, to crash or reconfigure.
+func Server(t testing.TB, config localpg.Config) *localpg.Server {
+	t.Helper()
+	server, err := start(config)
+	checkStarted(t, err)
+	t.Cleanup(func() {
+		if err := server.Stop(); err != nil {
+			t.Errorf("stop PostgreSQL: %v", err)
+		}
+	})
+	return server
+}
+
+// Missing skips a test whose server is not installed. With CI=true it fails the test.
+func Missing(t testing.TB, err error) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatal(err)
+	}
+	t.Skip(err)
+}
+
+// Eventually waits for state that has no event, and fails the test if cond is not true within a minute.
+func Eventually(t testing.TB, what string, cond func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; !cond(); pause = min(2*pause, 50*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out after %v waiting for %s", patience, what)
+		}
+		time.Sleep(pause)
+	}
+}
+
+func sharedServer(t testing.TB) *localpg.Server {
+	t.Helper()
+	server, err := Shared()
+	checkStarted(t, err)
+	return server
+}
+
+func start(config localpg.Config) (*localpg.Server, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
+	defer cancel()
+	return localpg.Start(ctx, config)
+}
+
+func checkStarted(t testing.TB, err error) {
+	t.Helper()
+	if errors.Is(err, localpg.ErrNotInstalled) {
+		Missing(t, err)
+	}
+	if err != nil {
+		t.Fatalf("start PostgreSQL: %v", err)
+	}
+}
