@@ -2,7 +2,7 @@ version: "2"
 sql:
   - engine: postgresql
     schema: [prelude.sql, ../migrations, postlude.sql]
-    queries: queries
+    queries: [queries, expanded]
     gen:
       go:
         package: dbsqlc

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"strings"
 	"testing/fstest"
 
@@ -22,10 +23,17 @@ var (
 
 const versionTable = "pgoutbox_migrations"
 
-// relations are the names that the first migration takes.
-var relations = []string{
-	"message_ids", "messages", "waiting", "holds", "dead", "archive", "dedup", "inbox", "topics", "settings",
-	"sessions", "live_sessions", "consumers", "suspects", "epoch", "current_epoch",
+var createdRelation = regexp.MustCompile(`(?m)^CREATE (?:UNLOGGED )?(?:TABLE|VIEW|SEQUENCE) "?\w+"?\.(\w+)`)
+
+// Relations returns the names of the tables, views and sequences that a
+// migration script creates. They are read from the script, so that no list of
+// them can fall behind it.
+func Relations(script string) []string {
+	var names []string
+	for _, match := range createdRelation.FindAllStringSubmatch(script, -1) {
+		names = append(names, match[1])
+	}
+	return names
 }
 
 // Migrations are goose files, rewritten for one schema.
@@ -70,7 +78,7 @@ type State struct {
 
 // Inspect reads the state, and changes nothing.
 func (m *Migrations) Inspect(ctx context.Context, db *dbwrap.DB) (State, error) {
-	contents, err := db.SchemaContents(ctx, m.schema.Name(), append([]string{versionTable}, relations...))
+	contents, err := db.SchemaContents(ctx, m.schema.Name(), Relations(m.Script(0)))
 	if err != nil {
 		return State{}, err
 	}

@@ -1,0 +1,127 @@
+// Package lifecycle knows where a client is in its life, and shuts it down in
+// the right order: first the calls that consume, then the background work that
+// those calls depend on, such as the heartbeat that keeps their leases.
+//
+// Invariants:
+//   - The stage only moves forward.
+//   - No call is admitted once Close has begun, so Close cannot miss one.
+//
+// Lock order: Life.mu is taken last. Nothing of another package runs under it.
+package lifecycle
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+)
+
+// Stage is where a client is in its life.
+type Stage int
+
+// The stages, in order. A Close that finishes in time skips Aborting.
+const (
+	// Open admits calls.
+	Open Stage = iota
+	// Closing admits no more. Subscriptions stop, and flushes under way may finish.
+	Closing
+	// Aborting follows a Close that ran out of time. Flushes are cancelled.
+	Aborting
+	// Closed has nothing left running.
+	Closed
+)
+
+// Life is the life of one client.
+type Life struct {
+	// Background ends when the background work must stop: once Close has seen
+	// the last call out, or sooner if the context given to [New] ends. The
+	// second leaves the stage as it is, and such a client can still add and flush.
+	Background context.Context
+	// Closing and Aborting end when the stage of that name is reached. They let
+	// a goroutine wait for a stage, as it would for any context.
+	Closing, Aborting context.Context
+
+	stopBackground, enterClosing, enterAborting context.CancelFunc
+
+	calls      sync.WaitGroup
+	background sync.WaitGroup
+
+	mu    sync.RWMutex
+	stage Stage
+}
+
+// New returns a life that is [Open]. Its background work stops when ctx ends.
+func New(ctx context.Context) *Life {
+	l := &Life{}
+	l.Background, l.stopBackground = context.WithCancel(ctx)
+	l.Closing, l.enterClosing = context.WithCancel(context.Background())
+	l.Aborting, l.enterAborting = context.WithCancel(context.Background())
+	return l
+}
+
+// Stage returns the present stage.
+func (l *Life) Stage() Stage {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.stage
+}
+
+// InBackground runs work in a goroutine, with [Life.Background]. Close waits for it.
+func (l *Life) InBackground(work func(context.Context)) {
+	l.background.Go(func() { work(l.Background) })
+}
+
+// Admit counts a call that Close must wait for, or returns [errs.ErrClosed].
+// A call that was admitted must end with [Life.Leave].
+func (l *Life) Admit() error {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if l.stage != Open {
+		return errs.ErrClosed
+	}
+	l.calls.Add(1)
+	return nil
+}
+
+// Leave ends a call that Admit let in.
+func (l *Life) Leave() { l.calls.Done() }
+
+// Close waits for the admitted calls, stops the background work and waits for
+// that too, and then runs last. If ctx ends first it returns an error, and the
+// shutdown goes on by itself, without last. It may be called again.
+func (l *Life) Close(ctx context.Context, last func(context.Context)) error {
+	if l.advance(Closing) == Closed {
+		return nil
+	}
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		l.calls.Wait()
+		l.stopBackground()
+		l.background.Wait()
+	}()
+	select {
+	case <-stopped:
+		last(ctx)
+		l.advance(Closed)
+		return nil
+	case <-ctx.Done():
+		l.advance(Aborting)
+		return fmt.Errorf("pgoutbox: close: %w", ctx.Err())
+	}
+}
+
+// advance moves to a stage unless the life is past it, and returns the stage that it is now in.
+func (l *Life) advance(to Stage) Stage {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stage = max(l.stage, to)
+	switch to {
+	case Closing:
+		l.enterClosing()
+	case Aborting:
+		l.enterAborting()
+	}
+	return l.stage
+}
