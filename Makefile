@@ -18,6 +18,7 @@ lint:
 	scripts/lint
 
 generate:
+	go run ./sqlc/internal/expand sqlc/templates sqlc/expanded
 	sqlc=$$(scripts/tool sqlc) && "$$sqlc" generate -f sqlc/sqlc.yaml
 
 # Records the exported API as the baseline that CI compares with.

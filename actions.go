@@ -1,138 +1,107 @@
 package pgoutbox
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
-	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
-	"github.com/pgoutbox/pgoutbox/internal/support/progress"
+	"github.com/pgoutbox/pgoutbox/internal/operate"
 )
 
-// Pause stops every client from claiming the topic's messages. Flushes under
-// way finish, producers carry on, and so does expiry.
-func (c *Client) Pause(ctx context.Context, topic string) error {
-	return c.setTopic(ctx, "pause", dbsqlc.SetTopicParams{Topic: topic, Paused: pgtype.Bool{Bool: true, Valid: true}})
+// MessageState says what a pending message is waiting for. A message is pending
+// from its commit until it is delivered, dead or expired.
+type MessageState string
+
+// The states of a pending message.
+const (
+	StateReady    MessageState = "ready"     // waits for a consumer, or is being flushed
+	StateDelayed  MessageState = "delayed"   // waits for its Delay or DeliverAt
+	StateRetrying MessageState = "retrying"  // has failed, and waits for its next attempt
+	StateHeldBack MessageState = "held back" // waits for an earlier message of its key
+)
+
+var messageStates = map[operate.State]MessageState{
+	operate.Ready: StateReady, operate.Delayed: StateDelayed, operate.Retrying: StateRetrying, operate.HeldBack: StateHeldBack,
 }
 
-// Resume undoes [Client.Pause].
-func (c *Client) Resume(ctx context.Context, topic string) error {
-	err := c.setTopic(ctx, "resume", dbsqlc.SetTopicParams{Topic: topic, Paused: pgtype.Bool{Valid: true}})
-	if err == nil {
-		c.announce(ctx, topic)
-	}
-	return err
+// PendingMessage is a message that is still to be delivered.
+type PendingMessage struct {
+	Message
+	State MessageState `json:"state"`
+	// DueAt is when it, or its key, is next tried. It is zero if it has never had to wait.
+	DueAt time.Time `json:"due_at,omitzero"`
+	// LastError is the text of its last failure, if it has had one.
+	LastError string `json:"last_error,omitempty"`
 }
 
-// SetExpiration stores the topic's ttl, as [WithTopicExpiration] does. A client
-// started later with that option replaces it.
-func (c *Client) SetExpiration(ctx context.Context, topic string, ttl time.Duration) error {
-	defer signal(c.maintenanceNudge)
-	return c.setTopic(ctx, "set the ttl", dbsqlc.SetTopicParams{Topic: topic, Ttl: interval(ttl)})
+// PeekFilter picks pending messages of one topic.
+type PeekFilter struct {
+	// Topic is required.
+	Topic string
+	// Key, if set, leaves out the messages of other keys.
+	Key string
+	// AfterID leaves out the messages up to that id. For the next page, set it to
+	// the last id of this one.
+	AfterID int64
+	// Limit is the most messages to return. 0 means 100.
+	Limit int
 }
 
-func (c *Client) setTopic(ctx context.Context, doing string, params dbsqlc.SetTopicParams) error {
-	if err := checkTopic(params.Topic); err != nil {
-		return err
-	}
-	return topicError(params.Topic, doing, c.db.SetTopic(ctx, params))
+// Peek returns a page of a topic's pending messages, in order of id. It claims and
+// locks nothing, so delivery goes on meanwhile.
+func (c *Client) Peek(ctx context.Context, f PeekFilter) ([]*PendingMessage, error) {
+	pending, err := c.operator.Peek(ctx, operate.PeekFilter(f))
+	return convert(pending, func(p *operate.PendingMessage) *PendingMessage {
+		return &PendingMessage{Message: p.Message, State: messageStates[p.State], DueAt: p.DueAt, LastError: p.LastError}
+	}), err
 }
 
-// MakeShared lets any client consume an exclusive topic again. It returns
-// [ErrExclusiveLeaseHeld] while a live client holds the topic, as that one
-// would only take it back.
-func (c *Client) MakeShared(ctx context.Context, topic string) error {
-	if err := checkTopic(topic); err != nil {
-		return err
-	}
-	held, err := c.db.MakeShared(ctx, topic)
-	if err == nil && held {
-		err = fmt.Errorf("%w: stop it first", ErrExclusiveLeaseHeld)
-	}
-	if err == nil {
-		c.announce(ctx, topic)
-	}
-	return topicError(topic, "make shared", err)
-}
-
-// RetryNow ends the wait of a stuck key, or with "" those of the topic's
-// unkeyed messages that have failed. It returns how many waits it ended.
-func (c *Client) RetryNow(ctx context.Context, topic, key string) (int64, error) {
-	if err := cmp.Or(checkTopic(topic), checkKey("RetryNow", key)); err != nil {
-		return 0, err
-	}
-	n, err := c.db.RetryNow(ctx, topic, key)
-	if n > 0 {
-		c.announce(ctx, topic)
-	}
-	return n, topicError(topic, "retry", err)
-}
-
-// DeadLetter makes a pending message a dead letter, with reason as its last
-// error. That releases its key. If the message is being flushed, DeadLetter
-// waits, and returns [ErrMessageNotFound] if it was delivered.
-func (c *Client) DeadLetter(ctx context.Context, topic string, id int64, reason string) error {
-	err := c.removeMessage(ctx, topic, id, storableText(cmp.Or(reason, "dead-lettered by an operator")))
-	if err == nil {
-		c.observe(ctx, Event{Kind: EventDead, Topic: topic, Count: 1})
-	}
-	return err
-}
-
-// DeleteMessage is [Client.DeadLetter], but keeps nothing.
-func (c *Client) DeleteMessage(ctx context.Context, topic string, id int64) error {
-	return c.removeMessage(ctx, topic, id, "")
-}
-
-func (c *Client) removeMessage(ctx context.Context, topic string, id int64, deadReason string) error {
-	if err := checkTopic(topic); err != nil {
-		return err
-	}
-	for {
-		result, err := c.db.RemoveMessage(ctx, topic, id, deadReason)
-		if err == nil && !result.Removed && !result.Seen {
-			err = ErrMessageNotFound
-		}
-		if err != nil {
-			return topicError(topic, fmt.Sprintf("remove message %d", id), err)
-		}
-		if result.Removed {
-			c.announce(ctx, topic)
-			return nil
-		}
-	}
-}
-
-// CountPending counts exactly what [Client.Purge] would remove. It reads every
-// such message; [Client.Stats] is quicker.
-func (c *Client) CountPending(ctx context.Context, topic string) (int64, error) {
-	if err := checkTopic(topic); err != nil {
-		return 0, err
-	}
-	n, err := c.db.CountPending(ctx, topic)
-	return n, topicError(topic, "count", err)
-}
-
-// Purge deletes the topic's pending messages, and says how many. It spares dead
-// letters, messages being flushed, and those added after it began.
+// Pause stops every client from delivering the topic, until [Client.Resume]. Use
+// it while a destination is being repaired, so that no message spends its attempts.
+// The pause is saved in the database, and outlasts a restart.
 //
-// It commits in batches: after an error, the count says how far it came.
+// Flushes under way finish. Producers can still add, and messages still expire.
+func (c *Client) Pause(ctx context.Context, topic string) error { return c.operator.Pause(ctx, topic) }
+
+// Resume undoes [Client.Pause], and wakes the topic's subscribers. On a topic that
+// is not paused it does no harm.
+func (c *Client) Resume(ctx context.Context, topic string) error {
+	return c.operator.Resume(ctx, topic)
+}
+
+// RetryNow makes a stuck key's next attempt due at once, for when you have removed
+// the cause of its failure. With the key "", it does that for all the topic's failed
+// messages that have no key. It returns how many waits it ended, and leaves the
+// count of attempts as it is.
+func (c *Client) RetryNow(ctx context.Context, topic, key string) (int64, error) {
+	return c.operator.RetryNow(ctx, topic, key)
+}
+
+// DeadLetter gives up on a pending message. It becomes a dead letter, with reason
+// as its last error, and the later messages of its key go on without it.
+//
+// If the message is being flushed, DeadLetter waits for that. It returns
+// [ErrMessageNotFound] if the message was delivered, or was never there.
+func (c *Client) DeadLetter(ctx context.Context, topic string, id int64, reason string) error {
+	return c.operator.DeadLetter(ctx, topic, id, reason)
+}
+
+// DeleteMessage is [Client.DeadLetter], but keeps nothing of the message. It
+// cannot be undone.
+func (c *Client) DeleteMessage(ctx context.Context, topic string, id int64) error {
+	return c.operator.DeleteMessage(ctx, topic, id)
+}
+
+// CountPending counts the topic's pending messages exactly, as a person would want
+// to know before [Client.Purge]. It reads every one, so on a large backlog
+// [Client.Stats] is much quicker.
+func (c *Client) CountPending(ctx context.Context, topic string) (int64, error) {
+	return c.operator.CountPending(ctx, topic)
+}
+
+// Purge deletes the topic's pending messages for good, and says how many. It spares
+// dead letters, the messages being flushed, and those added after it began.
+//
+// It commits in steps, so after an error the count says how far it came.
 func (c *Client) Purge(ctx context.Context, topic string) (total int64, err error) {
-	if err := checkTopic(topic); err != nil {
-		return 0, err
-	}
-	sequence, err := c.db.ReadSequence(ctx)
-	for n := int64(1); err == nil && n > 0; {
-		n, err = c.db.Purge(ctx, topic, sequence.LastID, 10*pageSize)
-		total += n
-		progress.Report(ctx, total)
-	}
-	if err == nil {
-		err = c.db.ReleaseOrphanedHolds(ctx, topic)
-		c.announce(ctx, topic)
-	}
-	return total, topicError(topic, "purge", err)
+	return c.operator.Purge(ctx, topic)
 }

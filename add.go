@@ -3,113 +3,119 @@ package pgoutbox
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"fmt"
-	"maps"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/produce"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
-// AddOpt configures one call of [Client.AddMessages].
-type AddOpt func(*addConfig) error
-
-type addConfig struct {
-	notifier *Notifier
-	ids      *[]int64
-}
-
-// WithNotifier collects the call's wake-up in n, to be sent after commit. Only
-// a [PubSub] that is no [TxPublisher] needs it.
-func WithNotifier(n *Notifier) AddOpt {
-	return func(c *addConfig) error { c.notifier = n; return nil }
-}
-
-// WithAddedIDs appends the ids of the added messages to *ids, in order. A
-// message that a hook or its DedupKey dropped has none. After commit they can
-// be flushed at once with [WithMessageIDs].
-func WithAddedIDs(ids *[]int64) AddOpt {
-	return func(c *addConfig) error { c.ids = ids; return present("WithAddedIDs", ids != nil) }
-}
-
-// AddHook sees a message on its way in. It may change msg, which is a copy with
-// a Headers map of its own, or drop it by returning false. It should replace
-// Payload and not write into it. An error refuses the whole call.
-type AddHook func(ctx context.Context, topic string, msg *MessageOpts) (keep bool, err error)
-
-// AddMessages stores msgs in tx, so they are delivered if and only if it commits.
-// It takes one round trip, or one per 32 MiB. Topics need no declaration.
+// AddMessages stores msgs in tx, the transaction of your own writes. They are
+// delivered if it commits, and never seen if it rolls back. A topic needs no
+// declaration: it exists once a message is added to it.
 //
-// Input is checked before tx is touched: after [ErrInvalidTopic] or
-// [ErrInvalidMessage] nothing was added, and tx still works.
+// The call takes one round trip, or one for each 32 MiB. It waits for no consumer,
+// and for no other producer unless both use the same DedupKey.
+//
+// Input is checked before tx is touched. After [ErrInvalidTopic], [ErrInvalidMessage]
+// or a hook's error, none of msgs was added and tx still works. After an error
+// from the database, roll tx back.
 func (c *Client) AddMessages(ctx context.Context, tx pgx.Tx, topic string, msgs []MessageOpts, opts ...AddOpt) error {
 	return c.add(ctx, tx, topic, msgs, opts)
 }
 
-func (c *Client) add(ctx context.Context, tx dbsqlc.DBTX, topic string, msgs []MessageOpts, opts []AddOpt) (err error) {
+// SQLTx is a database/sql transaction: a [*sql.Tx], or a type that embeds one
+// and passes arguments on unchanged. The library never calls Commit. That method
+// is here so that passing a [*sql.DB], which is no transaction, does not compile.
+type SQLTx interface {
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+	Commit() error
+}
+
+// AddMessagesSQL is [Client.AddMessages] for a database/sql transaction, whatever
+// its driver. It serves the libraries built on database/sql too, such as GORM.
+func (c *Client) AddMessagesSQL(ctx context.Context, tx SQLTx, topic string, msgs []MessageOpts, opts ...AddOpt) error {
+	return c.add(ctx, dbwrap.FromSQL(tx), topic, msgs, opts)
+}
+
+// ContextWithTx returns a context that carries tx, for [Client.AddFromContext].
+// Use it where one layer of your code begins the transaction and another, which
+// does not know of it, adds the messages.
+func ContextWithTx(ctx context.Context, tx pgx.Tx) context.Context { return dbwrap.WithTx(ctx, tx) }
+
+// ContextWithSQLTx is [ContextWithTx] for a database/sql transaction.
+func ContextWithSQLTx(ctx context.Context, tx SQLTx) context.Context {
+	return dbwrap.WithTx(ctx, dbwrap.FromSQL(tx))
+}
+
+// AddFromContext is [Client.AddMessages] in the transaction that ctx carries.
+// That is one put there by [ContextWithTx], [ContextWithSQLTx] or [Client.HandleOnce],
+// or in a flusher the flush's own. With none it returns [ErrNoTransaction].
+func (c *Client) AddFromContext(ctx context.Context, topic string, msgs []MessageOpts, opts ...AddOpt) error {
+	return c.add(ctx, dbwrap.TxFrom(ctx), topic, msgs, opts)
+}
+
+func (c *Client) add(ctx context.Context, tx dbwrap.Tx, topic string, msgs []MessageOpts, opts []AddOpt) error {
 	var config addConfig
-	if err := cmp.Or(checkTopic(topic), apply(&config, opts)); err != nil || len(msgs) == 0 {
+	if err := cmp.Or(limits.CheckTopic(topic), apply(&config, opts)); err != nil {
 		return err
 	}
-	if tx == nil {
-		return topicError(topic, "add", ErrNoTransaction)
-	}
-	if msgs, err = c.admit(ctx, topic, msgs); err != nil || len(msgs) == 0 {
-		return err
-	}
-
-	var ids []int64
-	var traceHeaders map[string]string
-	if c.observer != nil {
-		var finished func(int, error)
-		if traceHeaders, finished = c.observer.AddStarted(ctx, topic, len(msgs)); finished != nil {
-			defer func() { finished(len(ids), err) }()
-		}
-	}
-	if ids, err = c.insert(ctx, c.schema.On(tx), topic, msgs, traceHeaders); err != nil {
-		c.addDB.Notice(err)
-		return topicError(topic, "add", err)
-	}
-	if config.ids != nil {
-		*config.ids = append(*config.ids, ids...)
-	}
-	return topicError(topic, "publish the wake-up", c.wakeOnCommit(ctx, tx, topic, config.notifier))
-}
-
-// admit runs the hooks and the checks, and returns the messages to add.
-func (c *Client) admit(ctx context.Context, topic string, msgs []MessageOpts) ([]MessageOpts, error) {
-	admitted := msgs
-	if len(c.addHooks) > 0 {
-		admitted = make([]MessageOpts, 0, len(msgs))
-	}
-	maxPayload := cmp.Or(int(c.settings.MaxPayload), defaultMaxPayload)
+	own := make([]produce.Message, len(msgs))
 	for i := range msgs {
-		msg := &msgs[i]
-		if len(c.addHooks) > 0 {
-			hooked, keep, err := c.runHooks(ctx, topic, *msg)
-			if err != nil {
-				return nil, topicError(topic, fmt.Sprintf("message %d: add hook", i), err)
-			}
-			if !keep {
-				continue
-			}
-			admitted, msg = append(admitted, hooked), &hooked
-		}
-		if problem := msg.problem(maxPayload); problem != "" {
-			return nil, fmt.Errorf("pgoutbox: topic %q: %w %d: %s", topic, ErrInvalidMessage, i, problem)
-		}
+		own[i] = produce.Message(msgs[i])
 	}
-	return admitted, nil
+	return c.producer.Add(ctx, tx, topic, own, config.options)
 }
 
-func (c *Client) runHooks(ctx context.Context, topic string, msg MessageOpts) (_ MessageOpts, keep bool, err error) {
-	own := make(map[string]string, len(msg.Headers))
-	maps.Copy(own, msg.Headers)
-	msg.Headers = own
-	for _, hook := range c.addHooks {
-		if keep, err = hook(ctx, topic, &msg); err != nil || !keep {
-			break
-		}
+// AddOpt configures one call of [Client.AddMessages].
+type AddOpt func(*addConfig) error
+
+type addConfig struct{ options produce.Options }
+
+// WithAddedIDs appends the ids of the added messages to *ids, in order. By
+// default they are not reported. A message that a hook or its DedupKey dropped has
+// no id. Use it to flush those very messages right after the commit, with [WithMessageIDs].
+func WithAddedIDs(ids *[]int64) AddOpt {
+	return func(c *addConfig) error { c.options.IDs = ids; return notNil("WithAddedIDs", ids != nil) }
+}
+
+// AddHook sees a message on its way in. It may change msg, or drop it by
+// returning false. An error refuses the whole call.
+//
+// msg is a copy, with a Headers map of its own that is never nil. But its Payload
+// is still the caller's bytes, so replace that and do not write into it.
+type AddHook func(ctx context.Context, topic string, msg *MessageOpts) (keep bool, err error)
+
+// WithAddHook runs hook on each message that this client adds, before the
+// message is checked. By default there is none. Use it for what every message
+// needs, such as a tenant's header or encryption. It runs while the caller's
+// transaction is open, so keep it quick. Several hooks run in the order given.
+func WithAddHook(hook AddHook) OutboxOpt {
+	return func(c *config) error {
+		c.addHooks = append(c.addHooks, func(ctx context.Context, topic string, msg *produce.Message) (bool, error) {
+			return hook(ctx, topic, (*MessageOpts)(msg))
+		})
+		return notNil("WithAddHook", hook != nil)
 	}
-	return msg, keep, err
+}
+
+// WithMaxPayloadSize sets the largest payload that this client adds. The default
+// is 64 MiB, and the most is 256 MiB. Lower it to what your destination accepts, so
+// that an oversized message fails in the request that made it, and not later as a
+// dead letter.
+//
+// The value is also saved in the database, where it limits the SQL function
+// add_message. Other Go clients keep their own limit.
+func WithMaxPayloadSize(bytes int) OutboxOpt {
+	return func(c *config) error {
+		if bytes < 1 || bytes > limits.LargestPayload {
+			return errs.Option("WithMaxPayloadSize", fmt.Sprintf("%d is not between 1 and %d", bytes, limits.LargestPayload))
+		}
+		c.maxPayload, c.stored.MaxPayload = bytes, int32(bytes)
+		return nil
+	}
 }

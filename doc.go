@@ -1,44 +1,61 @@
-// Package pgoutbox is a transactional outbox for PostgreSQL. A service adds
-// messages inside its own transaction, and they are delivered if and only if
-// that transaction commits.
+// Package pgoutbox is a transactional outbox for PostgreSQL.
+//
+// A service that changes its database and then tells another system can crash in
+// between, and the two then disagree. With an outbox it writes the message to a
+// table, in the same transaction as the change. Both commit or neither does, and the
+// message is delivered from the table afterwards, however many tries that takes.
 //
 // # Adding
 //
-// [New] migrates the schema and returns a [Client]. [Client.AddMessages] stores
-// messages in a pgx transaction, in one round trip. [Client.AddMessagesSQL]
-// does so for database/sql, and the SQL function add_message for any language.
+// [New] creates the outbox's tables and returns a [Client]. [Client.AddMessages]
+// stores messages in your pgx transaction, under a topic: any name that you choose
+// for a stream of messages with one destination. [Client.AddMessagesSQL] does the
+// same for database/sql, and the SQL function add_message for any language.
 // [MessageOpts] sets a message's key, headers, delay, priority and dedup key.
 //
 // # Delivering
 //
-// A [Flusher] delivers one topic's messages; register it with
-// [Client.AddFlusher]. [EachMessage] makes one from a function, and the
-// packages under destinations have ones for brokers and webhooks.
-// [Client.Subscribe] keeps a topic drained, and [Client.ProcessMessages] flushes
-// one batch. A batch is removed in the transaction that claimed it, so after a
-// crash it is simply still there: delivery is at least once, and receivers
-// deduplicate on the event id, for instance with [Client.HandleOnce].
+// A [Flusher] is the code that sends a topic's messages on. Give it to
+// [Client.AddFlusher]. [EachMessage] makes one from a function, and the packages
+// under destinations have ones for brokers and webhooks.
 //
-// Subscribers poll. With [WithPubSub] and [NewPGPubSub] they are also woken by
-// each commit.
+// Delivery goes in passes. A pass claims a batch of messages, so that no other
+// consumer gets them, flushes it, and removes it, all in one transaction.
+// [Client.Subscribe] makes passes for as long as your service runs, and
+// [Client.ProcessMessages] makes one.
+//
+// After a crash in mid-pass the batch is simply still there, and is flushed again.
+// So delivery is at least once. Receivers recognize a repeat by its event id, and
+// [Client.HandleOnce] does that for one that has PostgreSQL.
+//
+// An idle subscriber polls for new messages. With [WithPubSub] and [NewPGPubSub],
+// each commit also sends it a wake-up, and it starts at once.
 //
 // # Order
 //
-// Messages of one key are delivered in order, however many consumers there are.
-// An exclusive topic, see [WithExclusive] and [Client.AcquireTopic], has one
-// consumer at a time and is in order throughout.
+// Messages that have the same key are delivered in order, however many consumers
+// there are. Different keys go side by side.
+//
+// A topic can also be exclusive: see [WithExclusive]. One client then holds its lease
+// and delivers all of it in order, while the others stand by to take over.
 //
 // # Failure
 //
-// A flusher's error leaves its batch in the topic. With a [RetryPolicy], the
-// failing message is singled out, retried with backoff, and at last
-// dead-lettered, while other keys flow. A flusher can say more with [Failures],
-// [Permanent], [RetryAfter] and [Unavailable]. [Client.ListDead] and
-// [Client.RedriveDead] bring dead letters back.
+// By default, a flusher's error leaves its batch in the topic, to be tried again.
+// With [WithRetry], the failing message is singled out and retried after growing
+// delays. Its key waits for it, and other keys go on. When it runs out of attempts
+// it becomes a dead letter, which is kept for a person to look at with
+// [Client.ListDead], and to send again with [Client.RedriveDead].
+//
+// A flusher can say which messages failed with [Failures], and what kind of failure
+// it was with [Permanent], [RetryAfter] and [Unavailable].
 //
 // # Operating
 //
-// [Client.Stats] and [Client.Health] show what is stuck and why, and
-// [WithObserver] feeds metrics and traces. The command pgoutbox offers the same
-// from a terminal, and as a dashboard.
+// [Client.Stats] shows what is waiting in each topic and why, and [Client.Health]
+// whether this client is working. [WithObserver] feeds metrics and traces. The
+// command pgoutbox offers the same from a terminal, and as a dashboard.
+//
+// Call [Client.Close] when your service stops, so that the flushes under way finish
+// and nothing is repeated.
 package pgoutbox

@@ -1,65 +1,42 @@
 package pgoutbox
 
-import (
-	"errors"
-	"fmt"
-	"strings"
-	"unicode/utf8"
+import "github.com/pgoutbox/pgoutbox/internal/support/errs"
 
-	"github.com/pgoutbox/pgoutbox/internal/claim"
-	"github.com/pgoutbox/pgoutbox/internal/schema"
-	"github.com/pgoutbox/pgoutbox/internal/session"
-)
-
-// Errors come wrapped, with the topic and the cause. Test for these with [errors.Is].
+// The library returns these wrapped, with the topic and the cause. Test for them
+// with [errors.Is].
 var (
-	// ErrExclusiveLeaseHeld says that another client holds an exclusive topic.
-	ErrExclusiveLeaseHeld = claim.ErrLeaseHeld
-	// ErrExclusiveLeaseRequired says that nobody holds an exclusive topic.
-	ErrExclusiveLeaseRequired = claim.ErrLeaseRequired
-	// ErrInvalidTopic refuses a topic name.
-	ErrInvalidTopic = errors.New("invalid topic")
-	// ErrInvalidMessage refuses a message. Nothing was added, and the transaction still works.
-	ErrInvalidMessage = errors.New("invalid message")
-	// ErrInvalidOption refuses an option or a filter.
-	ErrInvalidOption = errors.New("invalid option")
-	// ErrNoFlusher says that AddFlusher has not been called for the topic.
-	ErrNoFlusher = errors.New("no flusher registered")
-	// ErrNoTransaction says that the transaction was nil, or the context carried none.
-	ErrNoTransaction = errors.New("no transaction")
-	// ErrClosed says that the client has been closed.
-	ErrClosed = session.ErrClosed
-	// ErrEmptyFilter refuses to redrive or delete every dead letter by accident.
-	ErrEmptyFilter = errors.New("the filter is empty: name a topic, ids, a key or a time")
+	// ErrExclusiveLeaseHeld says that the topic is exclusive, and another client
+	// holds its lease. See [Client.AcquireTopic].
+	ErrExclusiveLeaseHeld = errs.ErrLeaseHeld
+	// ErrExclusiveLeaseRequired says that the topic is exclusive, and nobody holds
+	// its lease. Acquire it, or end its exclusivity with [Client.MakeShared].
+	ErrExclusiveLeaseRequired = errs.ErrLeaseRequired
+	// ErrInvalidTopic refuses a topic's name. A name is 1 to 255 bytes of UTF-8, with no NUL.
+	ErrInvalidTopic = errs.ErrInvalidTopic
+	// ErrInvalidMessage refuses a message that breaks a rule of [MessageOpts].
+	// Nothing was added, and the transaction still works.
+	ErrInvalidMessage = errs.ErrInvalidMessage
+	// ErrInvalidOption refuses an option or a filter. The text names it, and what is wrong.
+	ErrInvalidOption = errs.ErrInvalidOption
+	// ErrNoFlusher says that the topic cannot be consumed, because
+	// [Client.AddFlusher] has not been called for it.
+	ErrNoFlusher = errs.ErrNoFlusher
+	// ErrNoTransaction says that the transaction was nil, or that the context carried none.
+	ErrNoTransaction = errs.ErrNoTransaction
+	// ErrClosed says that [Client.Close] has been called. It is how a subscription
+	// ends in a clean shutdown. A lease is also refused with it once the context
+	// given to [New] has ended.
+	ErrClosed = errs.ErrClosed
+	// ErrEmptyFilter refuses to redrive or delete dead letters with a filter that
+	// would match them all, as one does whose fields were left unset by mistake.
+	ErrEmptyFilter = errs.ErrEmptyFilter
 	// ErrMessageNotFound says that the topic has no pending message with that id.
-	ErrMessageNotFound = errors.New("message not found")
-	// ErrForeignSchema refuses a schema that holds someone else's tables of the same names.
-	ErrForeignSchema = schema.ErrForeign
-	// ErrSchemaTooNew refuses a schema that a later, incompatible version has migrated.
-	ErrSchemaTooNew = schema.ErrTooNew
+	// It may have been delivered in the meantime.
+	ErrMessageNotFound = errs.ErrMessageNotFound
+	// ErrForeignSchema refuses a schema in which something else has tables with the
+	// outbox's names. They are left alone. Choose another with [WithSchema].
+	ErrForeignSchema = errs.ErrForeignSchema
+	// ErrSchemaTooNew refuses a schema that a later version of the library has
+	// migrated in a way that this version cannot work with. Upgrade the library.
+	ErrSchemaTooNew = errs.ErrSchemaTooNew
 )
-
-// topicError says where err happened. A nil err stays nil.
-func topicError(topic, doing string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("pgoutbox: topic %q: %s: %w", topic, doing, err)
-}
-
-func optionError(name, problem string) error {
-	return fmt.Errorf("pgoutbox: %w: %s: %s", ErrInvalidOption, name, problem)
-}
-
-const maxErrorBytes = 4096
-
-// storableText makes an error's text fit for PostgreSQL: valid UTF-8, no NUL,
-// not empty, and cut on a character boundary.
-func storableText(text string) string {
-	text = text[:min(len(text), maxErrorBytes+utf8.UTFMax)]
-	text = strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
-	if text == "" {
-		return "(an error with no text)"
-	}
-	return strings.ToValidUTF8(text[:min(len(text), maxErrorBytes)], "")
-}

@@ -2,39 +2,124 @@ package pgoutbox
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pgoutbox/pgoutbox/internal/delivery"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
-// Flusher delivers a topic's messages. Returning nil removes the whole batch.
-// To fail only some of it, return the Err of a [Failures].
+// Flusher delivers a topic's messages to wherever they are going. Write your own,
+// make one from a function with [EachMessage], or take one from the packages under
+// destinations.
 //
-// Flush may be called from several goroutines at once, and must return when ctx ends.
+// Flush is given a batch, in the order of delivery. Return nil once the destination
+// has all of it for good, and the batch is removed. Any other error, or a panic,
+// fails the whole batch. To fail only some messages, return the Err of a [Failures].
+// [Permanent], [RetryAfter] and [Unavailable] say what kind of failure it is.
+//
+// The messages are copies, which Flush may change or keep. It may be called from
+// several goroutines at once, and must return when ctx ends.
 type Flusher interface {
 	Flush(ctx FlushContext, msgs []*sqlc.Message) error
 }
 
-// FlushContext is the context of one flush.
+// FlushContext is the context of one flush. It ends at the flush timeout, and
+// sooner if the caller's context ends or the topic's lease is lost.
 type FlushContext interface {
 	context.Context
-	// Tx returns the transaction that removes the batch. Writes through it
-	// commit or roll back with the removal. Calling Commit or Rollback on it
-	// fails the flush, and it must not be used once Flush has returned.
+	// Tx returns the transaction that removes the batch. Writes through it commit
+	// or roll back with the removal, so they take effect exactly once per message.
+	//
+	// It serves one goroutine at a time, and must not be used once Flush has
+	// returned. Calling Commit or Rollback on it fails the flush.
 	Tx() pgx.Tx
 }
 
-// FlusherFunc makes a function a [Flusher].
+// FlusherFunc makes a [Flusher] of a function that takes a whole batch.
 type FlusherFunc func(ctx FlushContext, msgs []*sqlc.Message) error
 
 // Flush calls f.
 func (f FlusherFunc) Flush(ctx FlushContext, msgs []*sqlc.Message) error { return f(ctx, msgs) }
 
-// Middleware wraps the flusher of a topic. See [WithMiddleware].
+// AddFlusher sets the flusher that this client delivers the topic with. It
+// starts nothing: call [Client.Subscribe] or [Client.ProcessMessages] for that.
+//
+// It is safe at any time. A new flusher replaces the old one from the next batch
+// on, and a nil one removes it.
+func (c *Client) AddFlusher(topic string, flusher Flusher) {
+	if flusher != nil {
+		for _, wrap := range slices.Backward(c.config.middleware) {
+			flusher = wrap(topic, flusher)
+		}
+	}
+	var flush delivery.Flusher
+	if flusher != nil { // A middleware can remove it too.
+		flush = func(ctx *delivery.FlushContext, msgs []*Message) error { return flusher.Flush(ctx, msgs) }
+	}
+	c.consumer.SetFlusher(topic, flush)
+}
+
+// Middleware returns a flusher to use in place of next, which it usually calls.
+// It runs once for each call of [Client.AddFlusher].
+//
+// If it passes next a context of its own, that must be derived from the flush's.
+// It may wrap the error of next, but joining that with another fails the whole batch.
 type Middleware func(topic string, next Flusher) Flusher
 
-// NopFlusher discards every message.
+// WithMiddleware wraps every flusher of this client. By default there is none.
+// Use it for what all topics need, such as logging or decrypting payloads. The
+// first middleware is the outermost.
+func WithMiddleware(middleware ...Middleware) OutboxOpt {
+	return func(c *config) error {
+		for _, m := range middleware {
+			if m == nil {
+				return notNil("WithMiddleware", false)
+			}
+		}
+		c.middleware = append(c.middleware, middleware...)
+		return nil
+	}
+}
+
+// FanOut returns a flusher that copies each message to every one of the topics.
+// A topic has one flusher, so this is how an event reaches several destinations,
+// each with its own retries and dead letters.
+//
+// The copies are added in the flush's own transaction, so exactly once. Each keeps
+// the event id, key, headers and priority of its original.
+func (c *Client) FanOut(topics ...string) Flusher {
+	topics = slices.Compact(slices.Sorted(slices.Values(topics)))
+	return FlusherFunc(func(ctx FlushContext, msgs []*Message) error {
+		// A bad list of topics is no message's fault, so those errors are Unavailable.
+		if len(topics) == 0 {
+			return Unavailable(errors.New("FanOut has no topics"))
+		}
+		copies := make([]MessageOpts, len(msgs))
+		for i, m := range msgs {
+			if slices.Contains(topics, m.Topic) {
+				return Unavailable(fmt.Errorf("FanOut would copy topic %q to itself", m.Topic))
+			}
+			copies[i] = MessageOpts{Payload: m.Payload, EventID: m.EventID, Key: m.Key, Headers: m.Headers, Priority: m.Priority}
+		}
+		for _, topic := range topics {
+			err := c.AddMessages(ctx, ctx.Tx(), topic, copies)
+			if errors.Is(err, ErrInvalidTopic) {
+				return Unavailable(err)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// NopFlusher discards every message. It is for tests, and for emptying a topic
+// that nobody reads any more.
 type NopFlusher struct{}
 
 // NewNopFlusher returns a flusher that discards every message.

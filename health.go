@@ -6,16 +6,24 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
+	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
-// Health has an error for each loop that has failed several times in a row
-// (see [WithHealthThreshold]). One success clears it.
+// Health says whether a client's loops are working. They retry their errors and
+// never return them, so this is how a service finds out. A field is set once its
+// loop has failed several times in a row (see [WithHealthThreshold]), and one
+// success clears it.
 type Health struct {
-	// Consume is a failure to claim, settle or poll.
-	Consume     error
-	Heartbeat   error
+	// Consume is a failure of the database while claiming, committing or polling.
+	Consume error
+	// Heartbeat is a failure to renew the client's session, which its leases depend on.
+	Heartbeat error
+	// Maintenance is a failure of expiry or retention, or tables that are not there yet.
 	Maintenance error
-	// Listener says that the wake-ups of [NewPGPubSub] are not arriving.
+	// Listener says that the wake-ups of [NewPGPubSub] are not arriving. Polling
+	// still delivers, but later.
 	Listener error
 	// Destinations holds the last error of each topic whose flushes all fail.
 	// Restarting the process would not help, so Err leaves them out.
@@ -34,40 +42,27 @@ func (h Health) Err() error {
 		named("maintenance", h.Maintenance), named("listener", h.Listener))
 }
 
-// Health reports on the client's loops. It does not touch the database.
+// Health reports on this client's loops. It does not touch the database, so it is
+// cheap, and answers during an outage. For the topics themselves, see [Client.Stats].
 func (c *Client) Health() Health {
+	threshold := c.config.healthThreshold
 	h := Health{
-		Consume:     c.watcher.health.Err(c.healthThreshold),
-		Heartbeat:   c.session.Health.Err(c.healthThreshold),
-		Maintenance: c.maintenanceHealth.Err(c.healthThreshold),
+		Heartbeat:   c.session.Health.Err(threshold),
+		Maintenance: c.maintainer.Health.Err(threshold),
+		Listener:    c.wakeUps.ListenerErr(threshold),
 	}
-	if c.pgPubSub != nil {
-		h.Listener = c.pgPubSub.listener.Health.Err(c.healthThreshold)
-	}
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for name, t := range c.topics {
-		if err := t.databaseHealth.Err(c.healthThreshold); err != nil {
-			h.Consume = fmt.Errorf("topic %q: %w", name, err)
-		}
-		if err := t.destinationHealth.Err(c.healthThreshold); err != nil {
-			if h.Destinations == nil {
-				h.Destinations = map[string]error{}
-			}
-			h.Destinations[name] = err
-		}
-	}
+	h.Destinations, h.Consume = c.consumer.Health(threshold)
 	return h
 }
 
-// HealthHandler serves a readiness check, in plain text: 200 while
-// [Health.Err] is nil and the client is open, and 503 otherwise. Failing
-// destinations are listed either way.
+// HealthHandler serves [Client.Health] in plain text, for a readiness probe. The
+// status is 200 while [Health.Err] is nil and the client is open, and 503 otherwise.
+// Failing destinations are listed either way.
 func (c *Client) HealthHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		h := c.Health()
 		err := h.Err()
-		if c.closing.Err() != nil {
+		if c.life.Stage() != lifecycle.Open {
 			err = ErrClosed
 		}
 		status, body := http.StatusOK, "ok\n"
@@ -81,6 +76,16 @@ func (c *Client) HealthHandler() http.Handler {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		w.WriteHeader(status)
-		_, _ = w.Write([]byte(body)) // The client may have gone.
+		_, _ = w.Write([]byte(body)) // The prober may have gone.
 	})
+}
+
+// WithHealthThreshold sets how many failures in a row make a loop unhealthy. The
+// default is 5. Lower it to hear of trouble sooner, and raise it if a brief outage
+// of the database should not take your service out of rotation.
+func WithHealthThreshold(failures int) OutboxOpt {
+	return func(c *config) error {
+		c.healthThreshold = failures
+		return limits.AtLeast("WithHealthThreshold", failures, 1)
+	}
 }

@@ -4,98 +4,71 @@ import (
 	"context"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-	"github.com/pgoutbox/pgoutbox/internal/lease"
+	"github.com/pgoutbox/pgoutbox/internal/delivery"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
-// acquisition is the hold on a topic that AcquireTopic took.
-type acquisition struct {
-	want *lease.Want
-	// detach stops it from ending with its context.
-	detach func() bool
-}
-
-// AcquireTopic makes the topic exclusive, and blocks until this client holds
-// it and no earlier flush of it is open. The client keeps it, taking it again
-// if it is lost, until ctx ends or [Client.ReleaseTopic] is called. Calling it
-// again while holding is fine: the newer ctx then governs.
+// AcquireTopic makes the topic exclusive, and takes its lease. It is for callers
+// of [Client.ProcessMessages]; a subscription uses [WithExclusive] instead.
 //
-// On an exclusive topic, other clients' calls of ProcessMessages return
-// [ErrExclusiveLeaseHeld], or [ErrExclusiveLeaseRequired] while nobody holds it.
+// It blocks while another client holds the lease, and then until no earlier flush
+// of the topic is open. The client keeps the lease, and takes it again if it is
+// lost, until ctx ends or [Client.ReleaseTopic] is called. So ctx must last as long
+// as you want the lease. Calling AcquireTopic again is fine: the newer ctx then counts.
+//
+// Other clients' calls of ProcessMessages now return [ErrExclusiveLeaseHeld], or
+// [ErrExclusiveLeaseRequired] while nobody holds the lease. Anyone can still add.
 func (c *Client) AcquireTopic(ctx context.Context, topic string) error {
-	if err := checkTopic(topic); err != nil {
+	if err := limits.CheckTopic(topic); err != nil {
 		return err
 	}
-	want, err := c.awaitLease(ctx, topic)
-	if err != nil {
-		return topicError(topic, "acquire", err)
-	}
-	held := &acquisition{want, context.AfterFunc(ctx, func() { c.dropLease(ctx, topic, want) })}
-	return topicError(topic, "acquire", c.topic(topic).replaceAcquisition(ctx, held))
+	return errs.Topic(topic, "acquire", c.leases.Acquire(ctx, topic))
 }
 
-// ReleaseTopic frees the lease that [Client.AcquireTopic] took, and otherwise
-// does nothing; an exclusive subscription keeps its own. Flushes under way may
-// finish, and the next holder waits for them. The topic stays exclusive until
-// [Client.MakeShared].
+// ReleaseTopic gives up the lease that [Client.AcquireTopic] took, so that another
+// client can have it. If there is none it does nothing, and an exclusive
+// subscription keeps its own.
+//
+// Flushes under way may finish, and the next holder waits for them. The topic stays
+// exclusive until [Client.MakeShared].
 func (c *Client) ReleaseTopic(ctx context.Context, topic string) error {
-	if err := checkTopic(topic); err != nil {
+	if err := limits.CheckTopic(topic); err != nil {
 		return err
 	}
-	t := c.knownTopic(topic)
-	if t == nil {
-		return nil
-	}
-	return topicError(topic, "release", t.replaceAcquisition(ctx, nil))
+	return errs.Topic(topic, "release", c.leases.Release(ctx, topic))
 }
 
-func (t *topic) replaceAcquisition(ctx context.Context, next *acquisition) error {
-	t.mu.Lock()
-	previous := t.acquisition
-	t.acquisition = next
-	t.mu.Unlock()
-	if previous == nil {
-		return nil
-	}
-	previous.detach()
-	if err := previous.want.Drop(ctx); next == nil {
-		return err
-	}
-	return nil
+// MakeShared lets any client consume an exclusive topic again. From then on it
+// keeps its order per key only.
+//
+// It returns [ErrExclusiveLeaseHeld] while a live client holds the lease, since
+// that client would only make the topic exclusive again. Stop it first.
+func (c *Client) MakeShared(ctx context.Context, topic string) error {
+	return c.operator.MakeShared(ctx, topic)
 }
 
-// awaitLease blocks until the client holds the topic, or a try at it fails.
-func (c *Client) awaitLease(ctx context.Context, topic string) (*lease.Want, error) {
-	if c.closing.Err() != nil {
-		return nil, ErrClosed
-	}
-	if err := c.ready(ctx); err != nil {
-		return nil, err
-	}
-	want, err := c.leases.Want(topic)
-	if err != nil {
-		return nil, err
-	}
-	if err := want.Wait(ctx, true); err != nil {
-		c.dropLease(ctx, topic, want)
-		return nil, err
-	}
-	return want, nil
+// FencingToken returns, in a flush of an exclusive topic, a number that grows
+// each time the lease changes hands. Anywhere else ok is false.
+//
+// A holder that freezes and loses its lease cannot commit when it thaws, but it may
+// still send what it had in hand. To shut that out, send the token with each write,
+// and have the destination refuse any that is lower than the highest it has seen.
+func FencingToken(ctx context.Context) (token int64, ok bool) {
+	token = delivery.FencingToken(ctx)
+	return token, token != 0
 }
 
-func (c *Client) dropLease(ctx context.Context, topic string, want *lease.Want) {
-	ctx, cancel := dbwrap.Detach(ctx, 5*time.Second)
-	defer cancel()
-	if err := want.Drop(ctx); err != nil {
-		c.log.Warn().Err(err).Str("topic", topic).Msg("pgoutbox: could not release the lease")
-	}
-}
-
-func (c *Client) leaseChanged(topic string, change lease.Change) {
-	kind := map[lease.Change]EventKind{lease.Acquired: EventLeaseAcquired, lease.Released: EventLeaseReleased, lease.Lost: EventLeaseLost}[change]
-	c.log.Info().Str("topic", topic).Str("change", string(kind)).Msg("pgoutbox: the lease changed")
-	c.observe(context.WithoutCancel(c.background), Event{Kind: kind, Topic: topic, Count: 1})
-	if t := c.knownTopic(topic); t != nil && change != lease.Released {
-		t.wakeSubscribers()
+// WithLeaseDuration sets how long a client that has gone silent keeps its leases.
+// The default is 30 seconds. The client sends a heartbeat three times in that span.
+//
+// It matters when a holder freezes or is cut off. One whose process dies is replaced
+// at once, unless it connects through a pooler. Lower it for a quicker takeover in
+// those cases. But a pause that is longer than this, of the process or the database,
+// cancels the holder's flushes.
+func WithLeaseDuration(d time.Duration) OutboxOpt {
+	return func(c *config) error {
+		c.leaseDuration = d
+		return limits.AtLeast("WithLeaseDuration", d, time.Millisecond)
 	}
 }

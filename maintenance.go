@@ -1,111 +1,124 @@
 package pgoutbox
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
-const (
-	// pageSize is how many rows one statement of maintenance, or of an operator's action, touches.
-	pageSize = 1000
-	// pagesPerPass keeps one backlog from holding up the rest of maintenance.
-	pagesPerPass = 100
-	pageLimit    = time.Minute
-	shortestNap  = 100 * time.Millisecond
-)
+// WithMaintenance says whether this client takes part in maintenance: expiring
+// messages, and removing dead letters, archived messages, dedup keys and inbox
+// entries that have outlived their retention. By default it does.
+//
+// Turn it off for a database role that may only add messages, or for a short-lived
+// tool. At least one client of the outbox must leave it on, or those tables only grow.
+func WithMaintenance(on bool) OutboxOpt {
+	return func(c *config) error { c.maintains = on; return nil }
+}
 
-// keepMaintaining is the client's one maintenance loop. It sleeps until the
-// next thing is due. A client that does no maintenance only waits for its schema.
-func (c *Client) keepMaintaining(ctx context.Context) {
-	var sweepAt time.Time
-	for ctx.Err() == nil && (c.maintains || !c.setup.done.Load()) {
-		started := time.Now()
-		nap, err := c.maintain(ctx, &sweepAt)
-		if ctx.Err() != nil {
-			return
-		}
-		if failures := c.maintenanceHealth.Record(err); failures > 0 {
-			c.log.Warn().Err(err).Msg("pgoutbox: maintenance failed")
-			if nap = backoff.Standard(failures); errors.Is(err, errNotMigrated) {
-				nap = min(nap, time.Second)
-			}
-		} else if nap > 0 { // Short ttls must not keep the database busy.
-			nap = max(nap, shortestNap, 2*time.Since(started))
-		}
-		select {
-		case <-time.After(min(nap, c.maintenanceInterval)):
-		case <-c.maintenanceNudge:
-		case <-ctx.Done():
-		}
+// WithMaintenanceInterval sets the longest gap between two rounds of maintenance.
+// The default is 30 seconds. Rounds come sooner when a ttl or a retention that the
+// client knows of calls for it.
+//
+// Lower it to notice sooner a ttl that another client has set. Raise it if very
+// many clients make too many idle queries.
+func WithMaintenanceInterval(d time.Duration) OutboxOpt {
+	return func(c *config) error {
+		c.maintenanceInterval = d
+		return limits.AtLeast("WithMaintenanceInterval", d, time.Millisecond)
 	}
 }
 
-// maintain makes one pass, and returns how long until the next is needed: 0 if work is left.
-func (c *Client) maintain(ctx context.Context, sweepAt *time.Time) (time.Duration, error) {
-	if err := c.ready(ctx); err != nil || !c.maintains {
-		return 0, err
+// WithTopicExpiration gives a topic a time to live: a message that has not been
+// delivered after ttl is removed. By default a topic follows [WithDefaultExpiration],
+// and with neither nothing expires. Use it for messages that are worthless when
+// late. Expired messages are counted and logged, and [WithDeadLetterOnExpiry] keeps them.
+//
+// The time counts from when a message was added, first due or redriven, whichever
+// is latest. A ttl of 0 goes back to the default, and a negative one means never,
+// whatever the default. The value is saved in the database: see [OutboxOpt].
+func WithTopicExpiration(topic string, ttl time.Duration) OutboxOpt {
+	return func(c *config) error {
+		c.stored.Topic(topic).TTL = &ttl
+		return validTopic("WithTopicExpiration", topic)
 	}
-	var sweepErr error
-	if started := time.Now(); !started.Before(*sweepAt) {
-		var next time.Duration
-		next, sweepErr = c.sweep(ctx)
-		*sweepAt = started.Add(next)
-	}
-	nap, err := c.expire(ctx)
-	return min(nap, max(time.Until(*sweepAt), 0)), errors.Join(sweepErr, err)
 }
 
-// sweep removes what has outlived its retention. Every client does so; they skip each other's rows.
-func (c *Client) sweep(ctx context.Context) (next time.Duration, err error) {
-	limited, cancel := context.WithTimeout(ctx, pageLimit)
-	shortest, err := c.db.Retentions(limited)
-	cancel()
-	if err != nil {
-		return 0, fmt.Errorf("read retentions: %w", err)
-	}
-	next = min(c.maintenanceInterval, max(shortest/2, shortestNap))
-
-	for what, remove := range map[string]func(context.Context, int32) (int64, error){
-		"ended sessions": c.db.ReapSessions, "dead letters": c.db.SweepDead, "archived messages": c.db.SweepArchive,
-		"dedup keys": c.db.SweepDedup, "inbox entries": c.db.SweepInbox, "probation markers": c.db.SweepSuspects,
-	} {
-		var total int64
-		more, pageErr := inPages(ctx, func(ctx context.Context, size int32) (bool, error) {
-			n, err := remove(ctx, size)
-			total += n
-			return n == int64(size), err
-		})
-		if total > 0 {
-			c.log.Info().Int64("count", total).Msg("pgoutbox: removed " + what)
-		}
-		if pageErr != nil {
-			err = errors.Join(err, fmt.Errorf("remove %s: %w", what, pageErr))
-		}
-		if more || pageErr != nil {
-			next = 0
-		}
-	}
-	return next, err
+// SetExpiration saves a topic's ttl while the outbox runs, with the meaning that
+// it has in [WithTopicExpiration]. It applies to the messages that are pending
+// already, so a short one can expire a whole backlog at once. A client that is
+// started later with that option replaces the value.
+func (c *Client) SetExpiration(ctx context.Context, topic string, ttl time.Duration) error {
+	defer c.maintainer.Nudge()
+	return c.operator.SetExpiration(ctx, topic, ttl)
 }
 
-// inPages calls page until it has no more, or the pass has had its share. Pages
-// shrink to fit the database's statement_timeout.
-func inPages(ctx context.Context, page func(ctx context.Context, size int32) (more bool, err error)) (more bool, err error) {
-	size := int32(pageSize)
-	for range pagesPerPass {
-		limited, cancel := context.WithTimeout(ctx, pageLimit)
-		more, err = page(limited, size)
-		cancel()
-		if dbwrap.Code(err) == dbwrap.QueryCanceled && size > 1 && ctx.Err() == nil {
-			size /= 2
-		} else if err != nil || !more {
-			return false, err
-		}
+// WithDefaultExpiration sets the ttl of every topic that has none of its own. By
+// default, or with 0 or less, there is none. Use it as a limit on growth where
+// topics can be abandoned, and only if losing their messages is acceptable.
+//
+// It is not saved in the database. But while this client runs, it expires the
+// messages of all the outbox's topics, including those that other clients use.
+func WithDefaultExpiration(ttl time.Duration) OutboxOpt {
+	return func(c *config) error { c.defaultTTL = dbwrap.Microseconds(max(ttl, 0)); return nil }
+}
+
+// WithDeadLetterOnExpiry says whether a topic's expired messages become dead
+// letters. By default they are deleted. Turn it on if someone may want to see or
+// redrive them. The value is saved in the database: see [OutboxOpt].
+func WithDeadLetterOnExpiry(topic string, on bool) OutboxOpt {
+	return func(c *config) error {
+		c.stored.Topic(topic).DeadOnExpiry = &on
+		return validTopic("WithDeadLetterOnExpiry", topic)
 	}
-	return true, nil
+}
+
+// WithTopicArchive keeps a topic's delivered messages for the time of retention,
+// so that [Client.Replay] can send them again. By default they are not kept. Turn
+// it on if a receiver may lose or mishandle what it was sent. Each message is then
+// written a second time, and takes up space until its retention is over.
+//
+// A retention of 0 turns the archive off, and empties it. The value is saved in
+// the database: see [OutboxOpt].
+func WithTopicArchive(topic string, retention time.Duration) OutboxOpt {
+	return func(c *config) error {
+		c.stored.Topic(topic).ArchiveFor = &retention
+		return cmp.Or(validTopic("WithTopicArchive", topic), limits.AtLeast("WithTopicArchive", retention, 0))
+	}
+}
+
+// WithDedupWindow sets how long a message's DedupKey is remembered. The default is
+// 24 hours. Make it longer than the time in which your producers may repeat
+// themselves; each key takes a row for that long. The value is saved in the
+// database: see [OutboxOpt].
+func WithDedupWindow(d time.Duration) OutboxOpt {
+	return func(c *config) error {
+		c.stored.DedupWindow = d
+		return limits.AtLeast("WithDedupWindow", d, time.Millisecond)
+	}
+}
+
+// WithDeadRetention sets how long dead letters are kept before they are deleted
+// for good. The default is 30 days. Raise it if nobody may look at them in that
+// time, and lower it if payloads must not be stored so long. The value is saved in
+// the database: see [OutboxOpt].
+func WithDeadRetention(d time.Duration) OutboxOpt {
+	return func(c *config) error {
+		c.stored.DeadRetention = d
+		return limits.AtLeast("WithDeadRetention", d, time.Millisecond)
+	}
+}
+
+// WithInboxRetention sets how long [Client.HandleOnce] remembers an event. The
+// default is 7 days. A repeat that comes later is handled again, so raise it if the
+// sender may redrive or replay older events. Each event takes a row for that long.
+// The value is saved in the database: see [OutboxOpt].
+func WithInboxRetention(d time.Duration) OutboxOpt {
+	return func(c *config) error {
+		c.stored.InboxRetention = d
+		return limits.AtLeast("WithInboxRetention", d, time.Millisecond)
+	}
 }

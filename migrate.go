@@ -3,160 +3,98 @@ package pgoutbox
 import (
 	"context"
 	"embed"
-	"errors"
 	"fmt"
 	"io/fs"
-	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/schema"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
 
-//go:embed migrations/*.sql
-var migrationFiles embed.FS
-
-func (c *config) migrations() (*schema.Migrations, error) {
-	files, err := fs.Sub(migrationFiles, "migrations")
-	if err != nil {
-		return nil, err
-	}
-	return schema.Load(files, c.schema)
+// WithAutoMigrate says whether [New] creates and upgrades the outbox's tables. By
+// default it does. Turn it off if your service's role may not run DDL, or if
+// migrations are a step of your deploy: see [Migrate] and [MigrationSQL].
+//
+// New then succeeds even before the tables exist, and the client starts to work
+// once they do.
+func WithAutoMigrate(on bool) OutboxOpt {
+	return func(c *config) error { c.autoMigrate = on; return nil }
 }
 
-func (c *config) schemaError(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("pgoutbox: schema %q: %w", c.schema.Name(), err)
-}
-
-// onSchema runs fn with the migrations and the database that the options name.
-func onSchema(pool *pgxpool.Pool, opts []OutboxOpt, fn func(*schema.Migrations, *dbwrap.DB) error) error {
-	config, err := newConfig(opts)
-	if err != nil {
-		return err
-	}
-	if pool == nil {
-		return errNilPool
-	}
-	migrations, err := config.migrations()
-	if err != nil {
-		return err
-	}
-	return config.schemaError(fn(migrations, dbwrap.New(pool, config.schema)))
-}
-
-// Migrate creates or upgrades the schema named by [WithSchema]. Many clients
-// may call it at once. When nothing is pending it runs no DDL.
+// Migrate creates or upgrades the outbox's tables, in the schema of [WithSchema].
+// [New] does the same, so call this only to do it separately, as under another role.
+//
+// Many processes may call it at once: one migrates, and the others wait. It does
+// not hold up producers, and with nothing to do it runs no DDL. It returns
+// [ErrForeignSchema] or [ErrSchemaTooNew] for a schema that it must leave alone.
 func Migrate(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) error {
-	return onSchema(pool, opts, func(m *schema.Migrations, db *dbwrap.DB) error { return m.Apply(ctx, db) })
+	config, migrations, err := configureOn(pool, opts)
+	if err != nil {
+		return err
+	}
+	return errs.Schema(config.schema.Name(), migrations.Apply(ctx, dbwrap.New(pool, config.schema)))
 }
 
-// SchemaStatus compares a database with this version of the library.
+// SchemaStatus compares a database with this version of the library. A migration
+// is needed if Current is below Latest.
 type SchemaStatus struct {
 	// Current is the version in the database, or 0 if the outbox is not installed.
+	// It is above Latest if a newer version of the library has migrated it.
 	Current int64
 	// Latest is the version that [Migrate] leads to.
 	Latest int64
 }
 
-// MigrationStatus reads the schema's version, and changes nothing.
+// MigrationStatus reads the version of the outbox's tables, and changes nothing.
+// Use it to check, in a deploy, whether [Migrate] has work to do.
 func MigrationStatus(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) (SchemaStatus, error) {
-	var status SchemaStatus
-	err := onSchema(pool, opts, func(m *schema.Migrations, db *dbwrap.DB) error {
-		state, err := m.Inspect(ctx, db)
-		status = SchemaStatus{Current: state.Version, Latest: m.Latest()}
-		return err
-	})
-	return status, err
+	config, migrations, err := configureOn(pool, opts)
+	if err != nil {
+		return SchemaStatus{}, err
+	}
+	state, err := migrations.Inspect(ctx, dbwrap.New(pool, config.schema))
+	return SchemaStatus{Current: state.Version, Latest: migrations.Latest()}, errs.Schema(config.schema.Name(), err)
 }
 
-// MigrationSQL returns a script that takes the schema from version after to the
-// latest, for psql or another migration tool. Pass 0 for a new database. The
-// script records each version, as [Migrate] does.
+// MigrationSQL returns the migrations as a script, for psql or for your own
+// migration tool. The script takes the schema from version after to the latest, so
+// pass 0 for a new database. It records each version as [Migrate] does, and the two
+// can be mixed.
 func MigrationSQL(after int64, opts ...OutboxOpt) (string, error) {
-	config, err := newConfig(opts)
-	if err != nil {
-		return "", err
-	}
-	migrations, err := config.migrations()
+	_, migrations, err := configure(opts)
 	if err != nil {
 		return "", err
 	}
 	if after < 0 || after > migrations.Latest() {
-		return "", optionError("MigrationSQL", fmt.Sprintf("version %d is not between 0 and %d", after, migrations.Latest()))
+		return "", errs.Option("MigrationSQL", fmt.Sprintf("version %d is not between 0 and %d", after, migrations.Latest()))
 	}
 	return migrations.Script(after), nil
 }
 
-// setup is a client's way from its constructor to a schema that it can use.
-type setup struct {
-	migrations *schema.Migrations
-	turn       chan struct{}
-	done       atomic.Bool
+//go:embed migrations/*.sql
+var migrationFiles embed.FS
+
+// configure applies the options, and loads the migrations for the schema that they name.
+func configure(opts []OutboxOpt) (config, *schema.Migrations, error) {
+	config, err := newConfig(opts)
+	if err != nil {
+		return config, nil, err
+	}
+	files, err := fs.Sub(migrationFiles, "migrations")
+	if err != nil {
+		return config, nil, err
+	}
+	migrations, err := schema.Load(files, config.schema)
+	return config, migrations, err
 }
 
-var errNotMigrated = errors.New(`its tables are missing or out of date: run Migrate, or "pgoutbox migrate"`)
-
-// start migrates if it may. Otherwise it refuses only a schema that can never work.
-func (c *Client) start(ctx context.Context) (err error) {
-	c.setup.turn = make(chan struct{}, 1)
-	if c.setup.migrations, err = c.migrations(); err != nil {
-		return err
+// configureOn is configure for a function that also needs a pool.
+func configureOn(pool *pgxpool.Pool, opts []OutboxOpt) (config, *schema.Migrations, error) {
+	config, migrations, err := configure(opts)
+	if err == nil && pool == nil {
+		err = errNilPool
 	}
-	if c.autoMigrate {
-		if err := c.setup.migrations.Apply(ctx, c.db); err != nil {
-			return c.schemaError(err)
-		}
-		return c.ready(ctx)
-	}
-	if err := c.ready(ctx); errors.Is(err, ErrForeignSchema) || errors.Is(err, ErrSchemaTooNew) {
-		return err
-	}
-	return nil
-}
-
-// ready checks the schema and stores the client's settings in it, once.
-func (c *Client) ready(ctx context.Context) error {
-	if c.setup.done.Load() {
-		return nil
-	}
-	select {
-	case c.setup.turn <- struct{}{}:
-		defer func() { <-c.setup.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	if c.setup.done.Load() {
-		return nil
-	}
-	err := c.storeSettings(ctx)
-	c.setup.done.Store(err == nil)
-	return c.schemaError(err)
-}
-
-func (c *Client) storeSettings(ctx context.Context) error {
-	state, err := c.setup.migrations.Inspect(ctx, c.db)
-	switch {
-	case err != nil:
-		return err
-	case state.Refusal != nil:
-		return state.Refusal
-	case state.Version < c.setup.migrations.Latest():
-		return errNotMigrated
-	}
-	if c.settings != (dbsqlc.SetSettingsParams{}) {
-		if err := c.db.SetSettings(ctx, c.settings); err != nil {
-			return fmt.Errorf("store settings: %w", err)
-		}
-	}
-	for topic, settings := range c.topicSettings {
-		if err := c.db.SetTopic(ctx, *settings); err != nil {
-			return fmt.Errorf("store the settings of topic %q: %w", topic, err)
-		}
-	}
-	return nil
+	return config, migrations, err
 }

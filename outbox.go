@@ -3,23 +3,28 @@ package pgoutbox
 import (
 	"context"
 	"errors"
-	"fmt"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/pgoutbox/pgoutbox/internal/consume"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-	"github.com/pgoutbox/pgoutbox/internal/floor"
+	"github.com/pgoutbox/pgoutbox/internal/delivery"
 	"github.com/pgoutbox/pgoutbox/internal/lease"
+	"github.com/pgoutbox/pgoutbox/internal/maintain"
+	"github.com/pgoutbox/pgoutbox/internal/notify"
+	"github.com/pgoutbox/pgoutbox/internal/operate"
+	"github.com/pgoutbox/pgoutbox/internal/produce"
+	"github.com/pgoutbox/pgoutbox/internal/schema"
 	"github.com/pgoutbox/pgoutbox/internal/session"
-	"github.com/pgoutbox/pgoutbox/internal/support/health"
+	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
-// Outbox is the core of [Client], for code that fakes it. It never gains a method.
+// Outbox is the core of [Client], as an interface for code that wants to put a
+// fake in its place. It never gains a method, so a fake keeps compiling. Newer
+// features are on Client only.
 type Outbox interface {
 	AddFlusher(topic string, flusher Flusher)
 	AddMessages(ctx context.Context, tx pgx.Tx, topic string, msgs []MessageOpts, opts ...AddOpt) error
@@ -29,77 +34,102 @@ type Outbox interface {
 	ReleaseTopic(ctx context.Context, topic string) error
 }
 
-// Client is an outbox in one schema. It is safe for concurrent use.
+// Client adds, delivers and manages the messages of one outbox, which is a
+// schema in a PostgreSQL database. Any number of clients, in any number of
+// processes, can work on the same outbox. They coordinate through the database alone.
+//
+// A client is safe for concurrent use. Make one when your service starts, and
+// close it when the service stops.
 type Client struct {
-	config
-	db       *dbwrap.DB // on the worker pool
-	addDB    *dbwrap.DB // on the pool that producers use
-	wakeLock int64
-	horizon  floor.Horizon
-	session  *session.Session
-	leases   *lease.Manager
-	watcher  watcher
-	setup    setup
-	reaper   reaper
-	claiming atomic.Int32 // claims on their way, over all topics
+	config config
+	life   *lifecycle.Life
 
-	maintenanceHealth health.Streak
-	maintenanceNudge  chan struct{}
-
-	// background ends with New's context, or once Close has seen the flushes out.
-	background     context.Context
-	stopBackground context.CancelFunc
-	stopped        chan struct{}
-	stopErr        error // read after stopped
-
-	// closing ends when Close is called, and aborted when Close runs out of time.
-	closing, aborted  context.Context
-	beginClose, abort context.CancelFunc
-	closed            atomic.Bool
-	consuming         sync.WaitGroup // calls of ProcessMessages and Subscribe
-
-	mu     sync.RWMutex
-	topics map[string]*topic
+	wakeUps    *notify.Router
+	session    *session.Session
+	leases     *lease.Manager
+	producer   *produce.Producer
+	consumer   *consume.Consumer
+	maintainer *maintain.Maintainer
+	operator   *operate.Operator
 }
 
-// New migrates the schema, and returns a client whose background work runs
-// until ctx ends or [Client.Close] is called.
+var errNilPool = errors.New("pgoutbox: the pool is nil")
+
+// New returns a client of the outbox in the pool's database. It first creates or
+// upgrades the outbox's tables, unless [WithAutoMigrate] says not to. It reports
+// every bad option at once, as [ErrInvalidOption].
+//
+// The client's background work, which keeps its leases and removes old messages,
+// runs until ctx ends or [Client.Close] is called. So pass a context that lasts as
+// long as your service, not one with a timeout for starting up.
 //
 // Besides the pool, a client that consumes or expires messages opens one
 // connection of its own, so that a full pool cannot cost it a lease.
 func New(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) (*Client, error) {
-	config, err := newConfig(opts)
+	config, migrations, err := configureOn(pool, opts)
 	if err != nil {
 		return nil, err
 	}
-	if pool == nil {
-		return nil, errNilPool
-	}
-	c := &Client{
-		config: config, addDB: dbwrap.New(pool, config.schema), wakeLock: config.schema.LockKey("wake", ""),
-		topics: map[string]*topic{}, stopped: make(chan struct{}), maintenanceNudge: make(chan struct{}, 1),
-	}
-	c.db = c.addDB
+	producerDB := dbwrap.New(pool, config.schema)
+	db := producerDB
 	if config.workerPool != nil {
-		c.db = dbwrap.New(config.workerPool, config.schema)
+		db = dbwrap.New(config.workerPool, config.schema)
 	}
-	if err := c.start(ctx); err != nil {
+	setup, err := schema.Start(ctx, db, migrations, config.stored, config.autoMigrate)
+	if err != nil {
 		return nil, err
 	}
-
-	c.session = session.New(session.Config{
-		DB: c.db, Log: c.log, Lease: c.leaseDuration, Maintains: c.maintains, DefaultTTL: c.defaultTTL,
-		AfterBeat: func(ctx context.Context, term *session.Term) error { return c.leases.Verify(ctx, term) },
-	})
-	c.leases = lease.NewManager(c.db, c.session, c.log, c.leaseChanged)
-	c.closing, c.beginClose = context.WithCancel(context.Background())
-	c.aborted, c.abort = context.WithCancel(context.Background())
-	c.background, c.stopBackground = context.WithCancel(ctx)
-	go c.run()
+	c := &Client{config: config, life: lifecycle.New(ctx)}
+	c.assemble(producerDB, db, setup)
+	c.life.InBackground(c.runBackground)
 	return c, nil
 }
 
-// NewOutbox is [New], returning the interface.
+// assemble makes the parts of the engine, and gives each what it uses. Adds run
+// on producerDB, and everything else on db.
+func (c *Client) assemble(producerDB, db *dbwrap.DB, setup *schema.Setup) {
+	config, log, observer := &c.config, c.config.log, engineObserver{c.config.observer}
+
+	c.wakeUps = notify.NewRouter(db, log, transportOf(config.pubSub))
+	c.session = session.New(session.Config{
+		DB: db, Log: log, Lease: config.leaseDuration, Maintains: config.maintains, DefaultTTL: config.defaultTTL,
+		AfterBeat: func(ctx context.Context, term *session.Term) error { return c.leases.Verify(ctx, term) },
+	})
+	c.leases = lease.NewManager(lease.Config{
+		DB: db, Session: c.session, Life: c.life, Log: log, EnsureSchema: setup.Ensure,
+		Observer: observer, WakeLocal: c.wakeUps.WakeLocal,
+	})
+	c.producer = &produce.Producer{
+		DB: producerDB, WakeUps: c.wakeUps, Observer: observer, Hooks: config.addHooks, MaxPayload: config.maxPayload,
+	}
+	c.consumer = consume.New(consume.Config{
+		DB: db, Session: c.session, Leases: c.leases, WakeUps: c.wakeUps, Life: c.life, Log: log, EnsureSchema: setup.Ensure,
+		Deliverer: &delivery.Deliverer{DB: db, Suspects: c.session, Life: c.life, Observer: observer, Log: log},
+		Policy:    config.retry, TopicPolicies: config.topicRetry,
+	})
+	c.maintainer = maintain.New(maintain.Config{
+		DB: db, Setup: setup, Session: c.session, Observer: observer, Log: log, Announce: c.wakeUps.Announce,
+		Enabled: config.maintains, Interval: config.maintenanceInterval, DefaultTTL: config.defaultTTL,
+	})
+	c.operator = &operate.Operator{DB: db, Observer: observer, Announce: c.wakeUps.Announce, DefaultTTL: config.defaultTTL}
+}
+
+// runBackground maintains until ctx ends. Then it gives up the leases, and last
+// the session that they refer to.
+func (c *Client) runBackground(ctx context.Context) {
+	c.maintainer.Run(ctx)
+	<-ctx.Done()
+
+	c.leases.Close()
+	ctx, cancel := dbwrap.Uninterrupted(ctx, 10*time.Second)
+	defer cancel()
+	if err := c.session.Close(ctx); err != nil { // Nothing is lost: it lapses by itself.
+		c.config.log.Warn().Err(err).Msg("pgoutbox: could not end the session")
+	}
+}
+
+// NewOutbox is [New] for code that wants the [Outbox] interface. That has no
+// Close, so end ctx to stop the client's background work.
 func NewOutbox(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) (Outbox, error) {
 	c, err := New(ctx, pool, opts...)
 	if err != nil {
@@ -108,57 +138,19 @@ func NewOutbox(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) (Outb
 	return c, nil
 }
 
-var errNilPool = errors.New("pgoutbox: the pool is nil")
-
-// run is the client's background life.
-func (c *Client) run() {
-	defer close(c.stopped)
-	c.keepMaintaining(c.background)
-	<-c.background.Done()
-
-	c.leases.Close()
-	ctx, cancel := dbwrap.Detach(c.background, 10*time.Second)
-	defer cancel()
-	c.stopErr = c.session.Close(ctx)
-}
-
-// Close ends subscriptions, waits for the flushes under way, gives up leases,
-// sends pending wake-ups, and stops the background work. It leaves the pool
-// open, and may be called again.
+// Close shuts the client down without repeating any message. It ends the
+// subscriptions, waits for the flushes under way, gives up the client's leases so
+// that a standby takes over at once, and sends the wake-ups that are still owed.
+// It leaves the pool open, and may be called again.
 //
-// If ctx ends first, the flushes are cancelled, the rest goes on unwatched, and
-// Close returns ctx's error. A flusher must not wait for Close.
+// If ctx ends first, Close cancels the flushes and returns ctx's error. The rest
+// of the shutdown goes on by itself, and what was not delivered stays in its topic.
+//
+// A flusher must not wait for Close, since Close waits for it.
 func (c *Client) Close(ctx context.Context) error {
-	c.mu.Lock()
-	c.beginClose()
-	c.mu.Unlock()
-
-	if c.closed.Load() {
-		return nil
-	}
-	finished := make(chan struct{})
-	go func() {
-		defer close(finished)
-		c.consuming.Wait()
-		c.stopBackground()
-		<-c.stopped
-	}()
-	select {
-	case <-finished:
-		defer c.closed.Store(true)
-	case <-ctx.Done():
-		c.abort()
-		return fmt.Errorf("pgoutbox: close: %w", ctx.Err())
-	}
-
-	// Neither failure loses anything: subscribers poll, and the session lapses.
-	if c.pgPubSub != nil {
-		if err := c.pgPubSub.followUp.Flush(ctx); err != nil {
-			c.log.Warn().Err(err).Msg("pgoutbox: could not send the last wake-ups")
+	return c.life.Close(ctx, func(ctx context.Context) {
+		if err := c.wakeUps.SendPending(ctx); err != nil { // Nothing is lost: subscribers poll.
+			c.config.log.Warn().Err(err).Msg("pgoutbox: could not send the last wake-ups")
 		}
-	}
-	if c.stopErr != nil {
-		c.log.Warn().Err(c.stopErr).Msg("pgoutbox: could not end the session")
-	}
-	return nil
+	})
 }

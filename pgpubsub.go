@@ -2,142 +2,102 @@ package pgoutbox
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/rs/zerolog"
 
-	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/notify"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
-const (
-	defaultChannel  = "pgoutbox_pubsub"
-	maxChannelBytes = 63
-	maxNoteBytes    = 7999
-)
-
-// PGPubSubOpt configures [NewPGPubSub].
-type PGPubSubOpt func(*pgPubSub) error
-
-// WithNotifyChannel sets the channel: "pgoutbox_pubsub" by default.
-func WithNotifyChannel(name string) PGPubSubOpt {
-	return func(p *pgPubSub) error {
-		p.channel = name
-		if name == "" {
-			return optionError("WithNotifyChannel", "the channel must not be empty")
-		}
-		if problem := textProblem("channel", name, maxChannelBytes); problem != "" {
-			return optionError("WithNotifyChannel", problem)
-		}
-		return nil
-	}
-}
-
-// WithNotifyLogger sets the logger. By default nothing is logged.
-func WithNotifyLogger(log zerolog.Logger) PGPubSubOpt {
-	return func(p *pgPubSub) error { p.log = log; return nil }
-}
-
-// WithFollowUpOnly never runs NOTIFY in a producer's transaction, and sends
-// every wake-up a few milliseconds after commit. Two-phase commit needs it:
-// PostgreSQL cannot prepare a transaction that has notified.
-func WithFollowUpOnly() PGPubSubOpt {
-	return func(p *pgPubSub) error { p.followUpOnly = true; return nil }
-}
-
-type pgPubSub struct {
-	life         context.Context
-	pool         *pgxpool.Pool
-	channel      string
-	log          zerolog.Logger
-	followUpOnly bool
-	listener     *notify.Listener
-	followUp     *notify.FollowUp
-}
-
-// NewPGPubSub returns a [PubSub] on LISTEN and NOTIFY that works until ctx
-// ends. It listens for every topic on one connection outside the pool, open
-// while there are subscribers. LISTEN needs a pool that bypasses any
-// transaction pooler, and that leads to the outbox's database.
+// NewPGPubSub returns a [PubSub] on PostgreSQL's LISTEN and NOTIFY, for
+// [WithPubSub]. It works until ctx ends.
 //
-// Transactions that notify commit one at a time. So one producer at a time
-// carries the NOTIFY, and the wake-ups of the others follow their commits.
+// The pool must lead to the outbox's database, and not through a pooler in
+// transaction mode, where LISTEN hears nothing. While there are subscribers, one
+// more connection is opened outside the pool, to listen for all topics.
+//
+// PostgreSQL commits transactions that have run NOTIFY one at a time, which would
+// slow busy producers. So only one producer at a time notifies in its transaction.
+// The wake-ups of the others follow a few milliseconds after their commits.
+//
+// The result is also a [TxPublisher]. A wrapper around it should be one too, and
+// pass each call on with its context. That costs one more round trip per add.
 func NewPGPubSub(ctx context.Context, pool *pgxpool.Pool, opts ...PGPubSubOpt) (PubSub, error) {
-	p := &pgPubSub{life: ctx, pool: pool, channel: defaultChannel, log: zerolog.Nop()}
+	p := &pgPubSub{config: notify.PostgresConfig{Pool: pool, Channel: notify.DefaultChannel, Log: zerolog.Nop()}}
 	if err := apply(p, opts); err != nil {
 		return nil, err
 	}
 	if pool == nil {
 		return nil, errNilPool
 	}
-	p.listener = &notify.Listener{Life: ctx, Pool: pool, Channel: p.channel, Log: p.log}
-	p.followUp = &notify.FollowUp{Life: ctx, Pool: pool, Channel: p.channel, Log: p.log}
+	p.postgres = notify.NewPostgres(ctx, p.config)
 	return p, nil
 }
 
-func encodeNote(topic string, payload []byte) (string, error) {
-	if err := checkTopic(topic); err != nil {
-		return "", err
-	}
-	note := notify.Note{Topic: topic, Payload: payload}.Encode()
-	if len(note) > maxNoteBytes {
-		return "", fmt.Errorf("pgoutbox: topic %q: %w: the wake-up is %d bytes encoded, over NOTIFY's limit of %d", topic, ErrInvalidMessage, len(note), maxNoteBytes)
-	}
-	return note, nil
+type pgPubSub struct {
+	config   notify.PostgresConfig
+	postgres *notify.Postgres
 }
 
 func (p *pgPubSub) Pub(ctx context.Context, topic string, payload []byte) error {
-	note, err := encodeNote(topic, payload)
-	if err != nil {
-		return err
-	}
-	return topicError(topic, "notify", dbsqlc.New(p.pool).Notify(ctx, p.channel, note))
+	return p.postgres.Pub(ctx, topic, payload)
 }
 
-// PubInTx serves callers that wrap this PubSub. A client that is given it
-// directly folds the wake-up into its insert.
 func (p *pgPubSub) PubInTx(ctx context.Context, tx pgx.Tx, topic string, payload []byte) error {
-	note, err := encodeNote(topic, payload)
-	if err != nil {
-		return err
-	}
-	if !p.followUpOnly {
-		return topicError(topic, "notify", dbsqlc.New(tx).Notify(ctx, p.channel, note))
-	}
-	xid, err := dbsqlc.New(tx).CurrentTransaction(ctx)
-	if err == nil {
-		p.followUp.Watch(xid, note)
-	}
-	return topicError(topic, "notify", err)
+	return p.postgres.PubInTx(ctx, tx, topic, payload)
 }
 
-// Sub drops wake-ups that its reader is too slow for.
 func (p *pgPubSub) Sub(ctx context.Context, topic string) (<-chan *PubSubMessage, error) {
-	if err := checkTopic(topic); err != nil {
-		return nil, err
-	}
 	messages := make(chan *PubSubMessage, 128)
-	cancel, err := p.listener.Listen(ctx, topic, func(note notify.Note) {
+	hear := func(note notify.Note) {
 		select {
 		case messages <- &PubSubMessage{Topic: topic, Payload: slices.Clone(note.Payload)}:
-		default:
+		default: // A slow reader loses wake-ups, so that it cannot hold up the other topics'.
 		}
-	})
-	if err != nil {
-		return nil, topicError(topic, "listen", err)
 	}
-	end := sync.OnceFunc(func() {
-		cancel()
-		close(messages)
-	})
-	forget := context.AfterFunc(p.life, end)
-	context.AfterFunc(ctx, func() {
-		forget()
-		end()
-	})
+	if err := p.postgres.Sub(ctx, topic, hear, func() { close(messages) }); err != nil {
+		return nil, err
+	}
 	return messages, nil
+}
+
+// PGPubSubOpt configures [NewPGPubSub].
+type PGPubSubOpt func(*pgPubSub) error
+
+// WithNotifyChannel sets the channel to notify and listen on, of up to 63 bytes.
+// The default is "pgoutbox_pubsub". Change it if several outboxes in one database
+// have topics of the same name, and would wake each other for nothing.
+//
+// All clients of an outbox need the same channel. The SQL function add_message
+// takes it as an argument. The command pgoutbox uses the default, so its actions
+// are then noticed at the next poll.
+func WithNotifyChannel(name string) PGPubSubOpt {
+	return func(p *pgPubSub) error {
+		p.config.Channel = name
+		if name == "" {
+			return errs.Option("WithNotifyChannel", "the channel must not be empty")
+		}
+		return errs.Option("WithNotifyChannel", limits.TextProblem("channel", name, notify.MaxChannelBytes))
+	}
+}
+
+// WithNotifyLogger sets where the PubSub logs. By default it logs nothing, even if
+// the client has a logger. Set it to learn of a lost connection, or of a pooler
+// that swallows the wake-ups.
+func WithNotifyLogger(log zerolog.Logger) PGPubSubOpt {
+	return func(p *pgPubSub) error { p.config.Log = log; return nil }
+}
+
+// WithFollowUpOnly sends every wake-up a few milliseconds after its commit, and
+// never runs NOTIFY in a producer's transaction. By default one producer at a time does.
+//
+// Use it with two-phase commit, since PostgreSQL cannot prepare a transaction that
+// has notified. The price is that a producer which dies right after its commit
+// wakes nobody, and the message waits for a poll.
+func WithFollowUpOnly() PGPubSubOpt {
+	return func(p *pgPubSub) error { p.config.FollowUpOnly = true; return nil }
 }

@@ -5,122 +5,133 @@ import (
 	"math"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/consume"
+	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
-// ProcessOpt configures [Client.ProcessMessages], or a subscription's passes
-// through [WithProcessOpts].
-type ProcessOpt func(*processConfig) error
-
-type processConfig struct {
-	batchSize    int32
-	batchBytes   int
-	flushTimeout time.Duration
-	asyncAck     bool
-	ids          []int64 // nil for any
-	outcome      *Outcome
-	workers      int
-}
-
-func newProcessConfig(opts []ProcessOpt) (processConfig, error) {
-	config := processConfig{batchSize: 1000, batchBytes: 16 << 20, flushTimeout: 5 * time.Minute}
-	err := apply(&config, opts)
-	return config, err
-}
-
-// WithBatchSize sets the most messages in a batch: 1,000 by default. A value
-// below 1 or above math.MaxInt32 is ignored.
-func WithBatchSize(n int) ProcessOpt {
-	return func(c *processConfig) error {
-		if n >= 1 && n <= math.MaxInt32 {
-			c.batchSize = int32(n)
-		}
-		return nil
-	}
-}
-
-// WithBatchBytes sets the most payload in a batch: 16 MiB by default. A larger
-// message goes alone.
-func WithBatchBytes(n int) ProcessOpt {
-	return func(c *processConfig) error {
-		c.batchBytes = min(n, largestMaxPayload) // A failed batch must fit one statement.
-		return atLeast("WithBatchBytes", n, 1)
-	}
-}
-
-// WithFlushTimeout sets how long one call of the flusher may take: 5 minutes by
-// default. Then its context ends, and a little later the server ends its transaction.
-func WithFlushTimeout(d time.Duration) ProcessOpt {
-	return func(c *processConfig) error {
-		c.flushTimeout = min(d, math.MaxInt64/2)
-		return atLeast("WithFlushTimeout", d, time.Nanosecond)
-	}
-}
-
-// WithAsyncAck does not wait for a batch's removal to reach the disk. A crash
-// of the database then repeats the last few batches, and their writes through
-// Tx() with them. Nothing is lost.
-func WithAsyncAck() ProcessOpt {
-	return func(c *processConfig) error { c.asyncAck = true; return nil }
-}
-
-// WithMessageIDs flushes only these messages, as learned from [WithAddedIDs].
-// One is skipped, without error, if it is gone, taken or delayed, or if it
-// would overtake a message that must come before it. It is for ProcessMessages only.
-func WithMessageIDs(ids ...int64) ProcessOpt {
-	return func(c *processConfig) error {
-		if c.ids == nil {
-			c.ids = []int64{}
-		}
-		c.ids = append(c.ids, ids...)
-		return nil
-	}
-}
-
-// Outcome counts what one pass did. Claimed messages that are in none of the
-// other counts stay in the topic, at no cost to their attempts.
-type Outcome struct {
-	Claimed   int
-	Delivered int
-	// Retried counts the messages that failed and now wait to be tried again.
-	Retried int
-	Dead    int
-}
-
-// WithOutcome stores the pass's counts in *outcome, also when it returns an
-// error. It is for ProcessMessages only.
-func WithOutcome(outcome *Outcome) ProcessOpt {
-	return func(c *processConfig) error { c.outcome = outcome; return present("WithOutcome", outcome != nil) }
-}
-
-// ProcessMessages claims one batch, by priority and then oldest first, calls
-// the topic's flusher, and removes what it delivered in the same transaction.
-// Callers of one topic run in parallel.
+// ProcessMessages makes one pass over the topic. It claims a batch, by priority
+// and then oldest first, gives it to the topic's flusher, and removes what was
+// delivered, all in one transaction. Use it to drive delivery yourself, from a
+// scheduled job or a test. [Client.Subscribe] does it for you, continuously.
 //
-// It returns the delivered messages, which are nil for an empty or paused
-// topic, and also an error if any failed. With no retry policy, a flusher's
-// plain error or panic leaves the whole batch for the very next call.
+// It returns the messages that were delivered, and an error if any failed, so it
+// can return both. With nothing to deliver it returns nil and no error. That is
+// also so for a paused topic, and when other callers have claimed all there is.
+// Several callers can work on one topic at once, and each gets a different batch.
+//
+// With no retry policy, a flusher's plain error or panic leaves the whole batch
+// for the very next call.
 func (c *Client) ProcessMessages(ctx context.Context, topic string, opts ...ProcessOpt) ([]*sqlc.Message, error) {
 	config, err := newProcessConfig(opts)
 	if err != nil {
 		return nil, err
 	}
+	delivered, counts, err := c.consumer.Process(ctx, topic, config.pass)
 	if config.outcome != nil {
-		*config.outcome = Outcome{}
+		*config.outcome = Outcome(counts)
 	}
-	t, err := c.beginConsuming(topic)
-	if err != nil {
-		return nil, err
-	}
-	defer c.consuming.Done()
+	return delivered, err
+}
 
-	c.noteCaller(t, false)
-	result, err := c.pass(ctx, t, config, nil)
-	if result.slotsBusy {
-		c.noteCaller(t, true)
+// ProcessOpt configures a pass: a call of [Client.ProcessMessages] or, through
+// [WithProcessOpts], each pass of a subscription.
+type ProcessOpt func(*processConfig) error
+
+type processConfig struct {
+	pass    consume.PassOptions
+	outcome *Outcome
+}
+
+func newProcessConfig(opts []ProcessOpt) (processConfig, error) {
+	config := processConfig{pass: consume.PassOptions{BatchSize: 1000, BatchBytes: 16 << 20, FlushTimeout: 5 * time.Minute}}
+	err := apply(&config, opts)
+	return config, err
+}
+
+// WithBatchSize sets the most messages in a batch. The default is 1,000. A pass
+// takes what is there, and does not wait for a batch to fill.
+//
+// Lower it if each message is slow to deliver: a batch must fit in the flush
+// timeout, and a crash repeats all of it. Raise it to drain a backlog with fewer
+// round trips. A value below 1 or above math.MaxInt32 is ignored.
+func WithBatchSize(n int) ProcessOpt {
+	return func(c *processConfig) error {
+		if n >= 1 && n <= math.MaxInt32 {
+			c.pass.BatchSize = int32(n)
+		}
+		return nil
 	}
-	if config.outcome != nil {
-		*config.outcome = result.Outcome
+}
+
+// WithBatchBytes sets the most bytes of payload in a batch. The default is 16 MiB,
+// and more than 256 MiB counts as that. A message that is larger goes alone.
+//
+// Lower it to save memory, as a pass holds its payloads twice, or to stay within
+// what your destination takes in one request.
+func WithBatchBytes(n int) ProcessOpt {
+	return func(c *processConfig) error {
+		c.pass.BatchBytes = int64(min(n, limits.LargestPayload)) // A failed batch is stored again in one statement.
+		return limits.AtLeast("WithBatchBytes", n, 1)
 	}
-	return result.delivered, err
+}
+
+// WithFlushTimeout sets how long one call of the flusher may take. The default is
+// 5 minutes. Then its context ends, and 5 seconds later the server ends its
+// transaction, which frees the batch even if the flusher never returns.
+//
+// No other consumer can have a batch, or the keys stored beside it, while its flush
+// hangs. So lower this to a little more than your slowest healthy flush.
+func WithFlushTimeout(d time.Duration) ProcessOpt {
+	return func(c *processConfig) error {
+		c.pass.FlushTimeout = min(d, math.MaxInt64/2) // The engine adds to it, which must not overflow.
+		return limits.AtLeast("WithFlushTimeout", d, time.Nanosecond)
+	}
+}
+
+// WithAsyncAck lets a pass end before the batch's removal has reached the disk.
+// By default it waits. Use it when commits are slow, as with a synchronous standby,
+// and batches are small.
+//
+// Nothing is lost. But a crash of the database repeats the last few batches, and
+// their writes through Tx() are undone and made again.
+func WithAsyncAck() ProcessOpt {
+	return func(c *processConfig) error { c.pass.AsyncAck = true; return nil }
+}
+
+// WithMessageIDs limits the pass to these messages. By default it takes any. Use
+// it with [WithAddedIDs], to deliver what a request has just committed before you
+// answer that request. It is for ProcessMessages only.
+//
+// A message is skipped, without error, if it is gone, claimed by another pass or
+// delayed, or if it would overtake one that must come before it. So keep a
+// subscription running for those.
+func WithMessageIDs(ids ...int64) ProcessOpt {
+	return func(c *processConfig) error {
+		if c.pass.IDs == nil {
+			c.pass.IDs = []int64{} // With no ids, the pass takes nothing.
+		}
+		c.pass.IDs = append(c.pass.IDs, ids...)
+		return nil
+	}
+}
+
+// Outcome counts what one pass did. A claimed message that is in none of the
+// other counts stays in the topic, and has been charged no attempt.
+type Outcome struct {
+	// Claimed is the size of the batch.
+	Claimed int
+	// Delivered counts the messages that were delivered and removed.
+	Delivered int
+	// Retried counts the messages that failed, and now wait to be tried again.
+	Retried int
+	// Dead counts the messages that became dead letters.
+	Dead int
+}
+
+// WithOutcome stores the pass's counts in *outcome, also when it returns an error.
+// By default they are not reported. Use it to tell an empty topic from a batch of
+// which nothing got through. It is for ProcessMessages only.
+func WithOutcome(outcome *Outcome) ProcessOpt {
+	return func(c *processConfig) error { c.outcome = outcome; return notNil("WithOutcome", outcome != nil) }
 }

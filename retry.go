@@ -5,68 +5,93 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/delivery"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
 
-// RetryPolicy says how a failing message is retried. Delays double from
-// BaseDelay, with up to a quarter more at random, and stop at MaxDelay.
+// RetryPolicy says how a failing message is retried, and when it becomes a dead
+// letter. The zero value is a good start: 10 attempts over about 10 minutes.
+//
+// The delay doubles after each attempt. Up to a quarter more is added at random,
+// so that messages which failed together do not all come back together.
 type RetryPolicy struct {
-	// MaxAttempts is how many failures make a dead letter. 0 means 10, and a
-	// negative number never gives up.
+	// MaxAttempts is how many failures make a dead letter. 0 means 10. A negative
+	// number never gives up, and so never lets a key's later messages go ahead.
 	MaxAttempts int
-	// BaseDelay is 1 s when 0, and MaxDelay 5 minutes, or BaseDelay if that is longer.
+	// BaseDelay is the wait after the first failure, and MaxDelay the longest wait.
+	// When 0, BaseDelay is 1 second. MaxDelay is then 5 minutes, or BaseDelay if
+	// that is longer.
 	BaseDelay, MaxDelay time.Duration
 }
 
-// WithRetry sets the policy of every topic that has none of its own. With a
-// policy, a batch that fails is split until a message fails alone, and only
-// that one is charged an attempt.
+// WithRetry sets the retry policy of every topic that has none of its own. Most
+// services want one.
+//
+// By default there is no policy. A batch whose flusher returns a plain error is
+// then left as it was and tried again, for ever, so one bad message stops its topic.
+// With a policy, the batch is split in halves until a message fails alone. Only that
+// one is charged an attempt, and the others are delivered. Splitting sends some
+// messages more than once, which a flusher avoids by using [Failures].
 func WithRetry(p RetryPolicy) OutboxOpt {
-	return func(c *config) error { c.retry = &p; return p.check("WithRetry") }
+	return func(c *config) error { c.retry = (*delivery.Policy)(&p); return errs.Option("WithRetry", p.problem()) }
 }
 
-// WithTopicRetry sets the policy of one topic. See [WithRetry].
+// WithTopicRetry sets the retry policy of one topic. By default a topic has that
+// of [WithRetry]. Use it for a topic whose destination needs more patience, or less.
 func WithTopicRetry(topic string, p RetryPolicy) OutboxOpt {
 	return func(c *config) error {
-		c.topicRetry[topic] = &p
-		return cmp.Or(topicOption("WithTopicRetry", topic), p.check("WithTopicRetry"))
+		c.topicRetry[topic] = (*delivery.Policy)(&p)
+		return cmp.Or(validTopic("WithTopicRetry", topic), errs.Option("WithTopicRetry", p.problem()))
 	}
 }
 
-func (p *RetryPolicy) check(option string) error {
-	if p.BaseDelay < 0 || p.MaxDelay < 0 {
-		return optionError(option, "BaseDelay and MaxDelay must not be negative")
+func (p RetryPolicy) problem() string {
+	switch {
+	case p.BaseDelay < 0 || p.MaxDelay < 0:
+		return "BaseDelay and MaxDelay must not be negative"
+	case p.MaxDelay != 0 && p.MaxDelay < p.BaseDelay:
+		return fmt.Sprintf("MaxDelay (%v) is below BaseDelay (%v)", p.MaxDelay, p.BaseDelay)
 	}
-	if p.MaxDelay != 0 && p.MaxDelay < p.BaseDelay {
-		return optionError(option, fmt.Sprintf("MaxDelay (%v) is below BaseDelay (%v)", p.MaxDelay, p.BaseDelay))
-	}
-	return nil
+	return ""
 }
 
-// withDefaults also serves a topic with no policy.
-func (p *RetryPolicy) withDefaults() RetryPolicy {
-	given := *cmp.Or(p, &RetryPolicy{})
-	return RetryPolicy{
-		MaxAttempts: cmp.Or(given.MaxAttempts, 10),
-		BaseDelay:   cmp.Or(given.BaseDelay, time.Second),
-		MaxDelay:    cmp.Or(given.MaxDelay, max(5*time.Minute, given.BaseDelay)),
-	}
+// Permanent wraps a flusher's error to say that no retry can succeed, as when a
+// payload cannot be parsed. The message becomes a dead letter now, with or without
+// a retry policy. If it is returned for a whole batch, the batch is first split to
+// find the message at fault. A nil err stays nil.
+func Permanent(err error) error { return verdict.Attach(err, verdict.Verdict{Permanent: true}) }
+
+// RetryAfter wraps a flusher's error to say that the next attempt should come no
+// sooner than d, as a Retry-After header does. For a message that failed by
+// itself it still counts as an attempt. Returned for a batch of several, it makes
+// the whole topic wait, and costs no attempt. A nil err stays nil.
+func RetryAfter(err error, d time.Duration) error {
+	return verdict.Attach(err, verdict.Verdict{After: d})
 }
 
-func (p *RetryPolicy) exhausted(attempts int) bool {
-	limit := p.withDefaults().MaxAttempts
-	return limit > 0 && attempts >= limit
-}
+// Unavailable wraps a flusher's error to say that the destination is down, and no
+// message is at fault. It costs no attempt, so an outage of any length makes no dead
+// letters. The subscription backs off until a flush succeeds. A nil err stays nil.
+func Unavailable(err error) error { return verdict.Attach(err, verdict.Verdict{Unavailable: true}) }
 
-// messageDelay is the wait after a message's nth failure.
-func (p *RetryPolicy) messageDelay(n int) time.Duration {
-	full := p.withDefaults()
-	return backoff.Delay(n, full.BaseDelay, full.MaxDelay)
-}
+// Failures lets a flusher name the messages of a batch that failed. Add each of
+// them, and return Err. The batch then needs no splitting, and what succeeded is
+// not sent again.
+//
+// Every message that is not named counts as delivered. The exception is the later
+// messages of a failed key: to keep their order, they come again after it, whatever
+// the flusher did with them. And if the flusher used Tx(), its writes are rolled
+// back, and the rest of the batch is flushed again.
+//
+// The zero value is ready, and safe for concurrent use.
+type Failures struct{ collector verdict.Collector }
 
-// topicDelay is a subscription's wait after n passes in a row delivered
-// nothing. It stays short, so that the end of an outage is soon noticed.
-func (p *RetryPolicy) topicDelay(n int) time.Duration {
-	full := p.withDefaults()
-	return backoff.Delay(n, min(full.BaseDelay, 100*time.Millisecond), min(full.MaxDelay, 5*time.Second))
-}
+// Add records that msg failed with err, which may be [Permanent], [RetryAfter] or
+// [Unavailable]. The first cause given for a message stands.
+func (f *Failures) Add(msg *Message, err error) { f.collector.Add(msg.ID, err) }
+
+// Err returns the error for Flush to return, which is nil if nothing failed. It
+// may be wrapped. But joined with another error it fails the whole batch, since
+// the other messages can then no longer be taken as delivered.
+func (f *Failures) Err() error { return f.collector.Err() }

@@ -2,18 +2,17 @@ package pgoutbox
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
+	"github.com/pgoutbox/pgoutbox/internal/operate"
 )
 
-// Count is a number of messages. Counting stops early on a large backlog.
+// Count is a number of messages. Counting a large backlog would take long, so it
+// stops at 100,000, or sooner when many topics have messages.
 type Count struct {
 	N int64 `json:"n"`
-	// Capped says that there may be more than N.
+	// Capped says that counting stopped, and there may be more than N.
 	Capped bool `json:"capped"`
 }
 
@@ -25,32 +24,39 @@ func (c Count) String() string {
 	return strconv.FormatInt(c.N, 10)
 }
 
-// TopicStats describes a topic across all its clients.
+// TopicStats describes a topic as the database has it, across all clients.
 type TopicStats struct {
 	Topic string
-	// Ready includes messages being flushed, and those of a stuck key that no
-	// claim has met yet. See [MessageState] for the next three.
+	// These count the pending messages in each [MessageState]. Ready includes those
+	// being flushed. It also includes a stuck key's later messages, until a claim
+	// meets them and they become HeldBack.
 	Ready, Delayed, Retrying, HeldBack Count
-	Dead                               Count
+	// Dead counts the dead letters.
+	Dead Count
 	// Expired counts every message that has ever expired.
 	Expired int64
-	// OldestReadyAge is 0 when nothing is ready.
+	// OldestReadyAge is how long the oldest ready message has waited, which is the
+	// best sign of a topic falling behind. It is 0 when nothing is ready.
 	OldestReadyAge time.Duration
-	// StuckKeys holds the 20 that have been stuck longest.
+	// StuckKeys lists up to 20 stuck keys, the longest stuck first.
 	StuckKeys []StuckKey
 	// TTL is the topic's own or a live client's default, and 0 if nothing expires.
-	TTL               time.Duration
+	TTL time.Duration
+	// See [Client.Pause] and [WithExclusive].
 	Paused, Exclusive bool
-	// Holder is nil unless a live client holds the lease.
+	// Holder is the live client that holds the topic's lease, or nil.
 	Holder *Consumer
-	// Consumers are the live clients that subscribe to the topic or have processed it.
+	// Consumers are the live clients that subscribe to the topic, or have called
+	// ProcessMessages on it.
 	Consumers []Consumer
 }
 
-// StuckKey is a key held back by a failing message.
+// StuckKey is a key whose messages wait behind one that keeps failing. To get it
+// moving, see [Client.RetryNow] and [Client.DeadLetter].
 type StuckKey struct {
-	// Key is "" for the unkeyed messages of an exclusive topic.
-	Key       string
+	// Key is "" for the messages of an exclusive topic that have no key.
+	Key string
+	// MessageID, Attempts and LastError are those of the failing message.
 	MessageID int64
 	Attempts  int
 	LastError string
@@ -58,120 +64,48 @@ type StuckKey struct {
 	Since, RetryAt time.Time
 }
 
-// Consumer is a client, as its session describes it.
+// Consumer is a live client, as it describes itself to the others.
 type Consumer struct {
-	Host              string
-	PID               int
+	// Host and PID identify its process.
+	Host string
+	PID  int
+	// StartedAt is when its session began, and SeenAt its last heartbeat.
 	StartedAt, SeenAt time.Time
 	// LastError and FailingSince are set while all its flushes of the topic fail.
 	LastError    string
 	FailingSince time.Time
 }
 
-const (
-	mostCounted   = 100_000   // of one state in one topic
-	countBudget   = 1_000_000 // shared among the topics that have messages
-	leastCounted  = 100
-	mostStuckKeys = 20
-)
-
-// Stats describes the given topics, or with none every known topic, in order
-// of name. Its cost does not grow with the backlog: see [Count].
+// Stats describes the given topics, in order of name. With none given, it describes
+// every topic that has messages, dead letters, saved settings or a consumer.
+//
+// Its cost does not grow with the backlog, because counts are capped: see [Count].
+// So it can be called every few seconds, for metrics or a dashboard.
 func (c *Client) Stats(ctx context.Context, topics ...string) ([]TopicStats, error) {
-	for _, topic := range topics {
-		if err := checkTopic(topic); err != nil {
-			return nil, err
+	stats, err := c.operator.Stats(ctx, topics...)
+	return convert(stats, func(s operate.TopicStats) TopicStats {
+		return TopicStats{
+			Topic: s.Topic, Ready: Count(s.Ready), Delayed: Count(s.Delayed), Retrying: Count(s.Retrying), HeldBack: Count(s.HeldBack),
+			Dead: Count(s.Dead), Expired: s.Expired, OldestReadyAge: s.OldestReadyAge, TTL: s.TTL,
+			Paused: s.Paused, Exclusive: s.Exclusive, Holder: (*Consumer)(s.Holder),
+			StuckKeys: convert(s.StuckKeys, func(k operate.StuckKey) StuckKey { return StuckKey(k) }),
+			Consumers: convert(s.Consumers, func(c operate.Consumer) Consumer { return Consumer(c) }),
 		}
-	}
-	stats, err := c.stats(ctx, slices.Compact(slices.Sorted(slices.Values(topics))))
-	if err != nil {
-		return nil, fmt.Errorf("pgoutbox: read statistics: %w", err)
-	}
-	return stats, nil
+	}), err
 }
 
-func (c *Client) stats(ctx context.Context, topics []string) ([]TopicStats, error) {
-	filled := len(topics)
-	if len(topics) == 0 {
-		known, err := c.db.ListTopics(ctx)
-		if err != nil || len(known) == 0 {
-			return nil, err
-		}
-		for _, topic := range known {
-			if topics = append(topics, topic.Topic); topic.Filled {
-				filled++
-			}
-		}
-	}
-	limit := min(max(countBudget/max(filled, 1), leastCounted), mostCounted)
-
-	stats, byTopic := make([]TopicStats, len(topics)), make(map[string]*TopicStats, len(topics))
-	for i, topic := range topics {
-		stats[i].Topic, byTopic[topic] = topic, &stats[i]
-	}
-	// One more than the limit tells a full count from a capped one.
-	counts, err := c.db.TopicCounts(ctx, c.defaultTTL, int32(limit+1), topics)
-	if err != nil {
-		return nil, err
-	}
-	for _, row := range counts {
-		byTopic[row.Topic].setCounts(row, int64(limit))
-	}
-	oldest, err := c.db.OldestMessages(ctx, topics)
-	if err != nil {
-		return nil, err
-	}
-	for _, row := range oldest {
-		if s := byTopic[row.Topic]; row.Lane >= 0 {
-			s.OldestReadyAge = max(s.OldestReadyAge, row.Now.Time.Sub(row.Since.Time))
-		}
-	}
-	stuck, err := c.db.StuckKeys(ctx, topics, int32(limit/10), mostStuckKeys)
-	if err != nil {
-		return nil, err
-	}
-	for _, row := range stuck {
-		s := byTopic[row.Topic]
-		s.StuckKeys = append(s.StuckKeys, StuckKey{row.Key, row.ID, int(row.Attempts), row.LastError, row.FailedAt.Time, row.DueAt.Time})
-	}
-	clients, err := c.db.TopicClients(ctx, topics)
-	for _, row := range clients {
-		byTopic[row.Topic].addClient(row)
-	}
-	return stats, err
-}
-
-func (s *TopicStats) setCounts(row dbsqlc.TopicCountsRow, limit int64) {
-	count := func(n int64, capped bool) Count { return Count{min(n, limit), capped || n > limit} }
-	timersCapped := row.Due+row.Delayed+row.TimedRetrying > limit
-	heldCapped := row.HeldBack+row.HeldRetrying > limit
-	s.Ready = count(row.Ready+row.Due, timersCapped && row.Due > 0)
-	s.Delayed = count(row.Delayed, timersCapped)
-	s.Retrying = count(row.TimedRetrying+row.HeldRetrying, timersCapped || heldCapped)
-	s.HeldBack = count(row.HeldBack, heldCapped)
-	s.Dead = count(row.Dead, false)
-	s.Expired, s.TTL, s.Paused, s.Exclusive = row.Expired, row.Ttl, row.Paused, row.Exclusive
-	if row.OldestDue.Valid {
-		s.OldestReadyAge = row.Now.Time.Sub(row.OldestDue.Time)
-	}
-}
-
-func (s *TopicStats) addClient(row dbsqlc.TopicClientsRow) {
-	client := Consumer{row.Host, int(row.Pid), row.StartedAt.Time, row.SeenAt.Time, row.LastError, row.FailingSince.Time}
-	if row.Holds {
-		s.Holder = &client
-	}
-	if row.Consumes {
-		s.Consumers = append(s.Consumers, client)
-	}
-}
-
-// HasWork reports, cheaply, whether the topic has a message that is ready or
-// due. It takes no account of a pause or a lease.
+// HasWork reports whether the topic has a message that is ready or due. It is far
+// cheaper than [Client.Stats], for deciding whether to start a worker at all. It
+// takes no account of a pause or a lease.
 func (c *Client) HasWork(ctx context.Context, topic string) (bool, error) {
-	if err := checkTopic(topic); err != nil {
-		return false, err
+	return c.operator.HasWork(ctx, topic)
+}
+
+// convert turns a list of the engine's into one of public types. An empty list is nil.
+func convert[From, To any](list []From, one func(From) To) []To {
+	var converted []To
+	for _, item := range list {
+		converted = append(converted, one(item))
 	}
-	has, err := c.db.HasWork(ctx, topic)
-	return has, topicError(topic, "look for work", err)
+	return converted
 }

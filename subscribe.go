@@ -1,230 +1,93 @@
 package pgoutbox
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"slices"
-	"sync"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/lease"
-	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/consume"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
+
+// Subscribe keeps the topic drained, through the flusher given to
+// [Client.AddFlusher]. It blocks, so run it in a goroutine. It makes passes until
+// the topic is empty, and then sleeps until a wake-up comes, a delayed message is
+// due, or a poll finds work. Several clients can subscribe to one topic, and share
+// its messages.
+//
+// There are two ways to stop it. [Client.Close] lets the flushes under way finish,
+// and Subscribe then returns [ErrClosed]. The end of ctx cancels them, and it returns
+// ctx.Err(). Prefer Close, since a cancelled flush may be repeated.
+//
+// Otherwise it returns only if it cannot start: for a bad topic or option, no
+// flusher, a failed [PubSub.Sub], or a failed first try at the lease. Every later
+// error, the database's or the flusher's, is logged and retried with backoff.
+// [Client.Health] shows those that persist.
+func (c *Client) Subscribe(ctx context.Context, topic string, opts ...SubscribeOpt) error {
+	config := subscribeConfig{options: consume.SubscribeOptions{PollInterval: 5 * time.Second, Workers: 1}}
+	if err := apply(&config, opts); err != nil {
+		return err
+	}
+	process, err := newProcessConfig(config.processOpts)
+	if err != nil {
+		return err
+	}
+	if process.pass.IDs != nil || process.outcome != nil {
+		return errs.Option("WithProcessOpts", "WithMessageIDs and WithOutcome are for ProcessMessages only")
+	}
+	config.options.Pass = process.pass
+	return c.consumer.Subscribe(ctx, topic, config.options)
+}
 
 // SubscribeOpt configures [Client.Subscribe].
 type SubscribeOpt func(*subscribeConfig) error
 
 type subscribeConfig struct {
-	pollInterval time.Duration
-	processOpts  []ProcessOpt
-	exclusive    bool
-	concurrency  int
+	options     consume.SubscribeOptions
+	processOpts []ProcessOpt
 }
 
-// WithPollInterval sets how often an idle subscription looks for messages whose
-// wake-up did not come: 5 s by default. A value of 0 or less is ignored.
+// WithPollInterval sets how often an idle subscription looks for new messages.
+// The default is 5 seconds. A value of 0 or less is ignored.
+//
+// With [WithPubSub], polling only catches a wake-up that was lost. Without it, this
+// is how long a message can wait, so lower it. That costs little: one query polls
+// for all of a client's subscriptions. Delayed messages and retries do not wait for a poll.
 func WithPollInterval(d time.Duration) SubscribeOpt {
 	return func(c *subscribeConfig) error {
 		if d > 0 {
-			c.pollInterval = d
+			c.options.PollInterval = d
 		}
 		return nil
 	}
 }
 
-// WithProcessOpts applies opts to each of the subscription's passes.
+// WithProcessOpts applies opts to each of the subscription's passes, which by
+// default are like a call of [Client.ProcessMessages] with no options. Use it to set
+// the size of a batch or the flush timeout.
 func WithProcessOpts(opts ...ProcessOpt) SubscribeOpt {
 	return func(c *subscribeConfig) error { c.processOpts = append(c.processOpts, opts...); return nil }
 }
 
-// WithExclusive makes the topic exclusive. The subscription waits for its
-// lease, takes it again when lost, and releases it on return.
-func WithExclusive() SubscribeOpt {
-	return func(c *subscribeConfig) error { c.exclusive = true; return nil }
-}
-
-// WithConcurrency runs up to n flushes at once: 1 by default. Each takes a
-// connection. Order per key holds at any n.
-func WithConcurrency(n int) SubscribeOpt {
-	return func(c *subscribeConfig) error { c.concurrency = n; return atLeast("WithConcurrency", n, 1) }
-}
-
-// Subscribe drains the topic, waits for a wake-up, a due message or the poll
-// interval, and drains again. It returns ctx.Err() when ctx ends, which also
-// cancels the flushes under way, and [ErrClosed] when [Client.Close] is called,
-// which lets them finish.
+// WithExclusive makes the topic exclusive: one client at a time delivers it, and
+// the others stand by. By default a topic is shared, and keeps its order per key
+// only. Use this when all its messages must be in order, or when the destination
+// takes one writer only.
 //
-// It fails at once only for a bad topic or option, no flusher, a failed
-// [PubSub.Sub], or a failed first try at the lease. Other errors are logged, and
-// retried with backoff.
-func (c *Client) Subscribe(ctx context.Context, topic string, opts ...SubscribeOpt) error {
-	s, err := newSubscription(c, opts)
-	if err != nil {
-		return err
-	}
-	if s.topic, err = c.beginConsuming(topic); err != nil {
-		return err
-	}
-	defer c.consuming.Done()
-	err = s.run(ctx)
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	if c.closing.Err() != nil {
-		err = ErrClosed
-	}
-	return topicError(topic, "subscribe", err)
+// The subscription waits for the topic's lease, takes it again if it is lost, and
+// releases it on return. The topic stays exclusive for every client until
+// [Client.MakeShared].
+func WithExclusive() SubscribeOpt {
+	return func(c *subscribeConfig) error { c.options.Exclusive = true; return nil }
 }
 
-type subscription struct {
-	subscribeConfig
-	client  *Client
-	topic   *topic
-	process processConfig
-	lease   *lease.Want // nil unless exclusive
-	pace    pace
-	alarm
-}
-
-func newSubscription(c *Client, opts []SubscribeOpt) (*subscription, error) {
-	s := &subscription{client: c, subscribeConfig: subscribeConfig{pollInterval: 5 * time.Second, concurrency: 1}}
-	s.rung, s.pace.turn = make(chan struct{}, 1), make(chan struct{}, 1)
-	err := apply(&s.subscribeConfig, opts)
-	if err != nil {
-		return nil, err
-	}
-	if s.process, err = newProcessConfig(s.processOpts); err != nil {
-		return nil, err
-	}
-	if s.process.ids != nil || s.process.outcome != nil {
-		return nil, optionError("WithProcessOpts", "WithMessageIDs and WithOutcome are for ProcessMessages only")
-	}
-	s.process.workers = s.concurrency
-	return s, nil
-}
-
-// run returns why the subscription ended.
-func (s *subscription) run(ctx context.Context) error {
-	c, t := s.client, s.topic
-	// Waiting ends on Close too. Flushes end with ctx only.
-	waiting, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	defer context.AfterFunc(c.closing, func() { stop(ErrClosed) })()
-	defer s.silence()
-
-	stopListening, err := s.listen(waiting)
-	if err != nil {
-		return err
-	}
-	defer stopListening()
-	defer s.register()()
-	if s.exclusive {
-		if s.lease, err = c.awaitLease(waiting, t.name); err != nil {
-			return err
-		}
-		defer c.dropLease(ctx, t.name, s.lease)
-	}
-
-	var workers sync.WaitGroup
-	for i := range s.concurrency {
-		workers.Go(func() { stop(s.work(ctx, waiting, i == 0)) })
-	}
-	workers.Wait()
-	return context.Cause(waiting)
-}
-
-// register makes the subscription known to the client and, through its session, to the others.
-func (s *subscription) register() (unregister func()) {
-	c, t := s.client, s.topic
-	t.mu.Lock()
-	t.subscriptions = append(t.subscriptions, s)
-	t.mu.Unlock()
-	c.updateConsumer(t, func(r *consumer) bool { r.subscribers += s.concurrency; return false })
-	c.watch(s)
-	return func() {
-		c.unwatch(s)
-		c.updateConsumer(t, func(r *consumer) bool { r.subscribers -= s.concurrency; return false })
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if t.subscriptions = slices.DeleteFunc(t.subscriptions, func(o *subscription) bool { return o == s }); len(t.subscriptions) == 0 {
-			t.databaseHealth.Record(nil) // No loop is left to be unhealthy.
-		}
-	}
-}
-
-// work is one worker's loop. A worker that claims a batch wakes another.
-func (s *subscription) work(ctx, waiting context.Context, awake bool) error {
-	for busy := 0; ; {
-		if !awake && !s.sleep(waiting) {
-			return waiting.Err()
-		}
-		started := time.Now()
-		result, failed, err := s.step(ctx, waiting)
-		if err = cmp.Or(waiting.Err(), err); err != nil {
-			return err
-		}
-
-		// Messages added during the flush send a wake-up, if wake-ups are on.
-		awake = failed || result.Claimed > 0 && (!result.drained || s.client.pubSub == nil)
-		if !result.nextDue.IsZero() {
-			s.wakeAt(result.nextDue)
-		}
-		if busy++; result.busy { // Whoever has locked the rest may stop, and leave it.
-			s.wakeAt(time.Now().Add(backoff.Delay(busy, 10*time.Millisecond, dueTolerance)))
-		} else {
-			busy = 0
-		}
-		if gap := result.gatherTime() - time.Since(started); gap > 0 && !failed {
-			backoff.Sleep(waiting, gap)
-		}
-	}
-}
-
-// gatherTime is the least time from the start of a pass to that of the next.
-// When messages stream in, claiming each few as they come would take the
-// database's time from the producers. So the slower a claim was, the more are
-// left to gather. A backlog never waits, nor a lone message on a quiet client.
-func (r *passResult) gatherTime() time.Duration {
-	const claimsPerGap = 12
-	switch {
-	case r.Claimed == 0 || !r.small:
-		return 0
-	case r.crowded:
-		return min(claimsPerGap*r.claimTime, dueTolerance)
-	case r.Claimed > 1:
-		return min(claimsPerGap*r.claimTime, dueTolerance/4)
-	default:
-		return 0
-	}
-}
-
-// step makes one pass, when the lease and the backoff allow. Its error ends the subscription.
-func (s *subscription) step(ctx, waiting context.Context) (result passResult, failed bool, fatal error) {
-	c, t := s.client, s.topic
-	probing, err := s.pace.wait(waiting)
-	if err != nil {
-		return result, false, err
-	}
-	if probing {
-		defer s.pace.endProbe()
-	}
-	if s.lease != nil {
-		if err := s.lease.Wait(waiting, false); err != nil {
-			return result, false, err
-		}
-	}
-
-	var wakeAnother func()
-	if s.concurrency > 1 {
-		wakeAnother = s.wake
-	} else {
-		s.reset() // This pass will see whatever the wake-ups so far were for.
-	}
-	result, err = c.pass(ctx, t, s.process, wakeAnother)
-	delay := s.pace.record(t.policy, result, err, probing)
-	if err != nil && waiting.Err() == nil && (delay > 0 || !errors.As(err, new(flusherError))) {
-		c.log.Error().Err(err).Str("topic", t.name).Int("claimed", result.Claimed).Dur("backoff", delay).Msg("pgoutbox: a pass failed")
-	}
-	return result, err != nil, nil
+// WithConcurrency runs up to n flushes at once. The default is 1. Raise it when a
+// topic falls behind because its flusher is waiting for the destination.
+//
+// Each flush takes a connection, and flushes always leave one of the pool's free,
+// so size the pool to match. Order per key holds at any n. Keys are spread over 32
+// slots, so no more than 32 flushes of keyed messages run at once. An exclusive
+// topic keeps its order across keys only at 1.
+func WithConcurrency(n int) SubscribeOpt {
+	return func(c *subscribeConfig) error { c.options.Workers = n; return limits.AtLeast("WithConcurrency", n, 1) }
 }

@@ -40,7 +40,7 @@ var sabotages = []sabotage{
 		// Each layer of the fence would stop the deposed holder by itself, so all of them go.
 		name: "a missing fence",
 		patches: []patch{
-			{"internal/lease/acquire.go", "reserve, cancel := dbwrap.Detach(", "locks = claim.Locks{Gate: 1, Mark: 1}"},
+			{"internal/lease/takeover.go", "reserve, cancel := dbwrap.Uninterrupted(", "locks = claim.Locks{Gate: 1, HolderTag: 1}"},
 			{"internal/lane/lane.go", "return lane >= Priorities || lane == 0 && exclusive", "exclusive = false"},
 			{"internal/claim/settle.go", "if c.req.Token != 0 &&", "c.req.Token = 0"},
 		},

@@ -1,13 +1,7 @@
-// Package claim takes a batch from a topic and settles it, in one transaction.
-//
-// A claim surveys the topic (survey.go), takes rows (take.go, slots.go, or
-// dispatch.go for given ids), lends its transaction to the flusher
-// (savepoint.go), and commits or rolls back (settle.go).
 package claim
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
@@ -18,103 +12,135 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/floor"
 )
 
-// The refusals of a claim on an exclusive topic.
-var (
-	ErrLeaseHeld     = errors.New("another client holds the exclusive lease")
-	ErrLeaseRequired = errors.New("the topic is exclusive, and this client does not hold its lease")
-)
-
-// Locks are the advisory locks of a topic.
+// Locks are the keys of a topic's advisory locks. Each lock lasts until the end
+// of the transaction that took it.
 type Locks struct {
-	// Gate is shared by every claim, so a new lease holder can wait for them.
+	// Gate is shared by every claim. A new lease holder takes it alone for a
+	// moment, and so waits until no earlier claim is open.
 	Gate int64
-	// Mark is shared by a holder's claims, so a successor can find their backends.
-	Mark int64
-	// Slots plus a lane is the lock that keeps that lane in order.
+	// HolderTag is shared by the claims made under a lease. Nobody waits for it.
+	// It shows in pg_locks which connections to end when the holder has lapsed.
+	HolderTag int64
+	// Slots plus the number of a lane is the lock of that slot.
 	Slots int64
 }
 
-// LocksOf returns a topic's locks.
+// LocksOf returns a topic's locks. Clients of every version must arrive at the
+// same keys, so the words that they are made from never change.
 func LocksOf(schema *dbwrap.Schema, topic string) Locks {
-	return Locks{schema.LockKey("gate", topic), schema.LockKey("mark", topic), schema.LockKey("slots", topic)}
+	return Locks{Gate: schema.LockKey("gate", topic), HolderTag: schema.LockKey("mark", topic), Slots: schema.LockKey("slots", topic)}
 }
 
-// Topic is what one client knows of a topic between claims.
+// Topic is what one client remembers of a topic from one claim to the next.
 type Topic struct {
 	Floors floor.Floors
 
-	name     string
-	db       *dbwrap.DB
-	horizon  *floor.Horizon
-	locks    Locks
-	plain    atomic.Bool // the last claim needed nothing but lane 0
-	open     atomic.Int32
-	lastRows atomic.Int32 // the size of the last batch, as a guess at the next
+	name    string
+	db      *dbwrap.DB
+	horizon *floor.Horizon
+	locks   Locks
+	// plain is set while claims find work in lane 0 only. See takePlain.
+	plain atomic.Bool
+	// open is what OpenClaims returns.
+	open atomic.Int32
+	// lastRows is the size of the last batch. Memory for the next is sized by it.
+	lastRows atomic.Int32
 }
 
-// NewTopic returns a topic. The topics of one outbox share a horizon.
+// NewTopic returns a topic that nothing is known of yet. The topics of one
+// outbox share a horizon, because they share one sequence of ids.
 func NewTopic(db *dbwrap.DB, horizon *floor.Horizon, name string) *Topic {
 	return &Topic{name: name, db: db, horizon: horizon, locks: LocksOf(db.Schema, name)}
 }
 
-// OpenClaims returns how many claims of this client are under way. Those for
-// given ids do not count: they want no share of the slots.
+// OpenClaims returns how many of this client's claims are under way. Those for
+// given ids do not count, as they want no share of the slots.
 func (t *Topic) OpenClaims() int { return int(t.open.Load()) }
 
 // Request says what to claim.
 type Request struct {
+	// MaxRows and MaxBytes cap the batch. A larger message than MaxBytes goes alone.
 	MaxRows  int32
 	MaxBytes int64
 	// IDs, if not nil, limits the claim to those messages.
 	IDs []int64
-	// Holder and Token are the session and fencing token of the caller's lease, or 0.
+	// Holder and Token are the session and the fencing token of the caller's
+	// lease. They are 0 if it has none.
 	Holder, Token int64
-	// ReadyFirst leaves the waiting messages out, if there are ready ones.
+	// ReadyFirst leaves out the messages that have waited, if there are any others.
 	ReadyFirst bool
-	// Workers is how many flushes the caller runs at once.
+	// Workers is how many claims the caller makes at once. It gets its share of the slots by it.
 	Workers int
-	// ProbationRows replaces MaxRows while the topic is on probation. 0 ignores probation.
+	// ProbationRows replaces MaxRows while the topic is on probation. With 0 the
+	// claim ignores probation.
 	ProbationRows int32
-	AsyncCommit   bool
-	// IdleLimit is how long the server lets the transaction sit idle.
+	// AsyncCommit does not wait for the commit to reach the disk.
+	AsyncCommit bool
+	// IdleLimit is how long the server lets the transaction sit idle before it
+	// ends it. That frees the batch of a flusher that never returns.
 	IdleLimit time.Duration
 }
 
-// Claim is an open transaction that has removed a batch. It must be closed.
-type Claim struct {
-	// Rows are to be delivered: by priority, and then oldest first.
-	Rows []Row
-	// Parked rows were met on the way, and belong behind their held keys.
-	Parked []Row
+// Finding is what a claim found in its topic. It tells the caller when to claim again.
+type Finding int
 
-	Exclusive   bool
-	Archive     bool
-	OnProbation bool
-	// Busy says that the topic has work which another claim has locked.
-	Busy bool
-	// Again says, of an empty claim, that it tidied slots and others may have work.
-	Again bool
-	// SlotsBusy says that this claim was refused a slot.
-	SlotsBusy bool
-	// Drained says that the topic had nothing ready besides this batch.
-	Drained bool
-	// NextDue is when the next waiting message is due, or zero.
+const (
+	// SomeOfMore is a batch that may have left more behind.
+	SomeOfMore Finding = iota + 1
+	// AllThereWas is a batch that left nothing ready behind.
+	AllThereWas
+
+	// The rest say why a claim has nothing to deliver.
+
+	// NothingReady says that the topic has no message that is ready or due.
+	NothingReady
+	// Paused says that an operator has paused the topic.
+	Paused
+	// LockedByOthers says that there is work, but other claims have it. They may
+	// roll it back without a wake-up, so look again soon.
+	LockedByOthers
+	// OnlyTidied says that the claim locked slots, and at most parked messages
+	// or removed holds there. More may be ready, so claim again without waiting.
+	OnlyTidied
+	// NoneOfTheIDs says that each requested message is gone, taken, or not next in its order.
+	NoneOfTheIDs
+)
+
+// Claim is an open transaction that has taken a batch. It must be closed.
+type Claim struct {
+	// Rows are the messages to deliver: by priority, and then oldest first.
+	Rows  []Row
+	Found Finding
+	// RefusedASlot says that another claim had locked a slot that this one wanted.
+	RefusedASlot bool
+	// NextDue is when the topic's next waiting message is due, or zero if none waits.
 	NextDue time.Time
 
-	topic    *Topic
-	req      Request
+	// The state of the topic when the claim began.
+	Exclusive, Archive, OnProbation bool
+
+	topic *Topic
+	req   Request
+	// parked are messages whose key has a hold. Commit stores them behind it.
+	parked []Row
+	// lockedSlots says that takeSlots has locked some, and gone on to take from them.
+	lockedSlots bool
+	buffer      buffer
+	bytes       int64 // the size of the payloads taken so far
+
 	conn     *pgx.Conn
-	giveBack func(error)
-	lastErr  error
+	giveBack func(error) // returns conn to its pool; nil once closed
+	lastErr  error       // of the last round trip, for giveBack
 	lastUsed time.Time
-	planner  string // the settings to restore for the flusher
-	buffer   buffer
-	bytes    int64
+	// planner holds the planner settings that the claim replaced, until they are restored.
+	planner string
 	// onCommit raises the floors past the batch, which is right only once it is gone.
 	onCommit func()
 }
 
-// Open claims a batch, which may be empty.
+// Open begins a transaction and takes a batch, which may be empty. On an
+// exclusive topic whose lease the request does not show, it returns
+// errs.ErrLeaseHeld or errs.ErrLeaseRequired.
 func (t *Topic) Open(ctx context.Context, req Request) (*Claim, error) {
 	conn, giveBack, err := t.db.Lend(ctx)
 	if err != nil {
@@ -136,7 +162,8 @@ func (c *Claim) Small() bool {
 	return len(c.Rows) < int(c.req.MaxRows)/2 && c.bytes < c.req.MaxBytes/2
 }
 
-// Close puts the batch back unless it was committed. It may be called twice.
+// Close puts the batch back unless it was committed, and gives up the
+// connection. It may be called twice.
 func (c *Claim) Close(ctx context.Context) {
 	if c.giveBack == nil {
 		return
@@ -149,11 +176,15 @@ func (c *Claim) Close(ctx context.Context) {
 	}
 }
 
+// tookAny reports whether the claim has deleted any row, to deliver or to park.
+func (c *Claim) tookAny() bool { return len(c.Rows)+len(c.parked) > 0 }
+
+// send runs the steps on the claim's connection, in one round trip.
 func (c *Claim) send(ctx context.Context, steps ...dbwrap.Step) error {
 	c.lastErr = c.topic.db.Schema.Pipeline(ctx, c.conn, steps...)
 	c.lastUsed = time.Now()
 	return c.lastErr
 }
 
-// call is a step that runs one query.
+// call is a step that runs one generated query.
 func call(query func(*dbsqlc.Queries) error) dbwrap.Step { return dbwrap.Step{Call: query} }

@@ -11,57 +11,75 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/lane"
 )
 
-// Row is a claimed message as it was stored. Until the claim ends this may be
-// its only copy, so flushers never see it.
+// Row is a claimed message, as it was stored. Its row in the table is deleted,
+// so this is what will be stored again if it fails. Flushers get copies of it.
 type Row struct {
 	ID         int64
 	InsertedAt pgtype.Timestamptz
 	EventID    pgtype.UUID
 	Lane       int16
-	// Ordered says that a failure holds back the later messages of its key.
+	// Ordered says that if this message fails, the later ones of its key must wait.
 	Ordered bool
-	// Waited says that it came from the waiting table.
+	// Waited says that it came from the table waiting: it was delayed, had failed,
+	// or was parked.
 	Waited    bool
 	Attempts  int32
 	Key       string
-	Headers   []byte
+	Headers   []byte // as package headers packs them
 	Payload   []byte
 	LastError string
 
+	// These only pass through, to be stored again as they were.
 	queuedAt, failedAt pgtype.Timestamptz
 }
 
-// taking is a step whose statement returns claimed rows.
-func (c *Claim) taking(query func(*dbsqlc.Queries) error) dbwrap.Step {
-	return dbwrap.Step{Call: query, Read: c.read}
+// columns says which columns a statement of sqlc/templates/take.sql returns.
+// The template has a list of the same name for each. If the two disagree, the
+// scan fails and the claim is rolled back.
+type columns int
+
+const (
+	// readyColumns are those of the table messages.
+	readyColumns columns = iota
+	// slotColumns add whether the message's key has a hold.
+	slotColumns
+	// waitingColumns add the message's failures so far.
+	waitingColumns
+)
+
+// taking is a step whose statement deletes rows and returns them. They are
+// added to the claim.
+func (c *Claim) taking(returned columns, query func(*dbsqlc.Queries) error) dbwrap.Step {
+	return dbwrap.Step{Call: query, Read: func(rows pgx.Rows) error { return c.read(rows, returned) }}
 }
 
-func (c *Claim) read(rows pgx.Rows) error {
+// read scans rows by hand, because the generated code would make several
+// allocations for each.
+func (c *Claim) read(rows pgx.Rows, returned columns) error {
 	var (
 		row              Row
-		headers, payload pgtype.DriverBytes
+		headers, payload pgtype.DriverBytes // valid until the next row
 		held             pgtype.Bool
 	)
-	columns := []any{&row.ID, &row.InsertedAt, &row.queuedAt, &row.EventID, &row.Lane, &row.Key, &headers, &payload}
+	targets := []any{&row.ID, &row.InsertedAt, &row.queuedAt, &row.EventID, &row.Lane, &row.Key, &headers, &payload}
+	switch returned {
+	case slotColumns:
+		targets = append(targets, &held)
+	case waitingColumns:
+		targets, row.Waited = append(targets, &row.Attempts, &row.LastError, &row.failedAt), true
+	}
 	for first := true; rows.Next(); first = false {
 		if first {
 			c.Rows = slices.Grow(c.Rows, max(int(c.topic.lastRows.Load())-len(c.Rows), 0))
-			// The statements differ only in what follows the payload.
-			switch len(rows.RawValues()) - len(columns) {
-			case 1:
-				columns = append(columns, &held)
-			case 3:
-				columns, row.Waited = append(columns, &row.Attempts, &row.LastError, &row.failedAt), true
-			}
 		}
-		if err := rows.Scan(columns...); err != nil {
+		if err := rows.Scan(targets...); err != nil {
 			return err
 		}
 		row.Headers, row.Payload = c.buffer.keep(headers), c.buffer.keep(payload)
-		row.Ordered = lane.Ordered(row.Lane, c.Exclusive)
+		row.Ordered = lane.IsSlot(row.Lane, c.Exclusive)
 		c.bytes += int64(len(payload))
 		if held.Bool {
-			c.Parked = append(c.Parked, row)
+			c.parked = append(c.parked, row)
 		} else {
 			c.Rows = append(c.Rows, row)
 		}
@@ -69,9 +87,11 @@ func (c *Claim) read(rows pgx.Rows) error {
 	return rows.Err()
 }
 
-// buffer copies a batch's bytes into a few allocations.
+// buffer keeps the bytes of many rows in a few allocations. Its chunks start
+// small and grow, so that a batch of one message costs little.
 type buffer struct{ chunk []byte }
 
+// keep returns a copy of data.
 func (b *buffer) keep(data []byte) []byte {
 	const largestChunk = 32 << 10
 	if len(data) == 0 {

@@ -12,8 +12,10 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
-// Savepoint hands the claim's transaction to a flusher, with the planner as
-// the user had it. It must be ended with [Claim.EndSavepoint].
+// Savepoint lends the claim's transaction to a flusher, inside a savepoint so
+// that the flusher's writes can be undone without losing the batch. The planner
+// settings that the claim changed are first put back as the user had them.
+// The savepoint must be ended with [Claim.EndSavepoint].
 func (c *Claim) Savepoint(ctx context.Context) (pgx.Tx, error) {
 	if c.planner != "" {
 		if err := c.send(ctx, call(func(q *dbsqlc.Queries) error { return q.RestorePlanner(ctx, c.planner) })); err != nil {
@@ -24,15 +26,16 @@ func (c *Claim) Savepoint(ctx context.Context) (pgx.Tx, error) {
 	return c.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "SAVEPOINT pgoutbox_flush", CommitQuery: "RELEASE pgoutbox_flush"})
 }
 
-// A deferred constraint would fail at COMMIT, too late to store the attempt.
+// checkDeferred checks deferred constraints now. Left to COMMIT, a broken one
+// would roll back the whole claim, and the failed attempt would not be counted.
 // The rollback leaves the constraints deferred for the next flush.
 const checkDeferred = "SAVEPOINT pgoutbox_check; SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK TO pgoutbox_check"
 
 // EndSavepoint keeps or undoes the flusher's writes. If they were to be kept
-// and cannot be, they are undone and rejected says why. After broken, the
-// claim can only be closed.
+// and cannot be, they are undone and rejected says why. If broken is not nil the
+// transaction is lost, and the claim can only be closed.
 func (c *Claim) EndSavepoint(ctx context.Context, tx pgx.Tx, keep bool) (rejected, broken error) {
-	ctx, cancel := dbwrap.Detach(ctx, settleLimit)
+	ctx, cancel := dbwrap.Uninterrupted(ctx, settleLimit)
 	defer cancel()
 	if keep && c.conn.PgConn().TxStatus() == 'E' {
 		rejected = errors.New("a statement failed in Tx(), and the flusher did not return its error")
@@ -52,12 +55,14 @@ func (c *Claim) EndSavepoint(ctx context.Context, tx pgx.Tx, keep bool) (rejecte
 	return rejected, broken
 }
 
-// KeepAlive restarts the server's idle limit, before another flush of the same batch.
+// KeepAlive is called before each flush of the batch. The server ends a
+// transaction that has been idle for the length of one flush, so after an earlier
+// flush it sends a statement, which starts that time afresh.
 func (c *Claim) KeepAlive(ctx context.Context) error {
 	if time.Since(c.lastUsed) < time.Second {
 		return nil
 	}
-	ctx, cancel := dbwrap.Detach(ctx, settleLimit)
+	ctx, cancel := dbwrap.Uninterrupted(ctx, settleLimit)
 	defer cancel()
 	return c.send(ctx, dbwrap.Step{SQL: "SELECT"})
 }

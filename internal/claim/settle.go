@@ -3,42 +3,62 @@ package claim
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
 
 // settleLimit bounds the statements that run after a flush, whatever became of its context.
 const settleLimit = 30 * time.Second
 
-// Place is where a claimed message goes, if it is not simply gone.
+// Place is where a claimed message is stored again, if it is not simply gone.
 type Place string
 
-// The places, as the Place query names them.
+// The places. The query Place matches these strings.
 const (
-	Ready    Place = "ready"    // back where it was
-	Timer    Place = "timer"    // waiting alone until its delay is over
-	Blocking Place = "blocking" // waiting for its delay, and holding its key back
-	Behind   Place = "behind"   // waiting for an earlier message of its key
-	Dead     Place = "dead"
+	// Ready is back in its lane, as if it had not been claimed.
+	Ready Place = "ready"
+	// Timer is waiting for its delay, with nothing waiting for it.
+	Timer Place = "timer"
+	// Blocking is waiting for its delay, with a hold on its key.
+	Blocking Place = "blocking"
+	// Behind is waiting for an earlier message of its key.
+	Behind Place = "behind"
+	// Dead is among the dead letters.
+	Dead Place = "dead"
+	// Archived is delivered, and kept for replay.
 	Archived Place = "archive"
 )
+
+// places lists them all. The query would store nothing for a place that it does
+// not know, and the message would be lost. So Commit refuses a place that is not
+// listed, and a test sends a message to each one that is.
+var places = []Place{Ready, Timer, Blocking, Behind, Dead, Archived}
 
 // Placement sends one row to a place.
 type Placement struct {
 	Row   *Row
 	Place Place
+	// Delay is how long it waits, in the place Timer or Blocking.
 	Delay time.Duration
 }
 
-// Commit stores the placements and the parked rows, and acknowledges the rest.
-// It goes ahead though ctx has ended: the flusher's work is done.
+// Commit stores the placements and the parked rows, and commits. Every other
+// row of the batch is then gone. It goes ahead even if ctx has ended, since
+// rolling back what the flusher has delivered would deliver it twice.
 func (c *Claim) Commit(ctx context.Context, placements []Placement) error {
-	ctx, cancel := dbwrap.Detach(ctx, settleLimit)
+	ctx, cancel := dbwrap.Uninterrupted(ctx, settleLimit)
 	defer cancel()
-	for i := range c.Parked {
-		placements = append(placements, Placement{Row: &c.Parked[i], Place: Behind})
+	for _, p := range placements {
+		if !slices.Contains(places, p.Place) {
+			return fmt.Errorf("message %d was sent to the unknown place %q", p.Row.ID, p.Place)
+		}
+	}
+	for i := range c.parked {
+		placements = append(placements, Placement{Row: &c.parked[i], Place: Behind})
 	}
 
 	var steps []dbwrap.Step
@@ -46,12 +66,12 @@ func (c *Claim) Commit(ctx context.Context, placements []Placement) error {
 		params := c.placeParams(placements)
 		steps = append(steps, call(func(q *dbsqlc.Queries) error { return q.Place(ctx, params) }))
 	}
-	if c.req.Token != 0 && len(c.Rows)+len(c.Parked) > 0 {
+	if c.req.Token != 0 && c.tookAny() {
 		steps = append(steps, call(func(q *dbsqlc.Queries) error { return q.CheckToken(ctx, c.topic.name, c.req.Token) }))
 	}
 	err := c.send(ctx, append(steps, dbwrap.Step{SQL: "COMMIT"})...)
 	if dbwrap.Code(err) == dbwrap.TakenOver {
-		return fmt.Errorf("it was taken over during the flush: %w", ErrLeaseHeld)
+		return fmt.Errorf("it was taken over during the flush: %w", errs.ErrLeaseHeld)
 	}
 	if err == nil && c.onCommit != nil {
 		c.onCommit()
@@ -59,11 +79,12 @@ func (c *Claim) Commit(ctx context.Context, placements []Placement) error {
 	return err
 }
 
+// placeParams lays the placements out as one array per column.
 func (c *Claim) placeParams(placements []Placement) dbsqlc.PlaceParams {
 	p := dbsqlc.PlaceParams{Topic: c.topic.name}
 	for _, placed := range placements {
 		if placed.Place == Ready {
-			c.onCommit = nil // The survey took this row for gone.
+			c.onCommit = nil // The floors must not rise past a row that is coming back.
 		}
 		row := placed.Row
 		p.Places = append(p.Places, string(placed.Place))

@@ -12,8 +12,10 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/lane"
 )
 
-// takeSlots takes the messages that have an order to keep. A lane of those is
-// a slot, and only the claim that has locked it may take from it.
+// takeSlots takes the messages that have an order to keep. It locks this
+// worker's share of the slots that have work, so that the topic's other workers
+// find some left. From those it takes the keys whose hold is due, and then the
+// ready messages.
 func (c *Claim) takeSlots(ctx context.Context, s *survey) error {
 	room, ok := c.room()
 	wanted := s.filledSlots()
@@ -25,11 +27,11 @@ func (c *Claim) takeSlots(ctx context.Context, s *survey) error {
 	if err != nil {
 		return err
 	}
-	// A holder with one worker keeps the order of the whole topic. It needs every
-	// slot, even one that looked empty: a commit since the survey may have filled it.
+	// A lease holder with one worker keeps the order of the whole topic. It needs
+	// every slot, even one that looked empty: a commit since the survey may have filled it.
 	whole := s.Exclusive && workers == 1
 	if whole {
-		wanted = slots(true)
+		wanted = lane.Slots(true)
 	} else {
 		wanted = withHeldFirst(wanted, holds)
 	}
@@ -42,29 +44,33 @@ func (c *Claim) takeSlots(ctx context.Context, s *survey) error {
 	if err := c.send(ctx, c.locking(ctx, wanted, share, &locked)); err != nil {
 		return err
 	}
-	c.SlotsBusy = !slices.Equal(locked, wanted[:share])
-	if len(locked) == 0 || whole && c.SlotsBusy {
+	c.RefusedASlot = slices.ContainsFunc(wanted[:share], func(l int16) bool { return !slices.Contains(locked, l) })
+	if len(locked) == 0 || whole && c.RefusedASlot {
 		return nil
 	}
-	c.Again = true
+	c.lockedSlots = true
 	if err := c.takeHeld(ctx, holds, locked); err != nil {
 		return err
 	}
-	if !s.Exclusive { // Lane 0 is then locked only for a hold from the topic's exclusive days.
+	// On a shared topic lane 0 is no slot. It was locked only for a hold that is
+	// left from when the topic was exclusive.
+	if !s.Exclusive {
 		locked = slices.DeleteFunc(locked, func(l int16) bool { return l == 0 })
 	}
-	if err := c.takeLocked(ctx, s, locked); err != nil || whole || len(c.Parked) == 0 {
+	if err := c.takeLocked(ctx, s, locked); err != nil || whole || len(c.parked) == 0 {
 		return err
 	}
 
-	// A stuck key's backlog has crowded the batch. Give the other slots their turn.
-	for i := range c.Parked {
-		locked = slices.DeleteFunc(locked, func(l int16) bool { return l == c.Parked[i].Lane })
+	// Messages of a held key took up part of that statement's limit, and were
+	// parked. Take again from the slots that had none, so that they get their turn.
+	for i := range c.parked {
+		locked = slices.DeleteFunc(locked, func(l int16) bool { return l == c.parked[i].Lane })
 	}
 	return c.takeLocked(ctx, s, locked)
 }
 
-// sizeUp finds how many workers share the slots, and which holds are due.
+// sizeUp finds how many workers, in all clients, share the topic's slots, and
+// which holds are due.
 func (c *Claim) sizeUp(ctx context.Context, s *survey, room room) (workers int, holds []dbsqlc.DueHoldsRow, err error) {
 	steps := []dbwrap.Step{call(func(q *dbsqlc.Queries) error {
 		n, err := q.CountWorkers(ctx, c.topic.name)
@@ -72,12 +78,12 @@ func (c *Claim) sizeUp(ctx context.Context, s *survey, room room) (workers int, 
 		return err
 	})}
 	if s.Exclusive {
-		steps = nil // The others stand by.
+		steps = nil // Only this client works on the topic.
 	}
 	if s.isDue(s.Dues[floor.Holds]) {
 		steps = append(steps, call(func(q *dbsqlc.Queries) (err error) {
 			// Enough to see past the holds in slots that others have locked.
-			holds, err = q.DueHolds(ctx, c.topic.name, s.from.Due(floor.Holds), max(room.rows, 8*lane.Slots))
+			holds, err = q.DueHolds(ctx, c.topic.name, s.from.Due(floor.Holds), max(room.rows, 8*lane.KeyLanes))
 			return err
 		}))
 	}
@@ -87,6 +93,8 @@ func (c *Claim) sizeUp(ctx context.Context, s *survey, room room) (workers int, 
 	return max(workers, c.req.Workers, c.topic.OpenClaims()), holds, err
 }
 
+// locking is a step that locks up to most of the lanes, the first that are free,
+// and lists those in locked.
 func (c *Claim) locking(ctx context.Context, lanes []int16, most int, locked *[]int16) dbwrap.Step {
 	return call(func(q *dbsqlc.Queries) (err error) {
 		*locked, err = q.LockSlots(ctx, lanes, c.topic.locks.Slots, int32(most))
@@ -94,7 +102,7 @@ func (c *Claim) locking(ctx context.Context, lanes []int16, most int, locked *[]
 	})
 }
 
-// takeHeld resumes the keys whose wait is over.
+// takeHeld takes the waiting messages of the keys whose hold is due, in the locked slots.
 func (c *Claim) takeHeld(ctx context.Context, holds []dbsqlc.DueHoldsRow, locked []int16) error {
 	room, _ := c.room()
 	var keys []string
@@ -107,7 +115,7 @@ func (c *Claim) takeHeld(ctx context.Context, holds []dbsqlc.DueHoldsRow, locked
 		return nil
 	}
 	return c.send(ctx,
-		c.taking(func(q *dbsqlc.Queries) error {
+		c.taking(waitingColumns, func(q *dbsqlc.Queries) error {
 			return q.TakeHeld(ctx, dbsqlc.TakeHeldParams{
 				Topic: c.topic.name, Keys: keys, MaxRows: room.rows, MaxBytes: room.bytes, First: room.first,
 			})
@@ -123,7 +131,7 @@ func (c *Claim) takeLocked(ctx context.Context, s *survey, locked []int16) error
 	}
 	holdFloor := s.from.Due(floor.Holds)
 	if len(locked) == 1 {
-		return c.send(ctx, c.taking(func(q *dbsqlc.Queries) error {
+		return c.send(ctx, c.taking(slotColumns, func(q *dbsqlc.Queries) error {
 			return q.TakeSlot(ctx, dbsqlc.TakeSlotParams{
 				Topic: c.topic.name, Lane: locked[0], Floor: s.from.IDs[locked[0]], DueFloor: holdFloor,
 				MaxRows: room.rows, MaxBytes: room.bytes, First: room.first,
@@ -134,7 +142,7 @@ func (c *Claim) takeLocked(ctx context.Context, s *survey, locked []int16) error
 	for _, l := range locked {
 		floors[l] = s.from.IDs[l]
 	}
-	return c.send(ctx, c.taking(func(q *dbsqlc.Queries) error {
+	return c.send(ctx, c.taking(slotColumns, func(q *dbsqlc.Queries) error {
 		return q.TakeSlots(ctx, dbsqlc.TakeSlotsParams{
 			Topic: c.topic.name, Floors: floors, DueFloor: holdFloor,
 			MaxRows: room.rows, MaxBytes: room.bytes, First: room.first,
@@ -142,29 +150,21 @@ func (c *Claim) takeLocked(ctx context.Context, s *survey, locked []int16) error
 	}))
 }
 
-// slots lists the ordered lanes of a topic.
-func slots(exclusive bool) []int16 {
-	ordered := make([]int16, 0, lane.Count)
-	for l := range int16(lane.Count) {
-		if lane.Ordered(l, exclusive) {
-			ordered = append(ordered, l)
-		}
-	}
-	return ordered
-}
-
 // filledSlots lists the slots with a ready message, oldest first.
 func (s *survey) filledSlots() []int16 {
-	filled := slices.DeleteFunc(slots(s.Exclusive), func(l int16) bool { return s.Heads[l] == 0 })
+	filled := slices.DeleteFunc(lane.Slots(s.Exclusive), func(l int16) bool { return s.Heads[l] == 0 })
 	slices.SortFunc(filled, func(a, b int16) int { return cmp.Compare(s.Heads[a], s.Heads[b]) })
 	return filled
 }
 
+// slotsAreOlder reports whether the slots have older work than lane 0. A hold
+// that is due counts as older.
 func (s *survey) slotsAreOlder() bool {
 	filled := s.filledSlots()
 	return s.isDue(s.Dues[floor.Holds]) || len(filled) > 0 && s.Heads[filled[0]] <= s.Heads[0]
 }
 
+// withHeldFirst lists the slots of the holds and then the filled ones, each once.
 func withHeldFirst(filled []int16, holds []dbsqlc.DueHoldsRow) []int16 {
 	var lanes []int16
 	add := func(l int16) {

@@ -13,17 +13,22 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/floor"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
 
-// survey is the state of a topic, read after the claim took the gate.
+// survey is the state of a topic: its settings, its lease, the first id in each
+// lane (Heads) and the next due times (Dues). It is read after the claim has taken
+// the gate, so a new lease holder either shows in it or waits for this claim.
 type survey struct {
 	dbsqlc.SurveyRow
+	// from holds the floors that the reading started at.
 	from *floor.View
+	// safe is the horizon as it was known before the reading.
 	safe floor.Safe
 }
 
 // survey begins the transaction and reads the topic's state, in one round
-// trip. The steps in between run before the reading.
+// trip. The steps in between run after the gate is taken, and before the reading.
 func (c *Claim) survey(ctx context.Context, from *floor.View, between ...dbwrap.Step) (*survey, error) {
 	t := c.topic
 	safe, ticket, sampling := t.horizon.Look()
@@ -35,7 +40,7 @@ func (c *Claim) survey(ctx context.Context, from *floor.View, between ...dbwrap.
 		Gate:        t.locks.Gate,
 	}
 	if c.req.Token != 0 {
-		enter.Mark = t.locks.Mark
+		enter.Tag = t.locks.HolderTag
 	}
 	steps := append(make([]dbwrap.Step, 0, 8), dbwrap.Step{SQL: dbwrap.Begin}, call(func(q *dbsqlc.Queries) error {
 		entered, err := q.Enter(ctx, enter)
@@ -43,6 +48,7 @@ func (c *Claim) survey(ctx context.Context, from *floor.View, between ...dbwrap.
 		return err
 	}))
 	// The sequence, its writers and the lowest ids must be read in this order.
+	// Package floor says why.
 	var sample floor.Sample
 	if sampling {
 		steps = append(steps, sampleSteps(ctx, &sample)...)
@@ -67,6 +73,7 @@ func (c *Claim) survey(ctx context.Context, from *floor.View, between ...dbwrap.
 	return s, nil
 }
 
+// sampleSteps read a sample for the horizon.
 func sampleSteps(ctx context.Context, sample *floor.Sample) []dbwrap.Step {
 	return []dbwrap.Step{
 		call(func(q *dbsqlc.Queries) error {
@@ -89,7 +96,9 @@ func sampleSteps(ctx context.Context, sample *floor.Sample) []dbwrap.Step {
 	}
 }
 
-// soundSurvey surveys from floors that hold in the database's present epoch.
+// soundSurvey is a survey that can be trusted. If the database has crashed or
+// failed over since the floors were learned, it forgets them and starts again.
+// The first client to find the epoch erased writes a new one.
 func (c *Claim) soundSurvey(ctx context.Context) (*survey, error) {
 	s, err := c.survey(ctx, c.topic.Floors.View())
 	if err != nil || s.Epoch != 0 && s.sound() {
@@ -108,8 +117,12 @@ func (c *Claim) soundSurvey(ctx context.Context) (*survey, error) {
 	return c.survey(ctx, &floor.View{})
 }
 
+// sound reports whether the floors that the survey started at belong to the
+// database's present epoch.
 func (s *survey) sound() bool { return s.from.Epoch == 0 || s.from.Epoch == s.Epoch }
 
+// admits reports whether the request may take from the topic: with no lease from
+// a shared one, or under the lease that the topic shows.
 func (s *survey) admits(req Request) bool {
 	if req.Token == 0 {
 		return !s.Exclusive
@@ -128,9 +141,9 @@ func (c *Claim) refusal(ctx context.Context, s *survey) error {
 	case err != nil:
 		return err
 	case live:
-		return ErrLeaseHeld
+		return errs.ErrLeaseHeld
 	default:
-		return ErrLeaseRequired
+		return errs.ErrLeaseRequired
 	}
 }
 
@@ -143,12 +156,13 @@ func (s *survey) hasOtherWork() bool {
 	return slices.Max(s.Heads[1:]) != 0 || slices.ContainsFunc(s.Dues, s.isDue)
 }
 
-// plain reports whether lane 0 is all there is to take, with no check per row.
+// plain reports whether lane 0 is all there is to take, and no hold applies to it.
 func (s *survey) plain() bool {
 	return !s.hasOtherWork() && !s.Paused && (!s.Exclusive || !s.Dues[floor.Holds].Valid)
 }
 
-// nextDue carries the database's time over to this machine's clock.
+// nextDue returns the next due time that lies ahead. The two clocks may differ,
+// so it is measured by the database's and then given in this machine's.
 func (s *survey) nextDue() (next time.Time) {
 	for _, at := range s.Dues {
 		if !at.Valid || s.isDue(at) || s.Paused {
@@ -161,6 +175,7 @@ func (s *survey) nextDue() (next time.Time) {
 	return next
 }
 
+// raise lifts the floors to what the survey saw.
 func (s *survey) raise(floors *floor.Floors) {
 	floors.Raise(s.safe, floor.Scan{From: s.from, Epoch: s.Epoch, Heads: s.Heads, Dues: s.Dues})
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/lane"
 )
 
-// fill takes the batch.
+// fill takes the batch, the quick way if the topic allows.
 func (c *Claim) fill(ctx context.Context) error {
 	taken := false
 	var err error
@@ -31,7 +31,7 @@ func (c *Claim) fill(ctx context.Context) error {
 	slices.SortFunc(c.Rows, func(a, b Row) int {
 		return cmp.Or(cmp.Compare(lane.Priority(b.Lane), lane.Priority(a.Lane)), cmp.Compare(a.ID, b.ID))
 	})
-	for _, rows := range [][]Row{c.Rows, c.Parked} {
+	for _, rows := range [][]Row{c.Rows, c.parked} {
 		if len(rows) > 0 {
 			c.topic.horizon.Took(len(rows), rows[len(rows)-1].ID)
 		}
@@ -39,20 +39,22 @@ func (c *Claim) fill(ctx context.Context) error {
 	return nil
 }
 
-// takePlain bets that the topic is as it was last time, and takes from lane 0
-// in the same round trip as the survey. It rolls back if the bet is lost.
+// takePlain claims in one round trip. Most topics have only messages with no
+// key, delay or priority, and those are all in lane 0. So it takes from there at
+// once, and surveys afterwards. If the survey shows that something else should
+// have gone first, or that it may not take at all, it rolls back and reports false.
 func (c *Claim) takePlain(ctx context.Context) (bool, error) {
 	t, from := c.topic, c.topic.Floors.View()
 	var steps []dbwrap.Step
 	var locked []int16
 	if c.req.Token == 0 {
-		steps = append(steps, c.taking(func(q *dbsqlc.Queries) error {
+		steps = append(steps, c.taking(readyColumns, func(q *dbsqlc.Queries) error {
 			return q.TakePlain(ctx, dbsqlc.TakePlainParams{
 				Topic: t.name, Floor: from.IDs[0], MaxRows: c.req.MaxRows, MaxBytes: c.req.MaxBytes,
 			})
 		}))
 	} else {
-		steps = append(steps, c.locking(ctx, []int16{0}, 1, &locked), c.taking(func(q *dbsqlc.Queries) error {
+		steps = append(steps, c.locking(ctx, []int16{0}, 1, &locked), c.taking(readyColumns, func(q *dbsqlc.Queries) error {
 			return q.TakePlainExclusive(ctx, dbsqlc.TakePlainExclusiveParams{
 				Topic: t.name, Floor: from.IDs[0], MaxRows: c.req.MaxRows, MaxBytes: c.req.MaxBytes,
 				SlotBase: t.locks.Slots, Token: c.req.Token,
@@ -65,17 +67,26 @@ func (c *Claim) takePlain(ctx context.Context) (bool, error) {
 		return false, err
 	}
 
-	missed := len(c.Rows) == 0 && s.Heads[0] != 0 // over the byte cap, or locked
-	if missed || s.Epoch == 0 || !s.sound() || !s.admits(c.req) || !s.plain() || c.OnProbation || s.Exclusive && len(locked) == 0 {
+	missed := len(c.Rows) == 0 && s.Heads[0] != 0 // The rows were over the byte cap, or locked.
+	floorsHold := s.Epoch != 0 && s.sound()
+	mayTake := s.admits(c.req) && (!s.Exclusive || len(locked) > 0)
+	if missed || !floorsHold || !mayTake || !s.plain() || c.OnProbation {
 		c.Rows, c.bytes, c.buffer = nil, 0, buffer{}
 		return false, c.send(ctx, dbwrap.Step{SQL: "ROLLBACK"})
 	}
-	c.Drained = s.Heads[0] == 0
+	switch { // The survey no longer sees the rows that were just taken.
+	case len(c.Rows) == 0:
+		c.Found = NothingReady
+	case s.Heads[0] == 0:
+		c.Found = AllThereWas
+	default:
+		c.Found = SomeOfMore
+	}
 	c.onCommit = func() { s.raise(&t.Floors) }
 	return true, nil
 }
 
-// takeSurveyed looks first, then takes from each source that has something.
+// takeSurveyed surveys first, and then takes from wherever there is something.
 func (c *Claim) takeSurveyed(ctx context.Context) error {
 	s, err := c.soundSurvey(ctx)
 	if err != nil {
@@ -94,28 +105,48 @@ func (c *Claim) takeSurveyed(ctx context.Context) error {
 	}
 
 	switch {
-	case s.Paused || !s.hasWork():
-		c.Drained = true
+	case s.Paused:
+		c.Found = Paused
+	case !s.hasWork():
+		c.Found = NothingReady
 	case c.req.IDs != nil:
-		return c.takeByID(ctx, s)
+		err := c.takeByID(ctx, s)
+		if c.Found = SomeOfMore; len(c.Rows) == 0 {
+			c.Found = NoneOfTheIDs
+		}
+		return err
 	default:
-		if c.req.ReadyFirst {
-			readyOnly := *s
-			readyOnly.Dues = make([]pgtype.Timestamptz, len(s.Dues))
-			err = c.takeByPriority(ctx, &readyOnly)
-		}
-		if err == nil && len(c.Rows)+len(c.Parked) == 0 {
-			err = c.takeByPriority(ctx, s)
-		}
-		if err != nil {
+		if c.Found, err = c.takeAny(ctx, s); err != nil {
 			return err
 		}
-		c.Busy = len(c.Rows)+len(c.Parked) == 0
 	}
+	// Near the byte cap, takePlain would often come back with nothing.
 	c.topic.plain.Store(s.plain() && !c.OnProbation && c.bytes <= c.req.MaxBytes/2)
 	return nil
 }
 
+// takeAny takes what it can from a topic that has work.
+func (c *Claim) takeAny(ctx context.Context, s *survey) (_ Finding, err error) {
+	if c.req.ReadyFirst {
+		readyOnly := *s
+		readyOnly.Dues = make([]pgtype.Timestamptz, len(s.Dues))
+		err = c.takeByPriority(ctx, &readyOnly)
+	}
+	if err == nil && !c.tookAny() {
+		err = c.takeByPriority(ctx, s)
+	}
+	switch {
+	case len(c.Rows) > 0:
+		return SomeOfMore, err
+	case c.lockedSlots:
+		return OnlyTidied, err
+	default:
+		return LockedByOthers, err
+	}
+}
+
+// takeByPriority fills the batch from the highest priority down. Within each,
+// messages that have waited go before ready ones.
 func (c *Claim) takeByPriority(ctx context.Context, s *survey) error {
 	for priority := int16(lane.Priorities - 1); priority > 0; priority-- {
 		if err := c.takeDue(ctx, s, priority); err != nil {
@@ -143,30 +174,32 @@ func (c *Claim) takeByPriority(ctx context.Context, s *survey) error {
 	return sources[1]()
 }
 
+// takeDue takes the messages of one priority whose own delay is over.
 func (c *Claim) takeDue(ctx context.Context, s *survey, priority int16) error {
 	room, ok := c.room()
 	if !ok || !s.isDue(s.Dues[priority]) {
 		return nil
 	}
 	before := len(c.Rows)
-	err := c.send(ctx, c.taking(func(q *dbsqlc.Queries) error {
+	err := c.send(ctx, c.taking(waitingColumns, func(q *dbsqlc.Queries) error {
 		return q.TakeDue(ctx, dbsqlc.TakeDueParams{
 			Topic: c.topic.name, Lane: priority, DueFloor: s.from.Due(int(priority)),
 			MaxRows: room.rows, MaxBytes: room.bytes, First: room.first,
 		})
 	}))
 	for i := before; i < len(c.Rows); i++ {
-		c.Rows[i].Ordered = false // A message on a timer has stepped out of line.
+		c.Rows[i].Ordered = false // It left its order when it was delayed, even on an exclusive topic.
 	}
 	return err
 }
 
+// takeUnordered takes the ready messages of one priority, unless its lane is a slot.
 func (c *Claim) takeUnordered(ctx context.Context, s *survey, priority int16) error {
 	room, ok := c.room()
-	if !ok || s.Heads[priority] == 0 || lane.Ordered(priority, s.Exclusive) {
+	if !ok || s.Heads[priority] == 0 || lane.IsSlot(priority, s.Exclusive) {
 		return nil
 	}
-	return c.send(ctx, c.taking(func(q *dbsqlc.Queries) error {
+	return c.send(ctx, c.taking(readyColumns, func(q *dbsqlc.Queries) error {
 		return q.TakeUnordered(ctx, dbsqlc.TakeUnorderedParams{
 			Topic: c.topic.name, Lane: priority, Floor: s.from.IDs[priority],
 			MaxRows: room.rows, MaxBytes: room.bytes, First: room.first,
@@ -178,10 +211,12 @@ func (c *Claim) takeUnordered(ctx context.Context, s *survey, priority int16) er
 type room struct {
 	rows  int32
 	bytes int64
+	// first says that nothing is taken yet, so a message over the byte cap may go alone.
 	first bool
 }
 
+// room reports false if the batch is full.
 func (c *Claim) room() (room, bool) {
-	r := room{c.req.MaxRows - int32(len(c.Rows)), c.req.MaxBytes - c.bytes, len(c.Rows)+len(c.Parked) == 0}
+	r := room{c.req.MaxRows - int32(len(c.Rows)), c.req.MaxBytes - c.bytes, !c.tookAny()}
 	return r, r.rows > 0 && r.bytes > 0
 }

@@ -17,7 +17,7 @@ WITH added AS (
            unnest($7::text[]), unnest($8::bytea[]), unnest($9::bytea[])
     RETURNING id
 )
-SELECT ARRAY(SELECT id FROM added)::bigint[] AS ids,
+SELECT ARRAY(SELECT id FROM added ORDER BY id)::bigint[] AS ids,
        outbox.wake($1::text, $2::text, $3::bigint)::bigint AS follow_up
 `
 
@@ -38,6 +38,8 @@ type AddManyRow struct {
 	FollowUp int64
 }
 
+// unnest reads each array from its start, so ids are drawn in the caller's order.
+// RETURNING promises no order, hence the ORDER BY.
 func (q *Queries) AddMany(ctx context.Context, arg AddManyParams) (AddManyRow, error) {
 	row := q.db.QueryRow(ctx, addMany,
 		arg.Channel,
@@ -78,6 +80,8 @@ type AddOneRow struct {
 	FollowUp int64
 }
 
+// Each add carries its wake-up, to save a round trip. follow_up is 0, or the id of
+// the transaction if the wake-up is left for the client to send after commit.
 func (q *Queries) AddOne(ctx context.Context, arg AddOneParams) (AddOneRow, error) {
 	row := q.db.QueryRow(ctx, addOne,
 		arg.Topic,
@@ -166,17 +170,18 @@ func (q *Queries) AddScheduled(ctx context.Context, arg AddScheduledParams) (Add
 	return i, err
 }
 
-const markHandled = `-- name: MarkHandled :one
-WITH marked AS (
+const recordHandled = `-- name: RecordHandled :one
+WITH recorded AS (
     INSERT INTO outbox.inbox (receiver, event_id) VALUES ($1::text, $2::uuid)
     ON CONFLICT DO NOTHING
     RETURNING 1
 )
-SELECT EXISTS (SELECT 1 FROM marked) AS first
+SELECT EXISTS (SELECT 1 FROM recorded) AS first
 `
 
-func (q *Queries) MarkHandled(ctx context.Context, receiver string, eventID pgtype.UUID) (bool, error) {
-	row := q.db.QueryRow(ctx, markHandled, receiver, eventID)
+// Returns false if the receiver has handled the event before.
+func (q *Queries) RecordHandled(ctx context.Context, receiver string, eventID pgtype.UUID) (bool, error) {
+	row := q.db.QueryRow(ctx, recordHandled, receiver, eventID)
 	var first bool
 	err := row.Scan(&first)
 	return first, err

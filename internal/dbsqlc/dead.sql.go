@@ -34,6 +34,7 @@ func (q *Queries) DeleteDead(ctx context.Context, ids []int64) (int64, error) {
 }
 
 const listDead = `-- name: ListDead :many
+
 SELECT id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload FROM outbox.dead d
 WHERE d.id > $1::bigint
   AND ($2::text = '' OR d.topic = $2::text) AND ($3::text = '' OR d.key = $3::text)
@@ -52,6 +53,7 @@ type ListDeadParams struct {
 	MaxRows int64
 }
 
+// Code generated from ../templates/dead.sql by make generate. DO NOT EDIT.
 func (q *Queries) ListDead(ctx context.Context, arg ListDeadParams) ([]OutboxDead, error) {
 	rows, err := q.db.Query(ctx, listDead,
 		arg.AfterID,
@@ -158,7 +160,7 @@ WITH revived AS (
     INSERT INTO outbox.messages (inserted_at, queued_at, event_id, lane, topic, key, headers, payload)
     SELECT r.inserted_at, clock_timestamp(), r.event_id, r.lane, r.topic, r.key, r.headers, r.payload FROM revived r ORDER BY r.id
 )
-SELECT r.topic, count(*) AS redriven FROM revived r GROUP BY r.topic
+SELECT r.topic, count(*) AS redriven FROM revived r GROUP BY r.topic ORDER BY r.topic
 `
 
 type RedriveDeadRow struct {
@@ -166,7 +168,8 @@ type RedriveDeadRow struct {
 	Redriven int64
 }
 
-// New ids, in the old order: nothing may enter messages below a floor.
+// The messages get new ids, in their old order. Their old ids may lie below a
+// floor, where no claim would look.
 func (q *Queries) RedriveDead(ctx context.Context, ids []int64) ([]RedriveDeadRow, error) {
 	rows, err := q.db.Query(ctx, redriveDead, ids)
 	if err != nil {

@@ -17,15 +17,17 @@ func (q *Queries) AwaitGate(ctx context.Context, gate int64) error {
 	return err
 }
 
-const endMarkedBackends = `-- name: EndMarkedBackends :exec
+const endTaggedBackends = `-- name: EndTaggedBackends :exec
 SELECT pg_terminate_backend(l.pid) FROM pg_catalog.pg_locks l
 WHERE l.locktype = 'advisory' AND l.objsubid = 1 AND l.pid IS NOT NULL
   AND (l.classid::bigint << 32 | l.objid::bigint) = $1::bigint
   AND l.database = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = current_database())
 `
 
-func (q *Queries) EndMarkedBackends(ctx context.Context, mark int64) error {
-	_, err := q.db.Exec(ctx, endMarkedBackends, mark)
+// Ends the connections that have the holder's tag. pg_locks shows an advisory
+// lock's key in two halves.
+func (q *Queries) EndTaggedBackends(ctx context.Context, tag int64) error {
+	_, err := q.db.Exec(ctx, endTaggedBackends, tag)
 	return err
 }
 

@@ -209,15 +209,15 @@ func (q *Queries) OldestMessages(ctx context.Context, topics []string) ([]Oldest
 	return items, nil
 }
 
-const retentions = `-- name: Retentions :one
+const shortestRetention = `-- name: ShortestRetention :one
 SELECT least(s.dedup_window, s.dead_retention, s.inbox_retention,
              (SELECT min(t.archive_for) FROM outbox.topics t WHERE t.archive_for > interval '0'))::interval
 FROM outbox.settings s
 `
 
 // The shortest retention in force, so that maintenance runs often enough for it.
-func (q *Queries) Retentions(ctx context.Context) (time.Duration, error) {
-	row := q.db.QueryRow(ctx, retentions)
+func (q *Queries) ShortestRetention(ctx context.Context) (time.Duration, error) {
+	row := q.db.QueryRow(ctx, shortestRetention)
 	var column_1 time.Duration
 	err := row.Scan(&column_1)
 	return column_1, err
@@ -319,7 +319,7 @@ DELETE FROM outbox.suspects WHERE id = ANY (ARRAY(
     LIMIT $1::integer FOR UPDATE SKIP LOCKED))
 `
 
-// A marker is left over when its message was removed some other way.
+// A suspect's row is left over when its message was expired, purged or deleted.
 func (q *Queries) SweepSuspects(ctx context.Context, maxRows int32) (int64, error) {
 	result, err := q.db.Exec(ctx, sweepSuspects, maxRows)
 	if err != nil {

@@ -74,7 +74,7 @@ WITH ended AS (
           AND (s.seen_at > pg_postmaster_start_time() OR s.expires_at <= clock_timestamp())
         LIMIT $1::integer FOR UPDATE SKIP LOCKED))
     RETURNING id
-), watched AS (
+), on_probation AS (
     INSERT INTO outbox.topics AS t (name, probation)
     SELECT c.topic, max(c.probation) FROM outbox.consumers c
     WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0

@@ -10,6 +10,21 @@ import (
 	"time"
 )
 
+const addSuspect = `-- name: AddSuspect :one
+WITH added AS (
+    INSERT INTO outbox.suspects (id) VALUES ($1) ON CONFLICT DO NOTHING RETURNING 1
+)
+SELECT EXISTS (SELECT 1 FROM added) AS fresh
+`
+
+// Returns false if the message was a suspect already.
+func (q *Queries) AddSuspect(ctx context.Context, id int64) (bool, error) {
+	row := q.db.QueryRow(ctx, addSuspect, id)
+	var fresh bool
+	err := row.Scan(&fresh)
+	return fresh, err
+}
+
 const checkToken = `-- name: CheckToken :exec
 SELECT outbox.check_token($1::text, $2::bigint)
 `
@@ -24,6 +39,7 @@ WITH cleared AS (DELETE FROM outbox.suspects s WHERE s.id = $2::bigint)
 UPDATE outbox.topics SET probation = probation - 1 WHERE name = $1::text AND probation > 0
 `
 
+// Also counts the message off the topic's probation.
 func (q *Queries) ClearSuspect(ctx context.Context, topic string, iD int64) error {
 	_, err := q.db.Exec(ctx, clearSuspect, topic, iD)
 	return err
@@ -36,21 +52,6 @@ UPDATE outbox.topics SET probation = 0 WHERE name = $1::text
 func (q *Queries) EndProbation(ctx context.Context, topic string) error {
 	_, err := q.db.Exec(ctx, endProbation, topic)
 	return err
-}
-
-const markSuspect = `-- name: MarkSuspect :one
-WITH marked AS (
-    INSERT INTO outbox.suspects (id) VALUES ($1) ON CONFLICT DO NOTHING RETURNING 1
-)
-SELECT EXISTS (SELECT 1 FROM marked) AS fresh
-`
-
-// Returns false if the message was marked already.
-func (q *Queries) MarkSuspect(ctx context.Context, id int64) (bool, error) {
-	row := q.db.QueryRow(ctx, markSuspect, id)
-	var fresh bool
-	err := row.Scan(&fresh)
-	return fresh, err
 }
 
 const place = `-- name: Place :exec
@@ -109,9 +110,10 @@ type PlaceParams struct {
 	Delays      []time.Duration
 }
 
-// Stores the claimed messages that are not simply gone. One that returns to
-// messages keeps its id: every snapshot sees its old row or its new one, so no
-// floor can have passed it.
+// Stores again the claimed messages that are not simply gone. The places are
+// those of internal/claim/settle.go, whose test sends a message to each.
+// One that returns to messages keeps its id: every snapshot sees its old row or
+// its new one, so no floor can have passed it.
 func (q *Queries) Place(ctx context.Context, arg PlaceParams) error {
 	_, err := q.db.Exec(ctx, place,
 		arg.Topic,

@@ -36,6 +36,7 @@ FROM (SELECT unnest($1::text[]) AS topic) n, LATERAL (
     WHERE w.last_error <> ''
     ORDER BY w.failed_at, w.id LIMIT $3::integer
 ) k
+ORDER BY k.failed_at, k.id
 `
 
 type StuckKeysRow struct {

@@ -15,6 +15,7 @@ WHERE c.topic = $1::text AND coalesce(c.workers_until, 'infinity') > statement_t
   AND (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id)
 `
 
+// The workers of every live client, among which the topic's slots are shared.
 func (q *Queries) CountWorkers(ctx context.Context, topic string) (int32, error) {
 	row := q.db.QueryRow(ctx, countWorkers, topic)
 	var column_1 int32
@@ -69,7 +70,7 @@ type EnterParams struct {
 	IdleTimeout string
 	Async       bool
 	Gate        int64
-	Mark        int64
+	Tag         int64
 }
 
 type EnterRow struct {
@@ -78,14 +79,15 @@ type EnterRow struct {
 }
 
 // Starts a claim. With statistics from an empty table the planner would scan
-// the whole backlog, so it is left only the index. The gate is the lock that a
-// new lease holder waits on; the mark shows it which backends were the old one's.
+// the whole backlog, so it is left only the index; its settings are returned, to
+// be restored for the flusher. Then the claim takes the gate and, under a lease,
+// the holder's tag: see claim.Locks. num_nulls only folds the results into one column.
 func (q *Queries) Enter(ctx context.Context, arg EnterParams) (EnterRow, error) {
 	row := q.db.QueryRow(ctx, enter,
 		arg.IdleTimeout,
 		arg.Async,
 		arg.Gate,
-		arg.Mark,
+		arg.Tag,
 	)
 	var i EnterRow
 	err := row.Scan(&i.Planner, &i.Ignored)
@@ -98,8 +100,10 @@ WHERE pg_try_advisory_xact_lock(l.lane + $2::bigint)
 LIMIT $3::integer
 `
 
-// Locks the first of the lanes that are free. Their rows must be read by a
-// later statement, whose snapshot sees all that the previous owner did.
+// Locks up to max_slots of the lanes, trying them in the order given, and returns
+// those in no particular order: a sort would try every lock before the LIMIT.
+// Their rows must be read by a later statement, whose snapshot sees all that the
+// previous owner did.
 func (q *Queries) LockSlots(ctx context.Context, lanes []int16, slotBase int64, maxSlots int32) ([]int16, error) {
 	rows, err := q.db.Query(ctx, lockSlots, lanes, slotBase, maxSlots)
 	if err != nil {
@@ -113,6 +117,76 @@ func (q *Queries) LockSlots(ctx context.Context, lanes []int16, slotBase int64, 
 			return nil, err
 		}
 		items = append(items, l_lane)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const poll = `-- name: Poll :many
+WITH polled AS (
+    SELECT unnest($1::text[]) AS topic, unnest($2::boolean[]) AS poll, unnest($3::bigint[]) AS epoch,
+           unnest($4::bigint[]) AS id, unnest($5::timestamptz[]) AS due_at
+), floors AS (
+    SELECT w.topic, w.poll, CASE WHEN w.epoch = e.value THEN w.id ELSE 0 END AS id,
+           CASE WHEN w.epoch = e.value THEN w.due_at ELSE '-infinity' END AS due_at
+    FROM polled w LEFT JOIN outbox.current_epoch e ON true
+    WHERE w.topic NOT IN (SELECT t.name FROM outbox.topics t WHERE t.paused)
+), found AS MATERIALIZED (
+    SELECT f.topic,
+           CASE WHEN f.poll AND coalesce(
+                    (SELECT true FROM outbox.messages m WHERE m.topic = f.topic AND m.lane = 0 AND m.id >= f.id LIMIT 1),
+                    (SELECT true FROM outbox.messages m WHERE m.topic = f.topic AND m.lane > 0 AND m.id >= f.id LIMIT 1))
+                THEN statement_timestamp()
+                ELSE least((SELECT min((SELECT w.due_at FROM outbox.waiting w
+                                        WHERE w.topic = f.topic AND w.lane = p.lane AND w.due_at >= f.due_at
+                                        ORDER BY w.due_at LIMIT 1))
+                            FROM (SELECT generate_series(0, 3) AS lane) p),
+                           (SELECT h.due_at FROM outbox.holds h WHERE h.topic = f.topic AND h.due_at >= f.due_at
+                            ORDER BY h.due_at LIMIT 1))
+           END AS due_at
+    FROM floors f
+)
+SELECT topic::text, due_at::timestamptz, clock_timestamp()::timestamptz AS now FROM found WHERE due_at IS NOT NULL
+`
+
+type PollParams struct {
+	Topics    []string
+	Polls     []bool
+	Epochs    []int64
+	Floors    []int64
+	DueFloors []pgtype.Timestamptz
+}
+
+type PollRow struct {
+	Topic string
+	DueAt pgtype.Timestamptz
+	Now   pgtype.Timestamptz
+}
+
+// For idle subscriptions: when each topic next has work. A ready message is due
+// now, and is looked for only where poll is true. A floor counts only in the
+// epoch that it was learned in.
+func (q *Queries) Poll(ctx context.Context, arg PollParams) ([]PollRow, error) {
+	rows, err := q.db.Query(ctx, poll,
+		arg.Topics,
+		arg.Polls,
+		arg.Epochs,
+		arg.Floors,
+		arg.DueFloors,
+	)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []PollRow
+	for rows.Next() {
+		var i PollRow
+		if err := rows.Scan(&i.Topic, &i.DueAt, &i.Now); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
 	}
 	if err := rows.Err(); err != nil {
 		return nil, err
@@ -201,13 +275,13 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
        coalesce(t.probation > 0, false)::boolean AS probation,
        coalesce(t.archive_for > interval '0', false)::boolean AS archive,
        ARRAY(SELECT coalesce((SELECT m.id FROM outbox.messages m
-                              WHERE m.topic = $1::text AND m.lane = f.lane AND m.id >= f.id
+                              WHERE m.topic = $1::text AND m.lane = f.n - 1 AND m.id >= f.id
                               ORDER BY m.id LIMIT 1), 0)
-             FROM (SELECT generate_series(0, 35) AS lane, unnest($2::bigint[]) AS id) f)::bigint[] AS heads,
+             FROM unnest($2::bigint[]) WITH ORDINALITY AS f (id, n) ORDER BY f.n)::bigint[] AS heads,
        (ARRAY(SELECT (SELECT w.due_at FROM outbox.waiting w
-                      WHERE w.topic = $1::text AND w.lane = p.lane AND w.due_at >= ($3::timestamptz[])[p.lane + 1]
+                      WHERE w.topic = $1::text AND w.lane = p.n - 1 AND w.due_at >= p.due_at
                       ORDER BY w.due_at LIMIT 1)
-              FROM (SELECT generate_series(0, 3) AS lane) p)
+              FROM unnest(($3::timestamptz[])[1:4]) WITH ORDINALITY AS p (due_at, n) ORDER BY p.n)
         || (SELECT h.due_at FROM outbox.holds h
             WHERE h.topic = $1::text AND h.due_at >= ($3::timestamptz[])[5]
             ORDER BY h.due_at LIMIT 1))::timestamptz[] AS dues
@@ -229,7 +303,8 @@ type SurveyRow struct {
 }
 
 // The topic's state, the lowest id in each lane (0 for none), and the earliest
-// due time of each priority and of the holds.
+// due time of each priority and of the holds. The arrays are read by position.
+// Ordering them by ordinality costs no sort.
 func (q *Queries) Survey(ctx context.Context, topic string, floors []int64, dueFloors []pgtype.Timestamptz) (SurveyRow, error) {
 	row := q.db.QueryRow(ctx, survey, topic, floors, dueFloors)
 	var i SurveyRow
@@ -246,73 +321,4 @@ func (q *Queries) Survey(ctx context.Context, topic string, floors []int64, dueF
 		&i.Dues,
 	)
 	return i, err
-}
-
-const watch = `-- name: Watch :many
-WITH watched AS (
-    SELECT unnest($1::text[]) AS topic, unnest($2::boolean[]) AS poll, unnest($3::bigint[]) AS epoch,
-           unnest($4::bigint[]) AS id, unnest($5::timestamptz[]) AS due_at
-), floors AS (
-    SELECT w.topic, w.poll, CASE WHEN w.epoch = e.value THEN w.id ELSE 0 END AS id,
-           CASE WHEN w.epoch = e.value THEN w.due_at ELSE '-infinity' END AS due_at
-    FROM watched w LEFT JOIN outbox.current_epoch e ON true
-    WHERE w.topic NOT IN (SELECT t.name FROM outbox.topics t WHERE t.paused)
-), found AS MATERIALIZED (
-    SELECT f.topic,
-           CASE WHEN f.poll AND coalesce(
-                    (SELECT true FROM outbox.messages m WHERE m.topic = f.topic AND m.lane = 0 AND m.id >= f.id LIMIT 1),
-                    (SELECT true FROM outbox.messages m WHERE m.topic = f.topic AND m.lane > 0 AND m.id >= f.id LIMIT 1))
-                THEN statement_timestamp()
-                ELSE least((SELECT min((SELECT w.due_at FROM outbox.waiting w
-                                        WHERE w.topic = f.topic AND w.lane = p.lane AND w.due_at >= f.due_at
-                                        ORDER BY w.due_at LIMIT 1))
-                            FROM (SELECT generate_series(0, 3) AS lane) p),
-                           (SELECT h.due_at FROM outbox.holds h WHERE h.topic = f.topic AND h.due_at >= f.due_at
-                            ORDER BY h.due_at LIMIT 1))
-           END AS due_at
-    FROM floors f
-)
-SELECT topic::text, due_at::timestamptz, clock_timestamp()::timestamptz AS now FROM found WHERE due_at IS NOT NULL
-`
-
-type WatchParams struct {
-	Topics    []string
-	Polls     []bool
-	Epochs    []int64
-	Floors    []int64
-	DueFloors []pgtype.Timestamptz
-}
-
-type WatchRow struct {
-	Topic string
-	DueAt pgtype.Timestamptz
-	Now   pgtype.Timestamptz
-}
-
-// For idle subscribers: which topics have a ready message, and how long until
-// a waiting one is due. A floor counts only in the epoch it was learned in.
-func (q *Queries) Watch(ctx context.Context, arg WatchParams) ([]WatchRow, error) {
-	rows, err := q.db.Query(ctx, watch,
-		arg.Topics,
-		arg.Polls,
-		arg.Epochs,
-		arg.Floors,
-		arg.DueFloors,
-	)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []WatchRow
-	for rows.Next() {
-		var i WatchRow
-		if err := rows.Scan(&i.Topic, &i.DueAt, &i.Now); err != nil {
-			return nil, err
-		}
-		items = append(items, i)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
 }

@@ -25,13 +25,14 @@ UPDATE outbox.holds h SET from_id = (SELECT l.next_id FROM left_over l WHERE l.t
 WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id > l.from_id))
 `
 
-// After TakeHeld: unblocks the keys with nothing left, and moves the others on.
+// Follows TakeHeld. A key with nothing left waiting loses its hold. The others
+// keep theirs, which now starts at their next message.
 func (q *Queries) AdvanceHolds(ctx context.Context, keys []string, topic string) error {
 	_, err := q.db.Exec(ctx, advanceHolds, keys, topic)
 	return err
 }
 
-const findDispatchable = `-- name: FindDispatchable :many
+const findTakeable = `-- name: FindTakeable :many
 SELECT m.id, m.lane, octet_length(m.payload)::bigint AS size FROM outbox.messages m
 WHERE m.topic = $1::text AND m.lane = ANY ($2::smallint[]) AND m.id = ANY ($3::bigint[])
   AND CASE WHEN m.lane >= 4 OR (m.lane = 0 AND $4::boolean) THEN
@@ -47,7 +48,7 @@ WHERE m.topic = $1::text AND m.lane = ANY ($2::smallint[]) AND m.id = ANY ($3::b
   ELSE true END
 `
 
-type FindDispatchableParams struct {
+type FindTakeableParams struct {
 	Topic     string
 	Lanes     []int16
 	Ids       []int64
@@ -55,15 +56,15 @@ type FindDispatchableParams struct {
 	Floors    []int64
 }
 
-type FindDispatchableRow struct {
+type FindTakeableRow struct {
 	ID   int64
 	Lane int16
 	Size int64
 }
 
 // Those of the ids that can go now without overtaking a message not among them.
-func (q *Queries) FindDispatchable(ctx context.Context, arg FindDispatchableParams) ([]FindDispatchableRow, error) {
-	rows, err := q.db.Query(ctx, findDispatchable,
+func (q *Queries) FindTakeable(ctx context.Context, arg FindTakeableParams) ([]FindTakeableRow, error) {
+	rows, err := q.db.Query(ctx, findTakeable,
 		arg.Topic,
 		arg.Lanes,
 		arg.Ids,
@@ -74,9 +75,9 @@ func (q *Queries) FindDispatchable(ctx context.Context, arg FindDispatchablePara
 		return nil, err
 	}
 	defer rows.Close()
-	var items []FindDispatchableRow
+	var items []FindTakeableRow
 	for rows.Next() {
-		var i FindDispatchableRow
+		var i FindTakeableRow
 		if err := rows.Scan(&i.ID, &i.Lane, &i.Size); err != nil {
 			return nil, err
 		}
@@ -99,6 +100,7 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload
 `
 
+// The messages that FindTakeable found, less those that someone else has locked since.
 func (q *Queries) TakeByID(ctx context.Context, lanes []int16, ids []int64, topic string) error {
 	_, err := q.db.Exec(ctx, takeByID, lanes, ids, topic)
 	return err
@@ -138,7 +140,7 @@ type TakeDueParams struct {
 	First    bool
 }
 
-// The same for the delayed and retrying messages of one priority.
+// TakeUnordered for the delayed and retrying messages of one priority that are due.
 func (q *Queries) TakeDue(ctx context.Context, arg TakeDueParams) error {
 	_, err := q.db.Exec(ctx, takeDue,
 		arg.Topic,
@@ -182,7 +184,9 @@ type TakeHeldParams struct {
 	First    bool
 }
 
-// The waiting messages of keys whose hold is due. Needs their slots.
+// The waiting messages of keys whose hold is due. The caller has locked their
+// slots. The due time is checked again, since another claim may have renewed the
+// hold; greatest() keeps the planner from looking it up by that time.
 func (q *Queries) TakeHeld(ctx context.Context, arg TakeHeldParams) error {
 	_, err := q.db.Exec(ctx, takeHeld,
 		arg.Keys,
@@ -214,13 +218,10 @@ type TakePlainParams struct {
 	MaxRows  int32
 }
 
-// The statements that remove a batch. COMMIT acknowledges it, and ROLLBACK puts
-// it back. They are declared :exec because internal/claim reads their rows
-// itself, into one buffer.
-//
-// max_bytes caps the payloads; with first, a larger message goes alone.
+// Code generated from ../templates/take.sql by make generate. DO NOT EDIT.
 // The usual case, sent before the survey has confirmed it: lane 0 of a shared
-// topic, well under the byte cap. Over the cap it takes nothing.
+// topic, well under the byte cap. Over the cap it takes nothing, which is
+// cheaper to work out than how much would fit.
 func (q *Queries) TakePlain(ctx context.Context, arg TakePlainParams) error {
 	_, err := q.db.Exec(ctx, takePlain,
 		arg.MaxBytes,
@@ -252,7 +253,8 @@ type TakePlainExclusiveParams struct {
 	MaxRows  int32
 }
 
-// The same for a lease holder, whose slot lock stands in for the row locks.
+// TakePlain for a lease holder. Lane 0 is then a slot, and its lock keeps other
+// claims away, so the rows need no locks of their own before the delete.
 func (q *Queries) TakePlainExclusive(ctx context.Context, arg TakePlainExclusiveParams) error {
 	_, err := q.db.Exec(ctx, takePlainExclusive,
 		arg.MaxBytes,
@@ -294,8 +296,8 @@ type TakeSlotParams struct {
 	DueFloor pgtype.Timestamptz
 }
 
-// One locked slot. It skips no row, as that could pass a key's earlier message.
-// The last column is true for a message whose key is held.
+// The ready messages of one slot, which the caller has locked. It waits for a
+// locked row: skipping one could send a key's later message ahead of it.
 func (q *Queries) TakeSlot(ctx context.Context, arg TakeSlotParams) error {
 	_, err := q.db.Exec(ctx, takeSlot,
 		arg.Topic,
@@ -370,8 +372,9 @@ type TakeSlotsParams struct {
 	DueFloor pgtype.Timestamptz
 }
 
-// The same over several slots, oldest first. A branch per lane lets PostgreSQL
-// merge them lazily, reading one batch in all. A lane that is not locked gets a floor above every id.
+// TakeSlot over several slots, oldest first. With a branch per lane PostgreSQL
+// merges them lazily, and reads one batch in all. A lane that the caller has not
+// locked is given a floor above every id.
 func (q *Queries) TakeSlots(ctx context.Context, arg TakeSlotsParams) error {
 	_, err := q.db.Exec(ctx, takeSlots,
 		arg.Topic,
@@ -416,7 +419,8 @@ type TakeUnorderedParams struct {
 	First    bool
 }
 
-// One priority. The rows ahead are sized first, so as to lock no more than fit.
+// The ready messages of one priority. A row that was locked and then did not
+// fit would be hidden from other claims, so the LIMIT first counts how many fit.
 func (q *Queries) TakeUnordered(ctx context.Context, arg TakeUnorderedParams) error {
 	_, err := q.db.Exec(ctx, takeUnordered,
 		arg.Topic,

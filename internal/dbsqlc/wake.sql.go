@@ -71,3 +71,15 @@ func (q *Queries) Ping(ctx context.Context) (PingRow, error) {
 	err := row.Scan(&i.ReadOnly, &i.Pid)
 	return i, err
 }
+
+const wake = `-- name: Wake :one
+SELECT outbox.wake($1::text, $2::text, $3::bigint)::bigint AS follow_up
+`
+
+// The wake-up that an add would carry, as a statement of its own. See AddOne.
+func (q *Queries) Wake(ctx context.Context, channel string, note string, wakeLock int64) (int64, error) {
+	row := q.db.QueryRow(ctx, wake, channel, note, wakeLock)
+	var follow_up int64
+	err := row.Scan(&follow_up)
+	return follow_up, err
+}

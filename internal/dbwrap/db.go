@@ -8,7 +8,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
@@ -22,7 +21,7 @@ const (
 	InsufficientPrivilege = "42501"
 	LockNotAvailable      = "55P03"
 	QueryCanceled         = "57014"
-	TakenOver             = "OB001"
+	TakenOver             = "OB001" // our own: raised by the SQL function check_token
 )
 
 // Code returns the SQLSTATE in err, or "".
@@ -33,12 +32,13 @@ func Code(err error) string {
 	return ""
 }
 
-// DB is a schema on a pool. Its queries are [Schema.Isolated].
+// DB is an outbox's schema, reached through a pool. Each of its queries takes a
+// connection for a transaction of its own: see [Schema.Isolated].
 type DB struct {
 	*dbsqlc.Queries
 	Schema    *Schema
 	Pool      *pgxpool.Pool
-	lastReset atomic.Int64
+	lastReset atomic.Int64 // when Notice last reset the pool, in Unix nanoseconds
 }
 
 // New returns the schema on the pool.
@@ -48,7 +48,7 @@ func New(pool *pgxpool.Pool, schema *Schema) *DB {
 	return db
 }
 
-// Lend takes a connection from the pool.
+// Lend takes a connection from the pool. It is a [Lender].
 func (db *DB) Lend(ctx context.Context) (*pgx.Conn, func(error), error) {
 	conn, err := db.Pool.Acquire(ctx)
 	if err != nil {
@@ -60,9 +60,11 @@ func (db *DB) Lend(ctx context.Context) (*pgx.Conn, func(error), error) {
 	}, nil
 }
 
-// Notice discards the pool's connections if err shows them to be on a demoted
-// primary, where they would otherwise stay. A standby also refuses to read an
-// unlogged table, as an unsupported feature.
+// Notice looks at the error of a statement that ran on the pool. After a
+// failover the pool's connections may lead to a server that has become a standby,
+// and as they still work, the pool would keep them. So if err is a standby's,
+// Notice discards them all, once a second at most. A standby refuses a write as
+// read-only, and a read of an unlogged table as an unsupported feature.
 func (db *DB) Notice(err error) {
 	if code := Code(err); code != ReadOnly && code != FeatureNotSupported {
 		return
@@ -73,8 +75,8 @@ func (db *DB) Notice(err error) {
 	}
 }
 
-// Connect opens a connection as the pool would, but outside it, so that a full
-// pool cannot starve its user.
+// Connect opens a connection with the pool's settings and hooks, but outside the
+// pool. It is for work that must go on while the pool is full, such as a heartbeat.
 func Connect(ctx context.Context, pool *pgxpool.Pool, tune ...func(*pgx.ConnConfig)) (*pgx.Conn, error) {
 	config := pool.Config()
 	if config.BeforeConnect != nil {
@@ -98,7 +100,8 @@ func Connect(ctx context.Context, pool *pgxpool.Pool, tune ...func(*pgx.ConnConf
 	return conn, nil
 }
 
-// Disconnect closes a connection from Connect.
+// Disconnect closes a connection from Connect, and waits a second at most for
+// pgx to finish with it, so that no goroutine outlives a closed client.
 func Disconnect(conn *pgx.Conn) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
@@ -110,26 +113,15 @@ func Disconnect(conn *pgx.Conn) {
 	}
 }
 
-// Detach returns a context for work that must finish though ctx has ended.
-func Detach(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), limit)
-}
-
 // Rollback ends the connection's transaction, if one is open. If it cannot, it
 // closes the connection, which has the same effect.
 func Rollback(ctx context.Context, conn *pgx.Conn) {
 	if conn.IsClosed() || conn.PgConn().TxStatus() == 'I' {
 		return
 	}
-	ctx, cancel := Detach(ctx, 5*time.Second)
+	ctx, cancel := Uninterrupted(ctx, 5*time.Second)
 	defer cancel()
 	if _, err := conn.Exec(ctx, "ROLLBACK"); err != nil {
 		_ = conn.Close(ctx)
 	}
 }
-
-// Time returns t as a query argument.
-func Time(t time.Time) pgtype.Timestamptz { return pgtype.Timestamptz{Time: t, Valid: true} }
-
-// UUID returns id as a query argument.
-func UUID(id [16]byte) pgtype.UUID { return pgtype.UUID{Bytes: id, Valid: true} }

@@ -9,17 +9,22 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 )
 
-// The tables swing between empty and huge, so their statistics mislead.
+// useIndexes leaves the planner no choice but an index. The outbox's tables swing
+// between empty and huge, and statistics from an empty one would have it scan a
+// whole backlog.
 const useIndexes = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
 set_config('enable_sort', 'off', true), set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_custom_plan', true)`
 
-// Lender lends a connection for one statement, and is told how that ended.
+// Lender lends a connection. The borrower calls giveBack once, with the last
+// error that it met, so that the lender can tell if the connection is still good.
 type Lender func(ctx context.Context) (conn *pgx.Conn, giveBack func(error), err error)
 
 // Isolated returns the queries, each run in a READ COMMITTED transaction of its
-// own. That takes one round trip, so a frozen client is never left holding a lock.
+// own. BEGIN, the statement and COMMIT are sent together, so a client that freezes
+// cannot leave the transaction open with its locks.
 func (s *Schema) Isolated(lend Lender) *dbsqlc.Queries { return s.On(isolated(lend)) }
 
+// isolated is a dbsqlc.DBTX that wraps each statement in a transaction.
 type isolated Lender
 
 func (lend isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
@@ -42,7 +47,7 @@ func (lend isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Ro
 		giveBack(err)
 		return err
 	}
-	for range 2 {
+	for range 2 { // The results of Begin and useIndexes.
 		if _, err := results.Exec(); err != nil {
 			return nil, finish(err)
 		}
@@ -71,7 +76,8 @@ func (lend isolated) QueryRow(ctx context.Context, sql string, args ...any) pgx.
 	return firstRow{rows}
 }
 
-// committingRows reports the outcome of the COMMIT as its own.
+// committingRows are the rows of an isolated statement. Closing them reads the
+// result of the COMMIT, so a failed commit shows in Err.
 type committingRows struct {
 	pgx.Rows
 	finish func(error) error
@@ -95,6 +101,7 @@ func (r *committingRows) Close() {
 
 func (r *committingRows) Err() error { return r.err }
 
+// firstRow is a pgx.Row over committingRows.
 type firstRow struct{ rows pgx.Rows }
 
 func (r firstRow) Scan(dest ...any) error {

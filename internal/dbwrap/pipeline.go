@@ -13,11 +13,14 @@ import (
 // Begin starts the library's own transactions, whatever the database's default isolation.
 const Begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
-// Step is one statement of a pipeline: SQL, or else Call.
+// Step is one statement of a pipeline. Set either SQL or Call.
 type Step struct {
+	// SQL is a statement with no arguments and no result, such as COMMIT.
 	SQL string
-	// Call makes one call to the generated queries. It runs twice: once to
-	// queue the statement, where the query fails, and once to get the result.
+	// Call calls one generated query, and returns its error. The generated code
+	// sends a statement and reads its result in one go, so Call is run twice. The
+	// first time the statement is only queued, and the query returns an error
+	// that Call must pass on. The second time it returns the real result.
 	Call func(*dbsqlc.Queries) error
 	// Read, if set, gets the statement's rows in place of the second Call.
 	Read func(pgx.Rows) error
@@ -58,6 +61,7 @@ func (s Step) receive(results pgx.BatchResults) error {
 	case s.Call != nil:
 		return s.Call(dbsqlc.New(receiving{results}))
 	default:
+		// PostgreSQL answers the COMMIT of a failed transaction with ROLLBACK, and no error.
 		tag, err := results.Exec()
 		if err == nil && s.SQL == "COMMIT" && tag.String() != "COMMIT" {
 			return pgx.ErrTxCommitRollback
@@ -68,6 +72,7 @@ func (s Step) receive(results pgx.BatchResults) error {
 
 var errQueued = errors.New("queued")
 
+// queuing is the dbsqlc.DBTX of a Call's first run. It adds the statement to a batch.
 type queuing struct{ batch *pgx.Batch }
 
 func (q queuing) Exec(_ context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
@@ -85,6 +90,7 @@ func (q queuing) QueryRow(_ context.Context, sql string, args ...any) pgx.Row {
 	return FailedRow{errQueued}
 }
 
+// receiving is the dbsqlc.DBTX of a Call's second run. It hands out the batch's next result.
 type receiving struct{ results pgx.BatchResults }
 
 func (r receiving) Exec(context.Context, string, ...any) (pgconn.CommandTag, error) {

@@ -1,5 +1,3 @@
-// Package dbwrap runs the generated queries: in the user's schema, at the right
-// isolation level, and several to a round trip.
 package dbwrap
 
 import (
@@ -48,9 +46,10 @@ func (s *Schema) Qualify(sql string) string {
 	return done.(string)
 }
 
-// LockKey returns the advisory lock for a purpose and topic. It is positive,
-// and its low 8 bits are clear, so a lane can be added to it. Clients of every
-// version must agree on it.
+// LockKey returns the key of the advisory lock for a purpose and a topic. The
+// schema's name is part of it, so outboxes in one database do not share locks. It
+// is positive, and its low 8 bits are clear, so a lane can be added to it. Clients
+// of every version must agree on it.
 func (s *Schema) LockKey(purpose, topic string) int64 {
 	sum := sha256.Sum256([]byte("pgoutbox\x00" + s.name + "\x00" + purpose + "\x00" + topic))
 	return int64(binary.BigEndian.Uint64(sum[:])>>9<<8 | 1<<8)
@@ -59,6 +58,7 @@ func (s *Schema) LockKey(purpose, topic string) int64 {
 // On returns the queries, run as they are on a connection or in a transaction.
 func (s *Schema) On(conn dbsqlc.DBTX) *dbsqlc.Queries { return dbsqlc.New(qualifying{s, conn}) }
 
+// qualifying is a dbsqlc.DBTX that rewrites each statement for its schema.
 type qualifying struct {
 	schema *Schema
 	conn   dbsqlc.DBTX

@@ -11,8 +11,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
-
-	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 )
 
 // SQLQuerier is the part of a database/sql transaction that the library uses.
@@ -21,8 +19,14 @@ type SQLQuerier interface {
 }
 
 // FromSQL lets statements of at most one row run in a database/sql transaction.
-// Drivers disagree about arrays, so those travel as PostgreSQL's text.
-func FromSQL(tx SQLQuerier) dbsqlc.DBTX { return sqlTx{tx} }
+// Drivers disagree about arrays, so those travel as PostgreSQL's text. For a nil
+// transaction it returns nil.
+func FromSQL(tx SQLQuerier) Tx {
+	if tx == nil || tx == (*sql.Tx)(nil) {
+		return nil
+	}
+	return sqlTx{tx}
+}
 
 type sqlTx struct{ tx SQLQuerier }
 

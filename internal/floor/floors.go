@@ -10,7 +10,8 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/lane"
 )
 
-// Holds is the index, among the due times, of a topic's held keys. The others are priorities.
+// A topic has a floor for the due times of each priority, and one more for those
+// of its holds. Holds is the index of that last one.
 const Holds = lane.Priorities
 
 // A clock that stepped back and caught up between two samples could leave a
@@ -19,10 +20,11 @@ const dueFloorLife = time.Minute
 
 // View is a topic's floors at one moment. The zero value hides nothing.
 type View struct {
-	// Epoch is the run of the database in which the floors hold.
+	// Epoch is the epoch of the database in which the floors hold.
 	Epoch int64
-	IDs   [lane.Count]int64
-	dues  [Holds + 1]int64
+	// IDs has the floor of each lane.
+	IDs  [lane.Count]int64
+	dues [Holds + 1]int64 // in Unix microseconds
 }
 
 // Due returns the floor of one kind of due time.
@@ -80,8 +82,8 @@ func (f *Floors) Forget() {
 	f.view = View{}
 }
 
-// Raise lifts each floor to the lowest row seen, which may be locked and come
-// back, but never past the horizon.
+// Raise lifts each floor to the horizon, or to the lowest row that the scan saw
+// if that is lower. Another claim may have that row, and may yet roll back.
 func (f *Floors) Raise(safe Safe, scan Scan) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

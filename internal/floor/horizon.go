@@ -7,6 +7,21 @@
 // sequence, then that lock's holders: once they are gone, every id up to the
 // value read is visible or never will be. That value is the horizon. Due times
 // have one too, from the clock and the writers of the tables that hold them.
+//
+// After a crash or a failover, ids can be issued a second time. The database
+// therefore has an epoch, a number that such an event changes, and everything
+// learned here holds for one epoch only.
+//
+// The package only does the arithmetic. Package claim reads the database for it.
+//
+// # Invariants
+//
+//   - A floor never passes the horizon, nor a row that a scan has seen.
+//   - A floor rises only by a scan that began after that horizon was learned.
+//   - Forgetting is always safe. It costs one slow claim.
+//
+// Lock order: a [Horizon] and each [Floors] have a lock of their own. No code
+// holds two, or calls out while holding one.
 package floor
 
 import (
@@ -27,7 +42,8 @@ type Writer struct {
 	Prepared bool
 }
 
-// Sample is a reading of the sequence and the clock, and after those of their writers.
+// Sample is a reading of the sequence and the clock, followed by a reading of
+// the transactions that may still commit something lower.
 type Sample struct {
 	Epoch      int64
 	LastID     int64
@@ -36,26 +52,29 @@ type Sample struct {
 	DueWriters []Writer
 }
 
-// Safe is how far floors may rise after a scan that started later than it was learned.
+// Safe is the horizon at one moment. Floors may rise as far as it, after a scan
+// that started later.
 type Safe struct {
 	epoch int64
-	era   int   // changes when everything learned so far is void
+	era   int   // see Horizon.era
 	id    int64 // no id up to this one is still to commit
 	due   int64 // nor a due time, in Unix microseconds, below this one
 }
 
-// Horizon tracks one outbox. The zero value is ready.
+// Horizon follows the horizon of one outbox, for all its topics. The zero value is ready.
 type Horizon struct {
-	mu        sync.Mutex
-	epoch     int64
+	mu    sync.Mutex
+	epoch int64
+	// era counts the times that this client has had to forget: the epoch changed,
+	// or the sequence or the clock went backwards. Floors from an earlier era are dropped.
 	era       int
 	ids, dues tracker
 	samples   int
 	sampledAt time.Time
-	passed    int // rows taken above the horizon since then
+	passed    int // rows taken from above the horizon since the last sample
 }
 
-// Ticket ties a sample to the state it was started in.
+// Ticket tells Observe how many samples there had been when this one was begun.
 type Ticket int
 
 // Look returns the horizon, and whether to take a sample.
@@ -67,7 +86,8 @@ func (h *Horizon) Look() (safe Safe, ticket Ticket, sample bool) {
 
 func (h *Horizon) safe() Safe { return Safe{h.epoch, h.era, h.ids.safe, h.dues.safe} }
 
-// Took notes a claim of rows whose highest id was lastID.
+// Took notes a claim of rows whose highest id was lastID. Rows taken from above
+// the horizon stay in the way of later claims, so enough of them call for a sample.
 func (h *Horizon) Took(rows int, lastID int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -96,10 +116,14 @@ func (h *Horizon) Observe(ticket Ticket, s Sample) (Safe, bool) {
 	return h.safe(), true
 }
 
-// tracker follows one rising value, and waits for the writers of one reading at a time.
+// tracker finds the horizon of one rising value: the sequence, or the clock.
+// It waits for the writers of one reading at a time. Waiting for those of each
+// newest reading would never end on a busy database.
 type tracker struct {
-	safe, pending, latest int64
-	awaited               []Writer
+	safe    int64 // the last reading whose writers have all ended
+	pending int64 // the reading that becomes safe when awaited have ended
+	latest  int64 // the newest reading
+	awaited []Writer
 }
 
 func (t *tracker) observe(value int64, writers []Writer) {
@@ -113,7 +137,8 @@ func (t *tracker) observe(value int64, writers []Writer) {
 			mayHavePrepared = true
 		}
 	}
-	// PREPARE TRANSACTION keeps the lock, possibly under another name.
+	// A writer that has vanished may have run PREPARE TRANSACTION, which keeps the
+	// lock, possibly under another name. So wait for every prepared one too.
 	for _, w := range writers {
 		if mayHavePrepared && w.Prepared && !slices.Contains(left, w) {
 			left = append(left, w)

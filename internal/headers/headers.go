@@ -1,5 +1,8 @@
 // Package headers packs a message's headers for storage: names and values in
 // turn, each after its length as 4 bytes, big-endian. Any bytes survive it.
+//
+// Invariant: this is a stored format, which the SQL function add_message writes
+// too, so it never changes. The package has no state and no locks.
 package headers
 
 import "encoding/binary"
@@ -37,6 +40,7 @@ func Decode(packed []byte) map[string]string {
 	}
 }
 
+// field cuts one name or value off the front of s.
 func field(s string) (value, rest string, ok bool) {
 	if len(s) < 4 {
 		return "", "", false

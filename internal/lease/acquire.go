@@ -2,127 +2,83 @@ package lease
 
 import (
 	"context"
-	"errors"
-	"maps"
-	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-	"github.com/pgoutbox/pgoutbox/internal/session"
-	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
 )
 
-const (
-	standbyInterval = 200 * time.Millisecond
-	statementLimit  = 15 * time.Second
-)
-
-// acquire blocks until the client holds the topic and no earlier flush of it is open.
-func (m *Manager) acquire(k *keeper) (*Lease, error) {
-	ctx, topic := k.life, k.topic
-	for ctx.Err() == nil {
-		term, err := m.session.Term(ctx)
-		if err != nil {
-			return nil, err
-		}
-		k.reservedBy = term.ID
-		token, err := m.takeOver(ctx, topic, term)
-		if errors.Is(err, pgx.ErrNoRows) {
-			m.publish(k, nil, nil)
-			m.standBy(ctx, topic)
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		lease := &Lease{Holder: term.ID, Token: token}
-		lease.Context, lease.Lose = context.WithCancel(context.Background())
-		lease.leaveTerm = context.AfterFunc(term, lease.Lose)
-		return lease, nil
+// Await makes a new [Want] of the topic, and blocks until the client has the
+// lease, or its first try at it has failed. The caller must call [Want.Abandon].
+func (m *Manager) Await(ctx context.Context, topic string) (*Want, error) {
+	if m.Life.Stage() != lifecycle.Open {
+		return nil, errs.ErrClosed
 	}
-	return nil, ctx.Err()
-}
-
-// takeOver returns the new token, or pgx.ErrNoRows if another client has the topic.
-func (m *Manager) takeOver(ctx context.Context, topic string, term *session.Term) (int64, error) {
-	locks := claim.LocksOf(m.db.Schema, topic)
-	// Not cut short by ctx: a reservation that landed after the release would stay.
-	reserve, cancel := dbwrap.Detach(ctx, statementLimit)
-	defer cancel()
-	deposing, err := m.session.ReserveTopic(reserve, topic, term.ID)
+	if err := m.EnsureSchema(ctx); err != nil {
+		return nil, err
+	}
+	want, err := m.want(topic)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	if deposing {
-		err := m.session.EndMarkedBackends(reserve, locks.Mark)
-		if dbwrap.Code(err) == dbwrap.InsufficientPrivilege {
-			m.log.Warn().Err(err).Str("topic", topic).Msg("pgoutbox: cannot end the lapsed holder's flush; waiting for its timeout")
-		} else if err != nil {
-			return 0, err
-		}
+	if err := want.wait(ctx, true); err != nil {
+		want.Abandon(ctx)
+		return nil, err
 	}
+	return want, nil
+}
 
-	for {
-		wait, cancel := context.WithTimeout(ctx, statementLimit)
-		err := m.db.AwaitGate(wait, locks.Gate)
-		cancel()
-		if err == nil {
-			break
-		}
-		if code := dbwrap.Code(err); code != dbwrap.LockNotAvailable && code != dbwrap.QueryCanceled {
-			return 0, err
-		}
-	}
-	raise, cancel := dbwrap.Detach(ctx, statementLimit)
+// Abandon gives up the want, even if ctx has ended. It is for a caller that is
+// on its way out, so a failure is only logged.
+func (w *Want) Abandon(ctx context.Context) {
+	ctx, cancel := dbwrap.Uninterrupted(ctx, 5*time.Second)
 	defer cancel()
-	return m.session.RaiseToken(raise, topic, term.ID)
+	if err := w.drop(ctx); err != nil {
+		w.manager.Log.Warn().Err(err).Str("topic", w.keeper.topic).Msg("pgoutbox: could not release the lease")
+	}
 }
 
-// standBy waits until the topic looks free. One query serves every standby.
-func (m *Manager) standBy(ctx context.Context, topic string) {
-	vacant := make(chan struct{})
+// acquisition is a want that outlives the call that made it. A topic has one at most.
+type acquisition struct {
+	want *Want
+	// unbind keeps the end of that call's context from abandoning the want.
+	unbind func() bool
+}
+
+// Acquire is Await for a caller that keeps no handle. The want lasts until ctx
+// ends, Release is called, or another Acquire of the topic takes its place.
+func (m *Manager) Acquire(ctx context.Context, topic string) error {
+	want, err := m.Await(ctx, topic)
+	if err != nil {
+		return err
+	}
+	unbind := context.AfterFunc(ctx, func() { want.Abandon(ctx) })
+	if previous := m.swapAcquisition(topic, &acquisition{want, unbind}); previous != nil {
+		_ = previous.end(ctx) // The new want keeps the lease, so there is no release to fail.
+	}
+	return nil
+}
+
+// Release ends the want that Acquire made, if there is one.
+func (m *Manager) Release(ctx context.Context, topic string) error {
+	if previous := m.swapAcquisition(topic, nil); previous != nil {
+		return previous.end(ctx)
+	}
+	return nil
+}
+
+func (a *acquisition) end(ctx context.Context) error {
+	a.unbind()
+	return a.want.drop(ctx)
+}
+
+func (m *Manager) swapAcquisition(topic string, next *acquisition) (previous *acquisition) {
 	m.mu.Lock()
-	m.standbys[topic] = vacant
-	if !m.watching {
-		m.watching = true
-		m.running.Go(m.watchHolders)
+	defer m.mu.Unlock()
+	previous = m.acquisitions[topic]
+	if m.acquisitions[topic] = next; next == nil {
+		delete(m.acquisitions, topic)
 	}
-	m.mu.Unlock()
-
-	select {
-	case <-vacant:
-	case <-ctx.Done():
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		delete(m.standbys, topic)
-	}
-}
-
-func (m *Manager) watchHolders() {
-	for backoff.Sleep(m.life, standbyInterval) {
-		m.mu.Lock()
-		topics := slices.Collect(maps.Keys(m.standbys))
-		m.watching = len(topics) > 0
-		m.mu.Unlock()
-		if len(topics) == 0 {
-			return
-		}
-
-		// After an error each standby tries for itself, and reports what it meets.
-		ctx, cancel := dbwrap.Detach(m.life, statementLimit)
-		taken, _ := m.session.TakenTopics(ctx, topics)
-		cancel()
-		slices.Sort(taken)
-		m.mu.Lock()
-		for _, topic := range topics {
-			if _, found := slices.BinarySearch(taken, topic); !found && m.standbys[topic] != nil {
-				close(m.standbys[topic])
-				delete(m.standbys, topic)
-			}
-		}
-		m.mu.Unlock()
-	}
+	return previous
 }

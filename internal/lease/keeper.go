@@ -6,28 +6,36 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-	"github.com/pgoutbox/pgoutbox/internal/session"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
 
-const releaseLimit = 10 * time.Second
+const (
+	releaseLimit = 10 * time.Second
+	// anyToken has the query ReleaseTopic match whatever the token is.
+	anyToken = -1
+)
 
-// keeper holds one topic for as long as it is wanted, taking it again when lost.
-// The manager's lock guards its fields, but the last two, which are its goroutine's until done.
+// keeper holds one topic for as long as it is wanted, and takes it again when it is lost.
 type keeper struct {
-	topic      string
-	wants      int
-	lease      *Lease
-	err        error         // of the last try, while none has been answered
-	answered   bool          // the database has said whether the topic is free
-	changed    chan struct{} // closed and replaced when lease or err is set
-	life       context.Context
-	stop       context.CancelFunc
-	done       chan struct{}
-	releaseErr error
+	topic string
+	life  context.Context // ends when the last want is dropped
+	stop  context.CancelFunc
+	done  chan struct{} // closed once the topic is released
+
+	// The manager's lock guards these.
+	wants    int
+	lease    *Lease
+	answered bool          // the database has said, at least once, whether the topic is free
+	err      error         // why it has not
+	changed  chan struct{} // closed and replaced after each try
+
+	// These belong to the keeper's goroutine until done is closed.
 	reservedBy int64 // the session that the topic's row may name
+	releaseErr error
 }
 
+// held returns the lease if it can be used now. The caller has the manager's lock.
 func (k *keeper) held() *Lease {
 	if k.lease == nil || k.lease.Err() != nil || k.life.Err() != nil {
 		return nil
@@ -39,21 +47,21 @@ func (k *keeper) held() *Lease {
 type Want struct {
 	manager *Manager
 	keeper  *keeper
-	drop    sync.Once
+	dropped sync.Once
 }
 
-// Want starts taking the topic, unless the client has it or is waiting for it.
-func (m *Manager) Want(topic string) (*Want, error) {
+// want starts a keeper of the topic, unless it has one.
+func (m *Manager) want(topic string) (*Want, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.life.Err() != nil {
-		return nil, session.ErrClosed
+	if m.open.Err() != nil {
+		return nil, errs.ErrClosed
 	}
 	k := m.keepers[topic]
 	if k == nil || k.wants == 0 {
 		previous := k
 		k = &keeper{topic: topic, changed: make(chan struct{}), done: make(chan struct{})}
-		k.life, k.stop = context.WithCancel(m.life)
+		k.life, k.stop = context.WithCancel(m.open)
 		m.keepers[topic] = k
 		m.running.Go(func() {
 			if previous != nil {
@@ -66,9 +74,13 @@ func (m *Manager) Want(topic string) (*Want, error) {
 	return &Want{manager: m, keeper: k}, nil
 }
 
-// Wait blocks until the topic is held. With failFast it returns the error of a
-// first try. Later ones are waited through: an outage is when a standby is needed.
-func (w *Want) Wait(ctx context.Context, failFast bool) error {
+// Wait blocks until the client has the lease, through any failures on the way.
+func (w *Want) Wait(ctx context.Context) error { return w.wait(ctx, false) }
+
+// wait with failFast returns an error from before the database first answered,
+// which is most likely a mistake in the settings. Later errors are always waited
+// through, since an outage is just when a standby is needed.
+func (w *Want) wait(ctx context.Context, failFast bool) error {
 	k := w.keeper
 	for {
 		w.manager.mu.Lock()
@@ -80,7 +92,7 @@ func (w *Want) Wait(ctx context.Context, failFast bool) error {
 		case lease != nil:
 			return nil
 		case k.life.Err() != nil:
-			return session.ErrClosed
+			return errs.ErrClosed
 		case err != nil && failFast:
 			return err
 		}
@@ -92,10 +104,10 @@ func (w *Want) Wait(ctx context.Context, failFast bool) error {
 	}
 }
 
-// Drop gives up this reason. If it was the last, Drop waits for the release.
-func (w *Want) Drop(ctx context.Context) error {
+// drop gives up the want. If it was the last, drop waits for the release.
+func (w *Want) drop(ctx context.Context) error {
 	k := w.keeper
-	w.drop.Do(func() {
+	w.dropped.Do(func() {
 		w.manager.mu.Lock()
 		defer w.manager.mu.Unlock()
 		if k.wants--; k.wants == 0 {
@@ -113,34 +125,37 @@ func (w *Want) Drop(ctx context.Context) error {
 	}
 }
 
+// keep is the keeper's goroutine.
 func (m *Manager) keep(k *keeper) {
 	for failures := 0; k.life.Err() == nil; {
-		lease, err := m.acquire(k)
+		lease, err := m.take(k)
 		if err != nil {
 			if k.life.Err() == nil {
 				failures++
-				m.log.Warn().Err(err).Str("topic", k.topic).Msg("pgoutbox: could not take the lease")
-				m.publish(k, nil, err)
+				m.Log.Warn().Err(err).Str("topic", k.topic).Msg("pgoutbox: could not take the lease")
+				m.tellWants(k, nil, err)
 				backoff.Sleep(k.life, backoff.Delay(failures, 100*time.Millisecond, time.Second))
 			}
 			continue
 		}
 		failures = 0
-		m.onChange(k.topic, Acquired)
-		m.publish(k, lease, nil)
+		m.report(k.topic, "lease acquired", m.Observer.LeaseAcquired)
+		m.WakeLocal(k.topic)
+		m.tellWants(k, lease, nil)
 		select {
 		case <-lease.Done():
-			m.onChange(k.topic, Lost)
+			m.report(k.topic, "lease lost", m.Observer.LeaseLost)
+			m.WakeLocal(k.topic)
 		case <-k.life.Done():
-			defer m.onChange(k.topic, Released)
+			defer m.report(k.topic, "lease released", m.Observer.LeaseReleased)
 		}
 		lease.leaveTerm()
 	}
 
 	if k.reservedBy != 0 {
-		ctx, cancel := dbwrap.Detach(k.life, releaseLimit)
+		ctx, cancel := dbwrap.Uninterrupted(k.life, releaseLimit)
 		// If this fails, the next heartbeat frees the topic.
-		k.releaseErr = m.session.ReleaseTopic(ctx, k.topic, k.reservedBy, -1)
+		k.releaseErr = m.Session.ReleaseTopic(ctx, k.topic, k.reservedBy, anyToken)
 		cancel()
 	}
 	m.mu.Lock()
@@ -151,7 +166,9 @@ func (m *Manager) keep(k *keeper) {
 	close(k.done)
 }
 
-func (m *Manager) publish(k *keeper, lease *Lease, err error) {
+// tellWants records the result of a try, and wakes those who wait for it. With
+// neither a lease nor an error, another client has the topic.
+func (m *Manager) tellWants(k *keeper, lease *Lease, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	k.lease, k.err, k.answered = lease, nil, k.answered || err == nil

@@ -1,4 +1,24 @@
-// Package lease takes and keeps a client's exclusive leases on topics.
+// Package lease takes and keeps a client's leases on exclusive topics.
+//
+// In the database a lease is a session's id in the topic's row, with a fencing
+// token. It lasts as long as that session does, so it needs no heartbeat of its own.
+//
+// In the client, each subscription or call that needs a topic has a [Want] of it
+// (acquire.go). While there is any, one goroutine keeps the lease, and takes it
+// again if it is lost (keeper.go). takeover.go has the steps of taking it.
+//
+// # Invariants
+//
+//   - A lease is handed out only once no claim from before it is open.
+//   - Each takeover raises the token, and a claim commits only under the current
+//     one. So a holder that was frozen cannot commit when it thaws.
+//   - A topic has one keeper at a time. The next waits until the last has released it.
+//
+// # Lock order
+//
+// In PostgreSQL, each step of a takeover is a transaction of its own, so it holds
+// nothing while it waits at the gate. In Go, Manager.mu is taken last: it is never
+// held across a statement or a call of the observer.
 package lease
 
 import (
@@ -9,52 +29,74 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/session"
+	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
 )
 
-// Lease is one tenure of a topic. Its context ends when it is lost, or can no
-// longer be trusted. A release does not end it: flushes under way may finish.
+// Lease is one unbroken spell as a topic's holder. Its context ends when it is
+// lost, or can no longer be trusted. A release does not end it, so that flushes
+// under way may finish.
 type Lease struct {
 	context.Context
+	// Holder is the id of the session's term, and Token the fencing token.
 	Holder, Token int64
-	// Lose reports that the database no longer shows the lease.
+	// Lose ends the context. Whoever finds that the database no longer shows the
+	// lease calls it, and the keeper then sets about taking the topic again.
 	Lose context.CancelFunc
 
+	// leaveTerm keeps the end of the session's term from calling Lose.
 	leaveTerm func() bool
 }
 
-// Change is something that happened to a lease.
-type Change int
+// Observer is the part of the user's observer that sees leases.
+type Observer interface {
+	LeaseAcquired(ctx context.Context, topic string)
+	LeaseReleased(ctx context.Context, topic string)
+	LeaseLost(ctx context.Context, topic string)
+}
 
-// The changes.
-const (
-	Acquired Change = iota
-	Released
-	Lost
-)
+// Config is what a [Manager] uses.
+type Config struct {
+	DB      *dbwrap.DB
+	Session *session.Session
+	Life    *lifecycle.Life
+	Log     zerolog.Logger
+	// EnsureSchema returns nil once the tables can be used.
+	EnsureSchema func(context.Context) error
+	Observer     Observer
+	// WakeLocal wakes the client's subscriptions to a topic.
+	WakeLocal func(topic string)
+}
 
 // Manager keeps the leases of one client.
 type Manager struct {
-	db       *dbwrap.DB
-	session  *session.Session
-	log      zerolog.Logger
-	onChange func(topic string, change Change)
+	Config
 
-	life    context.Context
+	open    context.Context // ends with Close
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	mu      sync.Mutex
-	keepers map[string]*keeper
-	// standbys get a signal when their topic has no live holder.
+	mu           sync.Mutex
+	keepers      map[string]*keeper
+	acquisitions map[string]*acquisition
+	// standbys has a channel for each topic that another client holds. It is
+	// closed when the topic looks free.
 	standbys map[string]chan struct{}
-	watching bool
+	watching bool // watchHolders is running
 }
 
-// NewManager returns a manager that holds nothing.
-func NewManager(db *dbwrap.DB, s *session.Session, log zerolog.Logger, onChange func(string, Change)) *Manager {
-	m := &Manager{db: db, session: s, log: log, onChange: onChange, keepers: map[string]*keeper{}, standbys: map[string]chan struct{}{}}
-	m.life, m.stop = context.WithCancel(context.Background())
+// NewManager returns a manager that has no lease yet.
+func NewManager(config Config) *Manager {
+	m := &Manager{
+		Config: config, keepers: map[string]*keeper{}, acquisitions: map[string]*acquisition{}, standbys: map[string]chan struct{}{},
+	}
+	m.open, m.stop = context.WithCancel(context.Background())
 	return m
+}
+
+// report logs a change of a lease, and tells the observer with observe.
+func (m *Manager) report(topic, change string, observe func(context.Context, string)) {
+	m.Log.Info().Str("topic", topic).Str("change", change).Msg("pgoutbox: the lease changed")
+	observe(context.WithoutCancel(m.Life.Background), topic)
 }
 
 // Current returns the client's lease on topic, or nil.
@@ -67,8 +109,9 @@ func (m *Manager) Current(topic string) *Lease {
 	return nil
 }
 
-// Verify compares the leases with the database, after a heartbeat. It drops
-// those that were taken over, and frees those whose release had failed.
+// Verify compares the client's leases with the database, after each heartbeat.
+// A lease that the database does not show was taken over, and is lost. One that
+// only the database shows is left from a release that failed, and is released.
 func (m *Manager) Verify(ctx context.Context, term *session.Term) error {
 	believed := map[string]*Lease{}
 	m.mu.Lock()
@@ -79,7 +122,7 @@ func (m *Manager) Verify(ctx context.Context, term *session.Term) error {
 	}
 	m.mu.Unlock()
 
-	stored, err := m.session.HeldTopics(ctx, term.ID)
+	stored, err := m.Session.HeldTopics(ctx, term.ID)
 	if err != nil {
 		return err
 	}
@@ -91,7 +134,7 @@ func (m *Manager) Verify(ctx context.Context, term *session.Term) error {
 		_, wanted := m.keepers[row.Name]
 		m.mu.Unlock()
 		if !wanted {
-			if err := m.session.ReleaseTopic(ctx, row.Name, term.ID, row.Token); err != nil {
+			if err := m.Session.ReleaseTopic(ctx, row.Name, term.ID, row.Token); err != nil {
 				return err
 			}
 		}

@@ -6,75 +6,72 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/rs/zerolog"
-
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/support/nudge"
 )
 
 const (
+	// shortestGap and longestGap bound the time between two checks of a transaction.
 	shortestGap = 2 * time.Millisecond
-	// With this many transactions in one check, subscribers are awake already,
-	// and checks only take time from the producers.
+	longestGap  = 500 * time.Millisecond
+	// When one check covers a crowd of transactions, subscribers are awake
+	// already. Checks then only take time from the producers, so they are spaced out.
 	crowd      = 8
 	crowdedGap = 10 * time.Millisecond
-	longestGap = 500 * time.Millisecond
-	giveUpAt   = time.Hour
-	mostTries  = 3
+	// A transaction that is open for giveUpAt is forgotten. So are all of them
+	// after mostTries failed checks in a row. Polling finds their messages.
+	giveUpAt  = time.Hour
+	mostTries = 3
 )
 
-// FollowUp notifies for transactions that did not do so themselves, once they
-// have committed. Its goroutine runs only while some are open.
-type FollowUp struct {
-	Life    context.Context
-	Pool    *pgxpool.Pool
-	Channel string
-	Log     zerolog.Logger
+// followUp notifies for transactions that did not do so themselves. It has no
+// hook into their commits, so it asks PostgreSQL for their status: often at first,
+// and less often as they grow old. Its goroutine runs only while some are open.
+type followUp struct {
+	PostgresConfig
+	life context.Context
 
+	// checking is held during a check, which takes its transactions out of pending.
 	checking sync.Mutex
 
 	mu      sync.Mutex
 	pending []pending
-	nudge   chan struct{}
+	nudge   nudge.Nudge
 	done    chan struct{} // nil while the goroutine is not running
 }
 
+// pending is a note that waits for a transaction to commit.
 type pending struct {
 	xid            int64
 	note           string
 	since, checkAt time.Time
 }
 
-// Watch sends note once the transaction has committed.
-func (f *FollowUp) Watch(xid int64, note string) {
+// add sends note once the transaction has committed.
+func (f *followUp) add(xid int64, note string) {
 	now := time.Now()
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	// A transaction that adds to one topic again and again needs one entry.
 	if n := len(f.pending); n > 0 && f.pending[n-1].xid == xid && f.pending[n-1].note == note {
 		f.pending = f.pending[:n-1]
 	}
 	f.pending = append(f.pending, pending{xid, note, now, now})
 	if f.done == nil {
-		f.nudge, f.done = make(chan struct{}, 1), make(chan struct{})
+		f.nudge, f.done = nudge.New(), make(chan struct{})
 		go f.run(f.nudge, f.done)
 	}
-	f.poke()
+	f.nudge.Send()
 }
 
-func (f *FollowUp) poke() {
-	select {
-	case f.nudge <- struct{}{}:
-	default:
-	}
-}
-
-// Flush sends the notes of all the transactions that have committed by now.
-func (f *FollowUp) Flush(ctx context.Context) error {
+// sendCommitted sends the notes of all the transactions that have committed by
+// now. If none is left open, it also waits for the goroutine to end.
+func (f *followUp) sendCommitted(ctx context.Context) error {
 	_, err := f.check(ctx, time.Now().Add(longestGap))
 	f.mu.Lock()
 	done, finished := f.done, len(f.pending) == 0
-	f.poke()
+	f.nudge.Send()
 	f.mu.Unlock()
 	if done != nil && finished {
 		select {
@@ -85,16 +82,16 @@ func (f *FollowUp) Flush(ctx context.Context) error {
 	return err
 }
 
-func (f *FollowUp) run(nudge, done chan struct{}) {
+func (f *followUp) run(nudged nudge.Nudge, done chan struct{}) {
 	defer close(done)
 	for gap, failures := shortestGap, 0; ; {
-		backoff.Sleep(f.Life, gap)
-		// The last check takes them all: a shutdown often ends Life right after a commit.
-		by, ending := time.Now(), f.Life.Err() != nil
+		backoff.Sleep(f.life, gap)
+		// The last check takes them all: a shutdown often ends life right after a commit.
+		by, ending := time.Now(), f.life.Err() != nil
 		if ending {
 			by = by.Add(longestGap)
 		}
-		checked, err := f.check(context.WithoutCancel(f.Life), by)
+		checked, err := f.check(context.WithoutCancel(f.life), by)
 		switch {
 		case err != nil:
 			failures++
@@ -104,7 +101,7 @@ func (f *FollowUp) run(nudge, done chan struct{}) {
 		default:
 			gap, failures = shortestGap, 0
 		}
-		if failures == mostTries && f.Life.Err() == nil {
+		if failures == mostTries && f.life.Err() == nil {
 			f.Log.Warn().Err(err).Msg("pgoutbox: wake-ups were not sent; subscribers will find the messages when they poll")
 		}
 		next, ok := f.next(failures == mostTries || ending)
@@ -114,16 +111,16 @@ func (f *FollowUp) run(nudge, done chan struct{}) {
 		if wait := time.Until(next) - gap; wait > 0 {
 			select {
 			case <-time.After(wait):
-			case <-nudge:
-			case <-f.Life.Done():
+			case <-nudged:
+			case <-f.life.Done():
 			}
 		}
 	}
 }
 
 // next returns when to check again. If there is nothing to check, the goroutine must end.
-func (f *FollowUp) next(giveUp bool) (time.Time, bool) {
-	f.checking.Lock() // Flush may be holding some.
+func (f *followUp) next(giveUp bool) (time.Time, bool) {
+	f.checking.Lock() // sendCommitted may have taken some out of pending.
 	defer f.checking.Unlock()
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -134,8 +131,9 @@ func (f *FollowUp) next(giveUp bool) (time.Time, bool) {
 	return slices.MinFunc(f.pending, func(a, b pending) int { return a.checkAt.Compare(b.checkAt) }).checkAt, true
 }
 
-// check asks about the transactions whose turn comes by the given time.
-func (f *FollowUp) check(ctx context.Context, by time.Time) (checked int, err error) {
+// check asks about the transactions whose turn comes by the given time, notifies
+// for those that have committed, and puts back those that are still open.
+func (f *followUp) check(ctx context.Context, by time.Time) (checked int, err error) {
 	f.checking.Lock()
 	defer f.checking.Unlock()
 	var batch []pending

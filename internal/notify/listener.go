@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
@@ -20,28 +18,32 @@ import (
 )
 
 const (
+	// A connection that only waits would never notice that its server is gone,
+	// so the listener pings it.
 	pingEvery = 4 * time.Second
-	patience  = 5 * time.Second
-	probeWait = time.Second
+	// patience bounds one statement.
+	patience = 5 * time.Second
+	// echoWait is how long the listener waits to hear its own test notification.
+	echoWait = time.Second
 )
 
 var errDeaf = errors.New("LISTEN succeeds but no notification arrives: a transaction pooler is probably in the way")
 
-// Listener serves every topic over one connection, which is open while anyone listens.
-type Listener struct {
-	Life    context.Context
-	Pool    *pgxpool.Pool
-	Channel string
-	Log     zerolog.Logger
-	Health  health.Streak
+// listener hears every topic's notes on one connection outside the pool. The
+// connection is open while anyone listens, and is replaced when it fails.
+type listener struct {
+	PostgresConfig
+	life   context.Context
+	health health.Streak
 
 	mu       sync.Mutex
-	handlers map[string]map[*handler]struct{}
-	run      *run
+	handlers map[string]map[*handler]struct{} // by topic
+	run      *run                             // nil while nobody listens
 }
 
 type handler struct{ hear func(Note) }
 
+// run is the goroutine that owns the connection, from the first handler to the last.
 type run struct {
 	stop    context.CancelFunc
 	started chan struct{} // closed after the first try to connect
@@ -49,17 +51,17 @@ type run struct {
 	done    chan struct{}
 }
 
-// Listen calls hear, which must not block, for each note on topic and after
+// listen calls hear, which must not block, for each note on topic and after
 // each reconnection. It returns once the server is listening. After cancel
 // returns, hear is not called again.
-func (l *Listener) Listen(ctx context.Context, topic string, hear func(Note)) (cancel func(), err error) {
-	if err := l.Life.Err(); err != nil {
+func (l *listener) listen(ctx context.Context, topic string, hear func(Note)) (cancel func(), err error) {
+	if err := l.life.Err(); err != nil {
 		return nil, err
 	}
 	h := &handler{hear}
 	l.mu.Lock()
 	if l.run == nil {
-		life, stop := context.WithCancel(l.Life)
+		life, stop := context.WithCancel(l.life)
 		l.run = &run{stop: stop, started: make(chan struct{}), done: make(chan struct{})}
 		l.handlers = map[string]map[*handler]struct{}{}
 		go l.keepListening(life, l.run)
@@ -85,7 +87,7 @@ func (l *Listener) Listen(ctx context.Context, topic string, hear func(Note)) (c
 	return cancel, nil
 }
 
-func (l *Listener) remove(r *run, topic string, h *handler) {
+func (l *listener) remove(r *run, topic string, h *handler) {
 	l.mu.Lock()
 	if delete(l.handlers[topic], h); len(l.handlers[topic]) == 0 {
 		delete(l.handlers, topic)
@@ -98,14 +100,16 @@ func (l *Listener) remove(r *run, topic string, h *handler) {
 	if last {
 		r.stop()
 		<-r.done
-		l.Health.Record(nil)
+		l.health.Record(nil)
 	}
 }
 
-func (l *Listener) keepListening(ctx context.Context, r *run) {
+// keepListening reconnects after any failure but the first. That one is for
+// listen to return, since it is most likely a mistake in the settings.
+func (l *listener) keepListening(ctx context.Context, r *run) {
 	defer close(r.done)
-	probe := "pgoutbox_probe_" + rand.Text()
-	conn, err := l.connect(ctx, probe)
+	echo := "pgoutbox_probe_" + rand.Text()
+	conn, err := l.connect(ctx, echo)
 	r.err = err
 	close(r.started)
 	if err != nil {
@@ -113,71 +117,73 @@ func (l *Listener) keepListening(ctx context.Context, r *run) {
 	}
 	for {
 		if err == nil {
-			err = l.receive(ctx, conn, probe)
+			err = l.receive(ctx, conn, echo)
 			dbwrap.Disconnect(conn)
 		}
 		if ctx.Err() != nil {
 			return
 		}
 		l.Log.Warn().Err(err).Msg("pgoutbox: the listener lost its connection")
-		if !backoff.Sleep(ctx, backoff.Delay(l.Health.Record(err), 50*time.Millisecond, 2*time.Second)) {
+		if !backoff.Sleep(ctx, backoff.Delay(l.health.Record(err), 50*time.Millisecond, 2*time.Second)) {
 			return
 		}
-		if conn, err = l.connect(ctx, probe); err == nil {
+		if conn, err = l.connect(ctx, echo); err == nil {
 			l.wakeAll() // Notifications sent in between are gone.
 		}
 	}
 }
 
-func (l *Listener) connect(ctx context.Context, probe string) (*pgx.Conn, error) {
+func (l *listener) connect(ctx context.Context, echo string) (*pgx.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*patience)
 	defer cancel()
 	conn, err := dbwrap.Connect(ctx, l.Pool, func(c *pgx.ConnConfig) { c.OnNotification = nil })
 	if err != nil {
 		return nil, err
 	}
-	if _, err := conn.Exec(ctx, fmt.Sprintf("LISTEN %s; LISTEN %s", pgx.Identifier{l.Channel}.Sanitize(), pgx.Identifier{probe}.Sanitize())); err != nil {
+	if _, err := conn.Exec(ctx, fmt.Sprintf("LISTEN %s; LISTEN %s", pgx.Identifier{l.Channel}.Sanitize(), pgx.Identifier{echo}.Sanitize())); err != nil {
 		dbwrap.Disconnect(conn)
 		return nil, err
 	}
 	return conn, nil
 }
 
-// receive hands out notes until the connection fails. Behind a pooler it
-// doubts the connection until it has heard a probe sent from another.
-func (l *Listener) receive(ctx context.Context, conn *pgx.Conn, probe string) error {
+// receive hands out notes until the connection fails. Behind a transaction
+// pooler LISTEN succeeds and then hears nothing. So unless the connection is
+// direct, it counts as healthy only once it has heard an echo: a notification on a
+// private channel, which the listener sends itself through the pool.
+func (l *listener) receive(ctx context.Context, conn *pgx.Conn, echo string) error {
 	for proven := false; ; {
 		direct, err := ping(ctx, conn)
 		if err != nil {
 			return err
 		}
-		wait, probed := pingEvery, false
+		wait, sent := pingEvery, false
 		if proven = proven || direct; proven {
-			l.Health.Record(nil)
+			l.health.Record(nil)
 		} else {
-			send, cancel := context.WithTimeout(ctx, probeWait)
-			wait, probed = probeWait, dbsqlc.New(l.Pool).Notify(send, probe, "") == nil
+			send, cancel := context.WithTimeout(ctx, echoWait)
+			wait, sent = echoWait, dbsqlc.New(l.Pool).Notify(send, echo, "") == nil
 			cancel()
 		}
 
-		heard, err := l.receiveFor(ctx, conn, wait, probe)
+		heard, err := l.receiveFor(ctx, conn, wait, echo)
 		if err != nil {
 			return err
 		}
-		if proven = proven || heard; probed && !proven && l.Health.Record(errDeaf) == 1 {
+		if proven = proven || heard; sent && !proven && l.health.Record(errDeaf) == 1 {
 			l.Log.Warn().Err(errDeaf).Msg("pgoutbox: wake-ups do not work; subscribers will poll")
 		}
 	}
 }
 
-// receiveFor hands out notes for a while, or until it hears the probe.
-func (l *Listener) receiveFor(ctx context.Context, conn *pgx.Conn, d time.Duration, probe string) (heardProbe bool, err error) {
+// receiveFor hands out notes for a while, or until it hears the echo.
+func (l *listener) receiveFor(ctx context.Context, conn *pgx.Conn, d time.Duration, echo string) (heardEcho bool, err error) {
 	wait, cancel := context.WithTimeout(ctx, d)
 	defer cancel()
 	for {
 		n, err := conn.WaitForNotification(wait)
 		switch {
-		case err == nil && n.Channel == probe:
+		case err == nil && n.Channel == echo:
 			return true, nil
 		case err == nil:
 			l.dispatch(n.Payload)
@@ -189,6 +195,8 @@ func (l *Listener) receiveFor(ctx context.Context, conn *pgx.Conn, d time.Durati
 	}
 }
 
+// ping checks the connection. A pooler reports a made-up process id when a
+// client connects, so a real one shows that the connection is direct.
 func ping(ctx context.Context, conn *pgx.Conn) (direct bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -199,7 +207,7 @@ func ping(ctx context.Context, conn *pgx.Conn) (direct bool, err error) {
 	return server.Pid == int64(conn.PgConn().PID()), err
 }
 
-func (l *Listener) dispatch(payload string) {
+func (l *listener) dispatch(payload string) {
 	var note Note
 	if err := json.Unmarshal([]byte(payload), &note); err != nil {
 		l.Log.Debug().Str("channel", l.Channel).Msg("pgoutbox: ignored a notification that is not a wake-up")
@@ -212,7 +220,7 @@ func (l *Listener) dispatch(payload string) {
 	}
 }
 
-func (l *Listener) wakeAll() {
+func (l *listener) wakeAll() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for topic, handlers := range l.handlers {

@@ -81,6 +81,7 @@ func (m *Migrations) tryApply(ctx context.Context, db *dbwrap.DB) (done bool, er
 // plainStore hides the store's own check for its table, which misreads a quoted schema.
 type plainStore struct{ database.Store }
 
+// openSQL connects as the pool does, through database/sql, which goose needs.
 func openSQL(db *dbwrap.DB) *sql.DB {
 	config := db.Pool.Config()
 	var opts []stdlib.OptionOpenDB

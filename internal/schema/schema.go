@@ -1,9 +1,24 @@
-// Package schema installs and upgrades an outbox's tables.
+// Package schema installs and upgrades an outbox's tables, and gets a client
+// ready to use them: see [Setup]. The migrations themselves are goose files, in
+// the directory migrations.
+//
+// # Invariants
+//
+//   - A schema that is someone else's, or too new for this version, is never changed.
+//   - With nothing to migrate, nothing is written. So a role with no right to run
+//     DDL can start a client.
+//   - A migration never makes producers queue behind it. It gives up on a lock
+//     after a moment, and is tried again.
+//
+// # Lock order
+//
+// In PostgreSQL: the advisory lock that lets one client migrate, which is only
+// ever tried, and then the locks of the DDL. In Go: Setup.turn, which is held
+// across statements, and under which no other package's lock is taken.
 package schema
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"regexp"
@@ -13,12 +28,7 @@ import (
 	"github.com/pressly/goose/v3"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-)
-
-// The refusals of a schema.
-var (
-	ErrForeign = errors.New("the schema holds tables that are not this library's")
-	ErrTooNew  = errors.New("the schema is newer than this version of the library supports")
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
 
 const versionTable = "pgoutbox_migrations"
@@ -73,7 +83,7 @@ type State struct {
 	// Refusal is set if this library must leave the schema alone.
 	Refusal error
 
-	present bool
+	present bool // the PostgreSQL schema exists, with or without an outbox in it
 }
 
 // Inspect reads the state, and changes nothing.
@@ -93,15 +103,16 @@ func (m *Migrations) Inspect(ctx context.Context, db *dbwrap.DB) (State, error) 
 	}
 
 	if state.Version == 0 && len(others) > 0 {
-		state.Refusal = fmt.Errorf("%w (%s): choose another schema with WithSchema", ErrForeign, strings.Join(others, ", "))
+		state.Refusal = fmt.Errorf("%w (%s): choose another schema with WithSchema", errs.ErrForeignSchema, strings.Join(others, ", "))
 	}
+	// A newer schema says for itself how old a client may be.
 	if state.Version > m.Latest() {
 		suits, err := db.SchemaSuits(ctx, state.Version, m.Latest())
 		if err != nil {
 			return State{}, err
 		}
 		if !suits {
-			state.Refusal = fmt.Errorf("%w (version %d; this one knows %d): upgrade pgoutbox", ErrTooNew, state.Version, m.Latest())
+			state.Refusal = fmt.Errorf("%w (version %d; this one knows %d): upgrade pgoutbox", errs.ErrSchemaTooNew, state.Version, m.Latest())
 		}
 	}
 	return state, nil

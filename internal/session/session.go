@@ -1,11 +1,29 @@
-// Package session keeps a client's row in the sessions table alive. Leases,
-// shares of maintenance and the list of a topic's consumers all hang on it, so
-// a client sends one heartbeat however many topics it has.
+// Package session tells the other clients of an outbox that this one is alive.
+// It keeps a row in the table sessions, and renews it with a heartbeat. Leases,
+// shares of maintenance and the list of a topic's consumers all refer to that
+// row, so a client sends one heartbeat however many topics it has.
+//
+// The heartbeat has a connection of its own, so that a full pool cannot delay it.
+// Unless a pooler is in the way, that connection also holds an advisory lock.
+// PostgreSQL frees it when the process dies, so the others need not wait for the
+// row to expire.
+//
+// # Invariants
+//
+//   - A [Term] ends in this process before the database counts it as lapsed. So
+//     a client stops trusting its leases before anyone may take them over.
+//   - The id of a term that has ended is never used again.
+//   - A client that ends cleanly removes its row. A row that is left shows a crash.
+//
+// # Lock order
+//
+// Session.beating, then Session.connFree, then Session.mu. The first two are held
+// across statements. [Session.Use] and [Session.Leave] take only mu, so they never
+// wait for the database.
 package session
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"os"
 	"sync"
@@ -17,64 +35,73 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/health"
+	"github.com/pgoutbox/pgoutbox/internal/support/nudge"
 )
-
-// ErrClosed is returned once the session has been closed.
-var ErrClosed = errors.New("the client is closed")
 
 // Config describes a client.
 type Config struct {
-	DB         *dbwrap.DB
-	Log        zerolog.Logger
-	Lease      time.Duration
+	DB  *dbwrap.DB
+	Log zerolog.Logger
+	// Lease is how long the session outlasts its last heartbeat.
+	Lease time.Duration
+	// Maintains and DefaultTTL are stored in the row, for other clients to read.
 	Maintains  bool
 	DefaultTTL time.Duration
-	// AfterBeat runs after each periodic heartbeat.
+	// AfterBeat runs after each periodic heartbeat. Its error counts as the heartbeat's.
 	AfterBeat func(ctx context.Context, term *Term) error
 }
 
-// Term is an unbroken run of heartbeats. Its context ends shortly before the
-// database would count it as lapsed; the next term has a new id.
+// Term is an unbroken run of heartbeats, and one row of the table. Its context
+// ends shortly before the database would count it as lapsed. The next heartbeat
+// then starts a new term, which has none of the old one's leases.
 type Term struct {
 	context.Context
 	ID int64
 
-	end       context.CancelFunc
-	doubt     *time.Timer
+	end context.CancelFunc
+	// doubt calls end, unless a heartbeat resets it in time.
+	doubt *time.Timer
+	// startedAt is the row's. If it changes, another client removed the row as
+	// dead, and the heartbeat has made it again.
 	startedAt time.Time
 }
 
-// Session starts on first use.
+// Session is one client's session. It starts on first use, so a client that only
+// adds messages never opens its connection.
 type Session struct {
 	// Queries run on the session's own connection, which a full pool cannot starve.
 	*dbsqlc.Queries
+	// Health counts failed heartbeats.
 	Health health.Streak
 
 	config Config
-	life   context.Context
+	life   context.Context // ends with Close
 	stop   context.CancelFunc
 	loop   sync.WaitGroup
-	nudge  chan struct{}
+	// nudge asks the loop for a heartbeat ahead of time.
+	nudge nudge.Nudge
 
-	connFree chan struct{} // holds a token while conn is not in use
+	// connFree and beating are locks that can be waited for with a context.
+	connFree chan struct{} // full while conn is not in use
 	conn     *pgx.Conn
 
-	beating chan struct{} // holds a token while a beat, or Close, is under way
-	lapsed  []int64       // ids of terms whose rows may be left; guarded by beating
-	running bool          // guarded by beating
+	beating chan struct{} // full during a beat, or Close; guards the next two
+	lapsed  []int64       // the ids of ended terms whose rows may still be there
+	running bool          // the loop has been started
 
-	mu        sync.Mutex
-	term      *Term
-	consumers map[string]Consumer
-	unsaved   map[string]bool
+	mu      sync.Mutex
+	term    *Term
+	uses    map[string]TopicUse
+	unsaved map[string]bool // the topics whose use has changed since it was stored
 }
 
 // New returns a session that has not touched the database yet.
 func New(config Config) *Session {
 	s := &Session{
-		config: config, nudge: make(chan struct{}, 1), connFree: make(chan struct{}, 1), beating: make(chan struct{}, 1),
-		consumers: map[string]Consumer{}, unsaved: map[string]bool{},
+		config: config, nudge: nudge.New(), connFree: make(chan struct{}, 1), beating: make(chan struct{}, 1),
+		uses: map[string]TopicUse{}, unsaved: map[string]bool{},
 	}
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.connFree <- struct{}{}
@@ -99,8 +126,9 @@ func (s *Session) current() *Term {
 	return s.term
 }
 
-// beat renews the session, and saves what has changed about its consumers. It
-// is skipped if, once its turn has come, needed says no: many callers share one.
+// beat renews the session, and stores the uses of topics that have changed.
+// When many callers want a beat at once, the first one's may do for them all. So
+// each asks needed when its turn has come, and skips the beat if it says no.
 func (s *Session) beat(ctx context.Context, needed func() bool) (*Term, error) {
 	select {
 	case s.beating <- struct{}{}:
@@ -109,7 +137,7 @@ func (s *Session) beat(ctx context.Context, needed func() bool) (*Term, error) {
 		return nil, ctx.Err()
 	}
 	if s.life.Err() != nil {
-		return nil, ErrClosed
+		return nil, errs.ErrClosed
 	}
 	if term := s.current(); term != nil && !needed() {
 		return term, nil
@@ -119,15 +147,16 @@ func (s *Session) beat(ctx context.Context, needed func() bool) (*Term, error) {
 		s.loop.Go(s.run)
 	}
 
-	// A caller's cancellation must not cost the connection, and with it the lock.
-	ctx, cancel := dbwrap.Detach(ctx, s.patience())
+	// pgx closes a connection whose statement is cancelled. That would free the
+	// advisory lock, and the others would take this client for dead.
+	ctx, cancel := dbwrap.Uninterrupted(ctx, s.patience())
 	defer cancel()
 	term, err := s.renew(ctx)
 	if err == nil {
-		err = s.saveConsumers(ctx, term)
+		err = s.saveUses(ctx, term)
 	}
 	if err != nil {
-		s.Nudge()
+		s.nudge.Send()
 	}
 	return term, err
 }
@@ -137,6 +166,7 @@ func (s *Session) patience() time.Duration {
 	return min(max(s.config.Lease/3, 5*time.Second), 15*time.Second)
 }
 
+// renew sends one heartbeat, for the current term or a new one.
 func (s *Session) renew(ctx context.Context) (*Term, error) {
 	term := s.current()
 	if term == nil {
@@ -155,7 +185,8 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 		return nil, err
 	}
 	host, _ := os.Hostname() // It is only shown to operators.
-	// The lease is counted from before the request, and doubted early.
+	// The database counts the lease from when the request arrives. Counting from
+	// before it is sent, and a tenth short, makes sure that the term ends here first.
 	safeUntil := time.Now().Add(s.config.Lease - s.config.Lease/10)
 	queries := s.config.DB.Schema.Isolated(func(context.Context) (*pgx.Conn, func(error), error) { return conn, giveBack, nil })
 	startedAt, err := queries.Heartbeat(ctx, dbsqlc.HeartbeatParams{
@@ -166,7 +197,7 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil {
-		if term != s.term {
+		if term != s.term { // The term never began, but its row may have been written.
 			s.lapsed = append(s.lapsed, term.ID)
 		}
 		return nil, err
@@ -177,9 +208,9 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 	} else {
 		term.doubt.Reset(time.Until(safeUntil))
 	}
-	if !startedAt.Time.Equal(term.startedAt) { // The row is new, so it has no consumers.
+	if !startedAt.Time.Equal(term.startedAt) { // The row is new, and no use of a topic is stored for it.
 		term.startedAt = startedAt.Time
-		for topic := range s.consumers {
+		for topic := range s.uses {
 			s.unsaved[topic] = true
 		}
 	}
@@ -196,14 +227,7 @@ func (s *Session) newTerm() *Term {
 	return &Term{ID: rand.Int64() | 1}
 }
 
-// Nudge asks for a heartbeat soon.
-func (s *Session) Nudge() {
-	select {
-	case s.nudge <- struct{}{}:
-	default:
-	}
-}
-
+// run is the heartbeat loop. It beats three times per lease, so that two may fail.
 func (s *Session) run() {
 	interval := s.config.Lease / 3
 	timer := time.NewTimer(interval)
@@ -218,7 +242,7 @@ func (s *Session) run() {
 		timer.Reset(interval)
 		term, err := s.beat(s.life, func() bool { return true })
 		if err == nil {
-			ctx, cancel := dbwrap.Detach(s.life, s.patience())
+			ctx, cancel := dbwrap.Uninterrupted(s.life, s.patience())
 			err = s.config.AfterBeat(ctx, term)
 			cancel()
 		}
@@ -229,7 +253,7 @@ func (s *Session) run() {
 		if failures := s.Health.Record(err); failures > 0 {
 			s.config.Log.Warn().Err(err).Msg("pgoutbox: heartbeat failed")
 			pause = min(backoff.Standard(failures), interval)
-			s.Nudge()
+			s.nudge.Send()
 		}
 		backoff.Sleep(s.life, pause)
 	}
@@ -247,12 +271,12 @@ func (s *Session) lend(ctx context.Context) (*pgx.Conn, func(error), error) {
 		if s.conn != nil && (s.conn.IsClosed() || dbwrap.Code(err) == dbwrap.ReadOnly) {
 			dbwrap.Disconnect(s.conn)
 			s.conn = nil
-			s.Nudge()
+			s.nudge.Send()
 		}
 		s.connFree <- struct{}{}
 	}
 	if s.conn == nil {
-		err := ErrClosed
+		err := errs.ErrClosed
 		if s.life.Err() == nil || ctx.Value(closing{}) != nil {
 			s.conn, err = dbwrap.Connect(ctx, s.config.DB.Pool)
 		}
@@ -264,6 +288,7 @@ func (s *Session) lend(ctx context.Context) (*pgx.Conn, func(error), error) {
 	return s.conn, giveBack, nil
 }
 
+// closing is the context key that lets Close itself connect, when nothing else may.
 type closing struct{}
 
 // Close ends the session cleanly, so that no topic goes on probation.

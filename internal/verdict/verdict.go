@@ -1,95 +1,60 @@
-// Package verdict carries what a flusher said about a failure: its kind, and
-// which messages it concerns.
+// Package verdict carries what a flusher says about a failure, inside the error
+// that it returns: what kind of failure it is (a [Verdict]), and which messages
+// it concerns (a [Partial]). Flushers write verdicts and package delivery reads
+// them. The destinations and the metrics read them too.
+//
+// Invariant: wrapping an error, as a middleware does, keeps its meaning.
+//
+// Lock order: a [Collector]'s lock is taken last.
 package verdict
 
 import (
 	"errors"
-	"fmt"
 	"time"
 )
 
 // Verdict is what an error asks of the outbox. The zero value is a plain error.
 type Verdict struct {
-	Permanent   bool
+	// Permanent says that no retry can succeed.
+	Permanent bool
+	// Unavailable says that the destination is down, and the message is not at fault.
 	Unavailable bool
-	After       time.Duration
+	// After is the least time to wait before the next attempt.
+	After time.Duration
 	// Untried says that the message was never sent, so it costs no attempt.
 	Untried bool
 }
 
-type marked struct {
+// judged is an error with a verdict attached.
+type judged struct {
 	error
 	verdict Verdict
 }
 
-func (m *marked) Unwrap() error { return m.error }
+func (j *judged) Unwrap() error { return j.error }
 
-// Mark attaches v to err. A nil err stays nil.
-func Mark(err error, v Verdict) error {
+// Attach returns err with v attached. A nil err stays nil.
+func Attach(err error, v Verdict) error {
 	if err == nil {
 		return nil
 	}
-	return &marked{err, v}
+	return &judged{err, v}
 }
 
-// Of gathers the marks on err. Between Permanent and Unavailable, the outer one wins.
+// Of combines all the verdicts attached to err. Permanent and Unavailable
+// contradict each other, so of those the one attached last wins.
 func Of(err error) Verdict {
 	var v Verdict
 	for {
-		m, ok := errors.AsType[*marked](err)
+		j, ok := errors.AsType[*judged](err)
 		if !ok {
 			return v
 		}
 		if !v.Permanent && !v.Unavailable {
-			v.Permanent, v.Unavailable = m.verdict.Permanent, m.verdict.Unavailable
+			v.Permanent, v.Unavailable = j.verdict.Permanent, j.verdict.Unavailable
 		}
-		v.After = max(v.After, m.verdict.After)
-		v.Untried = v.Untried || m.verdict.Untried
-		err = m.error
-	}
-}
-
-// Partial is the error of a flush in which the messages it does not name were delivered.
-type Partial struct {
-	// ByID holds the cause for each failed message.
-	ByID map[int64]error
-	// IDs lists the keys of ByID in the order they were named. It is never empty.
-	IDs []int64
-}
-
-func (p *Partial) Error() string {
-	first := fmt.Sprintf("message %d: %v", p.IDs[0], p.ByID[p.IDs[0]])
-	if len(p.IDs) == 1 {
-		return first
-	}
-	return fmt.Sprintf("%d messages failed; %s", len(p.IDs), first)
-}
-
-func (p *Partial) Unwrap() []error {
-	causes := make([]error, len(p.IDs))
-	for i, id := range p.IDs {
-		causes[i] = p.ByID[id]
-	}
-	return causes
-}
-
-// Failed returns the cause per message id if err is, or wraps, a Partial.
-// It does not look inside a joined error: there something else failed too, and
-// the unnamed messages cannot be taken as delivered.
-func Failed(err error) (map[int64]error, bool) {
-	switch e := err.(type) { //nolint:errorlint // errors.As would look inside joined errors.
-	case nil:
-		return nil, false
-	case *Partial:
-		return e.ByID, true
-	case *marked: // A mark on the whole applies to each cause.
-		causes, ok := Failed(e.error)
-		remarked := make(map[int64]error, len(causes))
-		for id, cause := range causes {
-			remarked[id] = Mark(cause, e.verdict)
-		}
-		return remarked, ok
-	default:
-		return Failed(errors.Unwrap(err))
+		v.After = max(v.After, j.verdict.After)
+		v.Untried = v.Untried || j.verdict.Untried
+		err = j.error
 	}
 }

@@ -1,3 +1,5 @@
+-- Code generated from ../templates/dead.sql by make generate. DO NOT EDIT.
+
 -- name: ListDead :many
 SELECT * FROM outbox.dead d
 WHERE d.id > @after_id::bigint
@@ -19,14 +21,15 @@ ORDER BY d.id LIMIT @max_rows::bigint;
 SELECT clock_timestamp()::timestamptz;
 
 -- name: RedriveDead :many
--- New ids, in the old order: nothing may enter messages below a floor.
+-- The messages get new ids, in their old order. Their old ids may lie below a
+-- floor, where no claim would look.
 WITH revived AS (
     DELETE FROM outbox.dead d WHERE d.id = ANY (@ids::bigint[]) RETURNING d.*
 ), added AS (
     INSERT INTO outbox.messages (inserted_at, queued_at, event_id, lane, topic, key, headers, payload)
     SELECT r.inserted_at, clock_timestamp(), r.event_id, r.lane, r.topic, r.key, r.headers, r.payload FROM revived r ORDER BY r.id
 )
-SELECT r.topic, count(*) AS redriven FROM revived r GROUP BY r.topic;
+SELECT r.topic, count(*) AS redriven FROM revived r GROUP BY r.topic ORDER BY r.topic;
 
 -- name: DeleteDead :execrows
 DELETE FROM outbox.dead WHERE id = ANY (@ids::bigint[]);

@@ -1,12 +1,9 @@
--- The statements that remove a batch. COMMIT acknowledges it, and ROLLBACK puts
--- it back. They are declared :exec because internal/claim reads their rows
--- itself, into one buffer.
---
--- max_bytes caps the payloads; with first, a larger message goes alone.
+-- Code generated from ../templates/take.sql by make generate. DO NOT EDIT.
 
 -- name: TakePlain :exec
 -- The usual case, sent before the survey has confirmed it: lane 0 of a shared
--- topic, well under the byte cap. Over the cap it takes nothing.
+-- topic, well under the byte cap. Over the cap it takes nothing, which is
+-- cheaper to work out than how much would fit.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
     SELECT CASE WHEN sum(picked.size) <= @max_bytes::bigint THEN array_agg(picked.tid) END
     FROM (SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
@@ -18,7 +15,8 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload;
 
 -- name: TakePlainExclusive :exec
--- The same for a lease holder, whose slot lock stands in for the row locks.
+-- TakePlain for a lease holder. Lane 0 is then a slot, and its lock keeps other
+-- claims away, so the rows need no locks of their own before the delete.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
     SELECT CASE WHEN sum(picked.size) <= @max_bytes::bigint THEN array_agg(picked.tid) END
     FROM (SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
@@ -30,7 +28,8 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload;
 
 -- name: TakeUnordered :exec
--- One priority. The rows ahead are sized first, so as to lock no more than fit.
+-- The ready messages of one priority. A row that was locked and then did not
+-- fit would be hidden from other claims, so the LIMIT first counts how many fit.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
@@ -53,7 +52,7 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload;
 
 -- name: TakeDue :exec
--- The same for the delayed and retrying messages of one priority.
+-- TakeUnordered for the delayed and retrying messages of one priority that are due.
 DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
@@ -78,7 +77,9 @@ DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at;
 
 -- name: TakeHeld :exec
--- The waiting messages of keys whose hold is due. Needs their slots.
+-- The waiting messages of keys whose hold is due. The caller has locked their
+-- slots. The due time is checked again, since another claim may have renewed the
+-- hold; greatest() keeps the planner from looking it up by that time.
 DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
@@ -101,7 +102,8 @@ DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at;
 
 -- name: AdvanceHolds :exec
--- After TakeHeld: unblocks the keys with nothing left, and moves the others on.
+-- Follows TakeHeld. A key with nothing left waiting loses its hold. The others
+-- keep theirs, which now starts at their next message.
 WITH left_over AS MATERIALIZED (
     SELECT h.ctid AS tid, h.from_id,
            (SELECT w.id FROM outbox.waiting w
@@ -117,8 +119,8 @@ UPDATE outbox.holds h SET from_id = (SELECT l.next_id FROM left_over l WHERE l.t
 WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id > l.from_id));
 
 -- name: TakeSlot :exec
--- One locked slot. It skips no row, as that could pass a key's earlier message.
--- The last column is true for a message whose key is held.
+-- The ready messages of one slot, which the caller has locked. It waits for a
+-- locked row: skipping one could send a key's later message ahead of it.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
@@ -137,8 +139,9 @@ RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers
        AND (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1));
 
 -- name: TakeSlots :exec
--- The same over several slots, oldest first. A branch per lane lets PostgreSQL
--- merge them lazily, reading one batch in all. A lane that is not locked gets a floor above every id.
+-- TakeSlot over several slots, oldest first. With a branch per lane PostgreSQL
+-- merges them lazily, and reads one batch in all. A lane that the caller has not
+-- locked is given a floor above every id.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
@@ -189,7 +192,7 @@ RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers
      WHERE h.topic = m.topic AND h.key = m.key
        AND (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1));
 
--- name: FindDispatchable :many
+-- name: FindTakeable :many
 -- Those of the ids that can go now without overtaking a message not among them.
 SELECT m.id, m.lane, octet_length(m.payload)::bigint AS size FROM outbox.messages m
 WHERE m.topic = @topic::text AND m.lane = ANY (@lanes::smallint[]) AND m.id = ANY (@ids::bigint[])
@@ -206,6 +209,7 @@ WHERE m.topic = @topic::text AND m.lane = ANY (@lanes::smallint[]) AND m.id = AN
   ELSE true END;
 
 -- name: TakeByID :exec
+-- The messages that FindTakeable found, less those that someone else has locked since.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
     SELECT r.tid FROM (SELECT unnest(@lanes::smallint[]) AS lane, unnest(@ids::bigint[]) AS id) wanted, LATERAL (
         SELECT a.ctid AS tid FROM outbox.messages a

@@ -1,16 +1,20 @@
 -- name: AddOne :one
+-- Each add carries its wake-up, to save a round trip. follow_up is 0, or the id of
+-- the transaction if the wake-up is left for the client to send after commit.
 INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
 VALUES (@topic::text, @lane::smallint, @event_id::uuid, @key::text, nullif(@headers::bytea, ''), @payload::bytea)
 RETURNING id, outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up;
 
 -- name: AddMany :one
+-- unnest reads each array from its start, so ids are drawn in the caller's order.
+-- RETURNING promises no order, hence the ORDER BY.
 WITH added AS (
     INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
     SELECT @topic::text, unnest(@lanes::smallint[]), unnest(@event_ids::uuid[]),
            unnest(@keys::text[]), unnest(@headers::bytea[]), unnest(@payloads::bytea[])
     RETURNING id
 )
-SELECT ARRAY(SELECT id FROM added)::bigint[] AS ids,
+SELECT ARRAY(SELECT id FROM added ORDER BY id)::bigint[] AS ids,
        outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up;
 
 -- name: AddScheduled :one
@@ -43,10 +47,11 @@ WITH input AS (
 SELECT ARRAY(SELECT k.id FROM kept k ORDER BY k.id)::bigint[] AS ids,
        outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up;
 
--- name: MarkHandled :one
-WITH marked AS (
+-- name: RecordHandled :one
+-- Returns false if the receiver has handled the event before.
+WITH recorded AS (
     INSERT INTO outbox.inbox (receiver, event_id) VALUES (@receiver::text, @event_id::uuid)
     ON CONFLICT DO NOTHING
     RETURNING 1
 )
-SELECT EXISTS (SELECT 1 FROM marked) AS first;
+SELECT EXISTS (SELECT 1 FROM recorded) AS first;

@@ -84,7 +84,7 @@ SELECT (SELECT count(*) FROM gone)::bigint AS expired, (SELECT r.keep FROM rule 
        coalesce((SELECT max(o.id) FROM old o), 0)::bigint AS last_id,
        (greatest((SELECT count(*) FROM old), (SELECT count(*) FROM later)) >= @max_rows::integer)::boolean AS more;
 
--- name: Retentions :one
+-- name: ShortestRetention :one
 -- The shortest retention in force, so that maintenance runs often enough for it.
 SELECT least(s.dedup_window, s.dead_retention, s.inbox_retention,
              (SELECT min(t.archive_for) FROM outbox.topics t WHERE t.archive_for > interval '0'))::interval
@@ -116,7 +116,7 @@ DELETE FROM outbox.archive WHERE ctid = ANY (ARRAY(
     LIMIT @max_rows::integer));
 
 -- name: SweepSuspects :execrows
--- A marker is left over when its message was removed some other way.
+-- A suspect's row is left over when its message was expired, purged or deleted.
 DELETE FROM outbox.suspects WHERE id = ANY (ARRAY(
     SELECT s.id FROM outbox.suspects s WHERE s.marked_at <= statement_timestamp() - interval '7 days'
     LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED));

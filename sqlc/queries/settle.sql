@@ -1,7 +1,8 @@
 -- name: Place :exec
--- Stores the claimed messages that are not simply gone. One that returns to
--- messages keeps its id: every snapshot sees its old row or its new one, so no
--- floor can have passed it.
+-- Stores again the claimed messages that are not simply gone. The places are
+-- those of internal/claim/settle.go, whose test sends a message to each.
+-- One that returns to messages keeps its id: every snapshot sees its old row or
+-- its new one, so no floor can have passed it.
 WITH input AS (
     SELECT unnest(@places::text[]) AS place, unnest(@ids::bigint[]) AS id,
            unnest(@inserted_ats::timestamptz[]) AS inserted_at, unnest(@queued_ats::timestamptz[]) AS queued_at,
@@ -42,14 +43,15 @@ FROM input i WHERE i.place = 'archive';
 -- name: CheckToken :exec
 SELECT outbox.check_token(@topic::text, @token::bigint);
 
--- name: MarkSuspect :one
--- Returns false if the message was marked already.
-WITH marked AS (
+-- name: AddSuspect :one
+-- Returns false if the message was a suspect already.
+WITH added AS (
     INSERT INTO outbox.suspects (id) VALUES (@id) ON CONFLICT DO NOTHING RETURNING 1
 )
-SELECT EXISTS (SELECT 1 FROM marked) AS fresh;
+SELECT EXISTS (SELECT 1 FROM added) AS fresh;
 
 -- name: ClearSuspect :exec
+-- Also counts the message off the topic's probation.
 WITH cleared AS (DELETE FROM outbox.suspects s WHERE s.id = @id::bigint)
 UPDATE outbox.topics SET probation = probation - 1 WHERE name = @topic::text AND probation > 0;
 

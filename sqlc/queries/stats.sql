@@ -39,7 +39,8 @@ FROM (SELECT unnest(@topics::text[]) AS topic) n, LATERAL (
         WHERE y.topic = h.topic AND y.lane = h.lane AND y.id = h.message_id LIMIT 1) w
     WHERE w.last_error <> ''
     ORDER BY w.failed_at, w.id LIMIT @max_keys::integer
-) k;
+) k
+ORDER BY k.failed_at, k.id;
 
 -- name: TopicClients :many
 -- The live consumers of the topics, and their lease holders.

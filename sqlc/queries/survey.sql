@@ -1,7 +1,8 @@
 -- name: Enter :one
 -- Starts a claim. With statistics from an empty table the planner would scan
--- the whole backlog, so it is left only the index. The gate is the lock that a
--- new lease holder waits on; the mark shows it which backends were the old one's.
+-- the whole backlog, so it is left only the index; its settings are returned, to
+-- be restored for the flusher. Then the claim takes the gate and, under a lease,
+-- the holder's tag: see claim.Locks. num_nulls only folds the results into one column.
 SELECT concat_ws(',', current_setting('enable_seqscan'), current_setting('enable_bitmapscan'), current_setting('enable_sort'),
                  current_setting('jit'), current_setting('plan_cache_mode'))::text AS planner,
        num_nulls(set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
@@ -10,7 +11,7 @@ SELECT concat_ws(',', current_setting('enable_seqscan'), current_setting('enable
                  set_config('idle_in_transaction_session_timeout', @idle_timeout::text, true),
                  CASE WHEN @async::boolean THEN set_config('synchronous_commit', 'off', true) END,
                  pg_advisory_xact_lock_shared(@gate::bigint),
-                 CASE WHEN @mark::bigint <> 0 THEN pg_advisory_xact_lock_shared(@mark::bigint)::text END)::integer AS ignored;
+                 CASE WHEN @tag::bigint <> 0 THEN pg_advisory_xact_lock_shared(@tag::bigint)::text END)::integer AS ignored;
 
 -- name: RestorePlanner :exec
 SELECT set_config(unnest(ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit', 'plan_cache_mode']),
@@ -30,7 +31,8 @@ WHERE locktype = 'relation' AND mode = 'RowExclusiveLock'
 
 -- name: Survey :one
 -- The topic's state, the lowest id in each lane (0 for none), and the earliest
--- due time of each priority and of the holds.
+-- due time of each priority and of the holds. The arrays are read by position.
+-- Ordering them by ordinality costs no sort.
 SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoch,
        clock_timestamp()::timestamptz AS now,
        coalesce(t.paused, false)::boolean AS paused,
@@ -40,13 +42,13 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
        coalesce(t.probation > 0, false)::boolean AS probation,
        coalesce(t.archive_for > interval '0', false)::boolean AS archive,
        ARRAY(SELECT coalesce((SELECT m.id FROM outbox.messages m
-                              WHERE m.topic = @topic::text AND m.lane = f.lane AND m.id >= f.id
+                              WHERE m.topic = @topic::text AND m.lane = f.n - 1 AND m.id >= f.id
                               ORDER BY m.id LIMIT 1), 0)
-             FROM (SELECT generate_series(0, 35) AS lane, unnest(@floors::bigint[]) AS id) f)::bigint[] AS heads,
+             FROM unnest(@floors::bigint[]) WITH ORDINALITY AS f (id, n) ORDER BY f.n)::bigint[] AS heads,
        (ARRAY(SELECT (SELECT w.due_at FROM outbox.waiting w
-                      WHERE w.topic = @topic::text AND w.lane = p.lane AND w.due_at >= (@due_floors::timestamptz[])[p.lane + 1]
+                      WHERE w.topic = @topic::text AND w.lane = p.n - 1 AND w.due_at >= p.due_at
                       ORDER BY w.due_at LIMIT 1)
-              FROM (SELECT generate_series(0, 3) AS lane) p)
+              FROM unnest((@due_floors::timestamptz[])[1:4]) WITH ORDINALITY AS p (due_at, n) ORDER BY p.n)
         || (SELECT h.due_at FROM outbox.holds h
             WHERE h.topic = @topic::text AND h.due_at >= (@due_floors::timestamptz[])[5]
             ORDER BY h.due_at LIMIT 1))::timestamptz[] AS dues
@@ -57,6 +59,7 @@ LEFT JOIN outbox.topics t ON t.name = @topic::text;
 INSERT INTO outbox.epoch (value) VALUES (@value) ON CONFLICT DO NOTHING;
 
 -- name: CountWorkers :one
+-- The workers of every live client, among which the topic's slots are shared.
 SELECT coalesce(sum(c.workers), 0)::integer FROM outbox.consumers c
 WHERE c.topic = @topic::text AND coalesce(c.workers_until, 'infinity') > statement_timestamp()
   AND (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id);
@@ -67,22 +70,25 @@ WHERE h.topic = @topic::text AND h.due_at >= @due_floor::timestamptz AND h.due_a
 ORDER BY h.due_at LIMIT @max_rows::integer;
 
 -- name: LockSlots :many
--- Locks the first of the lanes that are free. Their rows must be read by a
--- later statement, whose snapshot sees all that the previous owner did.
+-- Locks up to max_slots of the lanes, trying them in the order given, and returns
+-- those in no particular order: a sort would try every lock before the LIMIT.
+-- Their rows must be read by a later statement, whose snapshot sees all that the
+-- previous owner did.
 SELECT l.lane::smallint FROM (SELECT unnest(@lanes::smallint[]) AS lane) l
 WHERE pg_try_advisory_xact_lock(l.lane + @slot_base::bigint)
 LIMIT @max_slots::integer;
 
--- name: Watch :many
--- For idle subscribers: which topics have a ready message, and how long until
--- a waiting one is due. A floor counts only in the epoch it was learned in.
-WITH watched AS (
+-- name: Poll :many
+-- For idle subscriptions: when each topic next has work. A ready message is due
+-- now, and is looked for only where poll is true. A floor counts only in the
+-- epoch that it was learned in.
+WITH polled AS (
     SELECT unnest(@topics::text[]) AS topic, unnest(@polls::boolean[]) AS poll, unnest(@epochs::bigint[]) AS epoch,
            unnest(@floors::bigint[]) AS id, unnest(@due_floors::timestamptz[]) AS due_at
 ), floors AS (
     SELECT w.topic, w.poll, CASE WHEN w.epoch = e.value THEN w.id ELSE 0 END AS id,
            CASE WHEN w.epoch = e.value THEN w.due_at ELSE '-infinity' END AS due_at
-    FROM watched w LEFT JOIN outbox.current_epoch e ON true
+    FROM polled w LEFT JOIN outbox.current_epoch e ON true
     WHERE w.topic NOT IN (SELECT t.name FROM outbox.topics t WHERE t.paused)
 ), found AS MATERIALIZED (
     SELECT f.topic,

@@ -1,6 +1,10 @@
 -- name: Notify :exec
 SELECT pg_notify(@channel::text, @note::text);
 
+-- name: Wake :one
+-- The wake-up that an add would carry, as a statement of its own. See AddOne.
+SELECT outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up;
+
 -- name: CurrentTransaction :one
 SELECT pg_current_xact_id()::text::bigint;
 

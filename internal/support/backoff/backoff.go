@@ -1,4 +1,6 @@
-// Package backoff spaces out retries.
+// Package backoff says how long to wait before trying a failed thing again. The
+// waits grow, and vary at random so that clients which failed together do not
+// all come back together. The package has no state and no locks.
 package backoff
 
 import (

@@ -3,6 +3,7 @@
 // and cannot import the root package, which exports and documents them.
 //
 // An error is wrapped with "pgoutbox: " and its topic once, on its way out.
+// The package has no state and no locks.
 package errs
 
 import (
@@ -34,6 +35,14 @@ func Topic(topic, doing string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("pgoutbox: topic %q: %s: %w", topic, doing, err)
+}
+
+// Schema adds to err the name of the schema that it is about. A nil err stays nil.
+func Schema(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("pgoutbox: schema %q: %w", name, err)
 }
 
 // Option returns an [ErrInvalidOption] that names the option, or the field of

@@ -1,4 +1,7 @@
-// Package health tracks how a background loop is doing.
+// Package health counts a loop's failures in a row. One failure is routine, so a
+// loop is reported as unhealthy only after several, and one success clears it.
+//
+// Lock order: a [Streak]'s lock is taken last.
 package health
 
 import "sync"

@@ -3,6 +3,7 @@
 // statement that PostgreSQL refuses would abort the user's transaction.
 //
 // The SQL function add_message applies the same limits, so they change together.
+// The package has no state and no locks.
 package limits
 
 import (

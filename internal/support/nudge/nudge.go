@@ -1,4 +1,5 @@
 // Package nudge tells a sleeping loop to look again, without ever blocking the sender.
+// It takes no lock, so a nudge may be sent while holding any.
 package nudge
 
 // Nudge is a channel that a loop receives from in its select. A nudge sent

@@ -1,4 +1,6 @@
-// Package progress lets a command watch a long, batched operation through its context.
+// Package progress lets the command show how far a long operation, such as a
+// purge, has come. The callback travels in the context, so that the public API
+// needs no parameter for it. The package has no state and no locks.
 package progress
 
 import "context"

@@ -1,0 +1,33 @@
+// Package consume decides when a topic is worked on, and by whom. Its unit of
+// work is the pass: claim a batch, flush it, settle it. What to take is for
+// package claim to say, and what a failure means for package delivery.
+//
+// [Consumer.Process] makes one pass. [Consumer.Subscribe] runs workers, each a
+// loop of passes that sleeps while there is nothing to do.
+//
+//	pass.go          one pass, from claim to commit; read this first
+//	subscription.go  the workers' loop
+//	alarm.go         what a worker sleeps on: wake-ups from package notify, due times, polls
+//	poller.go        one query that looks for work for all idle subscriptions
+//	pace.go          backing off after failed passes, and pausing between small ones
+//	permits.go       the limit on passes per connection pool
+//	presence.go      telling other clients what this one consumes
+//
+// # Invariants
+//
+//   - A subscription with work is never left asleep: a wake-up that comes during a
+//     pass is kept for the next sleep, and the poll covers one that never comes.
+//   - Passes leave one connection of their pool free, if it has more than one.
+//   - A flush ends with its caller, its lease, or a Close that has run out of
+//     time. Close alone lets it finish.
+//
+// # Lock order
+//
+// A pass takes pace.turn, then a permit, then a connection, and keeps them to its
+// end. presence.registering is held across statements on the way, before the
+// permit, and Consumer.reaping is taken under it.
+//
+// The other locks are short, and are never held across a statement or the user's
+// code. Only two are held while another is taken: presence.mu before the session's,
+// and Consumer.mu before a health streak's.
+package consume

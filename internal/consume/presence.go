@@ -1,0 +1,140 @@
+package consume
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/pgoutbox/pgoutbox/internal/session"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+)
+
+const (
+	// A subscription says when it ends, but callers of Process may just stop
+	// calling. So their share of the slots lapses after this long without a call.
+	callersLapse = 10 * time.Second
+	// reapEvery spares the database when many topics start at once, and mostReaped
+	// bounds the statement. Maintenance removes the rest.
+	reapEvery  = 100 * time.Millisecond
+	mostReaped = 1000
+)
+
+// presence keeps the session's record of one topic up to date. From that record
+// other clients learn how many workers share the topic's slots, and what to do if
+// this client dies. Operators learn who consumes the topic, and why it is failing.
+type presence struct {
+	session *session.Session
+	topic   string
+
+	registering sync.Mutex // held until the first record is stored
+	registered  bool
+
+	mu   sync.Mutex
+	told session.TopicUse
+	// subscribed counts the workers of all the topic's subscriptions.
+	subscribed int
+	// called says that Process has been called. callers is how many workers its
+	// callers count as, and callersAt when the session was last told so.
+	called    bool
+	callers   int
+	callersAt time.Time
+	probation int32
+	lastError string
+}
+
+// update runs change under the lock, and tells the session if the record is now
+// different. change can have it told regardless, to renew what would lapse.
+func (p *presence) update(change func() (renew bool)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	wasPresent := p.called || p.subscribed > 0
+	renew := change()
+	use := session.TopicUse{Workers: p.subscribed, Probation: p.probation, LastError: p.lastError}
+	if p.subscribed == 0 {
+		use.Workers, use.WorkersFor = p.callers, callersLapse
+	}
+	switch {
+	case !p.called && p.subscribed == 0:
+		p.session.Leave(p.topic)
+	case renew || !wasPresent || use != p.told:
+		p.session.Use(p.topic, use)
+	}
+	p.told = use
+}
+
+// addWorkers counts a subscription's workers in or, with a negative n, out. It
+// returns how many there are now.
+func (p *presence) addWorkers(n int) (total int) {
+	p.update(func() bool {
+		p.subscribed += n
+		total = p.subscribed
+		return false
+	})
+	return total
+}
+
+// noteCall records a call of Process. Callers count as no workers until one is
+// refused a slot. Then it passes how many are under way, and they keep that
+// share for as long as they keep calling.
+func (p *presence) noteCall(refusedCallers int) {
+	p.update(func() bool {
+		p.called = true
+		age := time.Since(p.callersAt)
+		if age > callersLapse {
+			p.callers = 0
+		}
+		p.callers = max(p.callers, refusedCallers)
+		if p.callers == 0 || age < callersLapse/3 {
+			return false
+		}
+		p.callersAt = time.Now()
+		return true
+	})
+}
+
+// noteDestination records the error that the topic's flushes fail with, or nil.
+func (p *presence) noteDestination(err error) {
+	text := ""
+	if err != nil {
+		text = errs.Storable(err.Error())
+	}
+	p.update(func() bool { p.lastError = text; return false })
+}
+
+// register runs before each pass. Before the topic's first, it stores the record,
+// so that a crash in that very flush puts the topic on probation. It also removes
+// dead sessions, so that an earlier client's crash already has.
+func (c *Consumer) register(ctx context.Context, t *topic, batchSize int32) {
+	p := &t.presence
+	if t.Policy != nil {
+		p.update(func() bool { p.probation = max(p.probation, batchSize); return false })
+	}
+	p.registering.Lock()
+	defer p.registering.Unlock()
+	if p.registered || c.Life.Background.Err() != nil {
+		return
+	}
+	err := c.Session.Save(ctx, t.Name)
+	if err == nil && t.Policy != nil {
+		err = c.reapSessions(ctx)
+	}
+	// Delivery does not depend on either step, and the background loops try both
+	// again. So only a caller that gave up leaves this to the next pass.
+	if p.registered = ctx.Err() == nil; err != nil && p.registered {
+		c.Log.Warn().Err(err).Str("topic", t.Name).Msg("pgoutbox: could not register as a consumer")
+	}
+}
+
+// reapSessions removes dead sessions, unless that has just been done.
+func (c *Consumer) reapSessions(ctx context.Context) error {
+	c.reaping.Lock()
+	defer c.reaping.Unlock()
+	if time.Since(c.reapedAt) < reapEvery {
+		return nil
+	}
+	_, err := c.DB.ReapSessions(ctx, mostReaped)
+	if err == nil {
+		c.reapedAt = time.Now()
+	}
+	return err
+}

@@ -1,0 +1,38 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/pgoutbox/pgoutbox/internal/claim"
+	"github.com/pgoutbox/pgoutbox/internal/delivery"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+	"github.com/pgoutbox/pgoutbox/internal/support/health"
+)
+
+// topic is a client's state for a topic that has been given a flusher. All the
+// topic's subscriptions and calls of Process share it.
+type topic struct {
+	delivery.Topic
+	claims   *claim.Topic
+	presence presence
+	flusher  atomic.Pointer[delivery.Flusher]
+	// database counts the failures of the library's own statements in the topic's passes.
+	database health.Streak
+}
+
+// currentFlusher returns nil if the flusher has been removed.
+func (t *topic) currentFlusher() delivery.Flusher { return *t.flusher.Load() }
+
+// noteDatabase records how a pass's statements went. A claim that is refused for
+// want of a lease, or a caller that gave up, says nothing of the database.
+func (t *topic) noteDatabase(ctx context.Context, err error) {
+	if err == nil || ctx.Err() == nil && !isLeaseError(err) {
+		t.database.Record(err)
+	}
+}
+
+func isLeaseError(err error) bool {
+	return errors.Is(err, errs.ErrLeaseHeld) || errors.Is(err, errs.ErrLeaseRequired)
+}

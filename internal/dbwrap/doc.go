@@ -1,0 +1,18 @@
+// Package dbwrap runs the statements of package dbsqlc in the way that an
+// outbox needs. There are three ways:
+//
+//   - [Schema.On] runs them as they are, in the user's transaction.
+//   - [Schema.Isolated], which is what a [DB] does, gives each a short
+//     transaction of its own.
+//   - [Schema.Pipeline] sends several in one round trip, for a claim.
+//
+// Invariants:
+//   - Every statement is rewritten for the user's schema. No other text of the
+//     user's is ever put into SQL.
+//   - The library's own transactions are READ COMMITTED, whatever the database's
+//     default. Claims depend on each statement seeing what committed before it.
+//   - Settings are changed for one transaction only, and a connection goes back
+//     to its pool with no transaction open.
+//
+// The package takes no locks of its own.
+package dbwrap

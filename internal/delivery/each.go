@@ -1,0 +1,147 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
+	"github.com/pgoutbox/pgoutbox/sqlc"
+)
+
+// TxContext is the root package's interface FlushContext. It is a
+// [*FlushContext], unless a middleware or a test has put its own in between.
+type TxContext interface {
+	context.Context
+	Tx() pgx.Tx
+}
+
+// Each flushes a batch with one call per message, and names the messages that failed.
+type Each struct {
+	Call func(context.Context, *sqlc.Message) error
+	// Concurrency is how many keys may have a call running at once.
+	Concurrency int
+}
+
+// Flush makes the calls. Those of one key go in order, and stop at its first failure.
+func (e Each) Flush(ctx TxContext, msgs []*sqlc.Message) error {
+	run := &eachRun{Each: e, ctx: ctx, flush: flushOf(ctx), exclusive: FencingToken(ctx) != 0}
+	if run.flush != nil {
+		run.ctx = newCallContext(ctx, run.flush)
+	}
+	if e.Concurrency == 1 {
+		run.oneByOne(msgs)
+	} else {
+		run.sideBySide(msgs)
+	}
+	err := run.failures.Err()
+	if run.flush != nil {
+		run.flush.eachEnded(err)
+	}
+	return err
+}
+
+// callContext is the context of the calls. It offers the transaction just as
+// the flush's context does. But what a call writes is for its own message, and the
+// flush must know that to keep such writes: see [FlushContext.writesCanStand].
+type callContext struct {
+	context.Context
+	tx func() pgx.Tx
+}
+
+func (c callContext) Tx() pgx.Tx { return c.tx() }
+
+func newCallContext(given TxContext, flush *FlushContext) callContext {
+	// A middleware may have a Tx method of its own, or put another transaction
+	// in the context. Calls get what it chose. What it does with the transaction
+	// meanwhile is unknown, so that counts as a use for the whole batch.
+	c := callContext{Context: given, tx: given.Tx}
+	if given == TxContext(flush) {
+		c.tx = flush.txForOneMessage
+	}
+	if dbwrap.SameTx(given, flush) {
+		c.Context = dbwrap.WithTxOnDemand(given, func() dbwrap.Tx { return flush.txForOneMessage() })
+	}
+	return c
+}
+
+// eachRun is one flush of an Each.
+type eachRun struct {
+	Each
+	ctx       context.Context
+	flush     *FlushContext // nil if the user is calling Flush outside the outbox
+	exclusive bool
+	failures  verdict.Collector
+	// unavailable is the first such error. No call is started after it.
+	unavailable atomic.Pointer[error]
+}
+
+// sideBySide shares the keys out among goroutines.
+func (r *eachRun) sideBySide(msgs []*sqlc.Message) {
+	queues := r.byKey(msgs)
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for range min(r.Concurrency, len(queues)) {
+		workers.Go(func() {
+			for i := next.Add(1) - 1; i < int64(len(queues)); i = next.Add(1) - 1 {
+				r.oneByOne(queues[i])
+			}
+		})
+	}
+	workers.Wait()
+}
+
+// byKey groups the messages that must go one after another. A message with no
+// order to keep is a group of its own.
+func (r *eachRun) byKey(msgs []*sqlc.Message) [][]*sqlc.Message {
+	var queues [][]*sqlc.Message
+	queueOf := map[string]int{}
+	for _, msg := range msgs {
+		i, known := queueOf[msg.Key]
+		if !known || !inOrder(msg.Key, r.exclusive) {
+			i, queues = len(queues), append(queues, nil)
+			queueOf[msg.Key] = i
+		}
+		queues[i] = append(queues[i], msg)
+	}
+	return queues
+}
+
+func (r *eachRun) oneByOne(msgs []*sqlc.Message) {
+	stopped := map[string]bool{}
+	for _, msg := range msgs {
+		if stopped[msg.Key] {
+			continue // It need not be named: the later messages of a failed key always come again.
+		}
+		if err := r.call(msg); err != nil {
+			r.failures.Add(msg.ID, err)
+			stopped[msg.Key] = inOrder(msg.Key, r.exclusive)
+		}
+	}
+}
+
+var errTxAborted = errors.New("not tried: a statement for an earlier message failed in Tx()")
+
+// call makes one call, unless it is bound to fail.
+func (r *eachRun) call(msg *sqlc.Message) error {
+	if unavailable := r.unavailable.Load(); unavailable != nil {
+		return *unavailable
+	}
+	err := r.ctx.Err()
+	if err == nil && r.Concurrency == 1 && r.flush != nil && r.flush.txAborted() {
+		err = errTxAborted
+	}
+	if err != nil {
+		return verdict.Attach(err, verdict.Verdict{Untried: true})
+	}
+	given := *msg // Whatever the call does to its copy, a failure names the right id and key.
+	err = protect(func() error { return r.Call(r.ctx, &given) })
+	if verdict.Of(err).Unavailable {
+		r.unavailable.Store(&err)
+	}
+	return err
+}

@@ -1,0 +1,168 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgoutbox/pgoutbox/internal/claim"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
+)
+
+// FlushContext is the context of one call of the flusher. It lends out the
+// claim's transaction, inside a savepoint. That costs round trips, so it is made
+// only if the flusher asks.
+type FlushContext struct {
+	context.Context
+	batch *claim.Claim
+	token int64
+
+	mu           sync.Mutex
+	tx           *lentTx // nil until it is asked for
+	savepointErr error   // why tx is not usable
+	finished     bool
+
+	// These say which messages the writes in tx may be for. See writesCanStand.
+	askedForBatch bool
+	eachRuns      int
+	eachFailures  error
+}
+
+// flushKey finds the flush in any context that was derived from its own. A
+// middleware may well pass on a context of another type.
+type flushKey struct{}
+
+func newFlushContext(ctx context.Context, batch *claim.Claim, token int64) *FlushContext {
+	f := &FlushContext{batch: batch, token: token}
+	f.Context = dbwrap.WithTxOnDemand(context.WithValue(ctx, flushKey{}, f), func() dbwrap.Tx { return f.Tx() })
+	return f
+}
+
+// flushOf returns the flush that ctx belongs to, or nil.
+func flushOf(ctx context.Context) *FlushContext {
+	f, _ := ctx.Value(flushKey{}).(*FlushContext)
+	return f
+}
+
+// FencingToken returns the token of the lease that ctx's flush runs under, or 0.
+func FencingToken(ctx context.Context) int64 {
+	if f := flushOf(ctx); f != nil {
+		return f.token
+	}
+	return 0
+}
+
+// Tx returns the claim's transaction, to a caller that may write for any message
+// of the flush. If there is none to give, every statement in the result fails.
+func (f *FlushContext) Tx() pgx.Tx { return f.lend(true) }
+
+// txForOneMessage is Tx for a call that [Each] makes.
+func (f *FlushContext) txForOneMessage() pgx.Tx { return f.lend(false) }
+
+func (f *FlushContext) lend(forBatch bool) pgx.Tx {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.finished {
+		return dbwrap.FailedTx(pgx.ErrTxClosed)
+	}
+	f.askedForBatch = f.askedForBatch || forBatch
+	if f.tx == nil {
+		ctx, cancel := dbwrap.Uninterrupted(f, 30*time.Second)
+		defer cancel()
+		tx, err := f.batch.Savepoint(ctx)
+		if err != nil {
+			tx, f.savepointErr = dbwrap.FailedTx(err), err
+		}
+		f.tx = &lentTx{Tx: tx}
+	}
+	return f.tx
+}
+
+// txAborted reports whether a statement has failed in Tx(), after which
+// PostgreSQL refuses every other. No statement may be running in it.
+func (f *FlushContext) txAborted() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.tx != nil && f.savepointErr == nil && f.tx.Conn().PgConn().TxStatus() == 'E'
+}
+
+// eachEnded records that an [Each] has run in this flush, and what it returned.
+func (f *FlushContext) eachEnded(failures error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.eachRuns, f.eachFailures = f.eachRuns+1, failures
+}
+
+// writesCanStand reports whether the writes of a flush that returned err may be
+// kept. They may if no write can be for a message that will come again.
+//
+// After a failure that is so in one case: an [Each] was stopped partway, as by a
+// shutdown, and the only failures are messages that it never got to. It must also
+// be the only one to have used Tx(). A middleware that did, or a second Each, may
+// have written for those messages too.
+func (f *FlushContext) writesCanStand(err error) bool {
+	if err == nil {
+		return true
+	}
+	named, partial := verdict.Failed(err)
+	namedByEach, _ := verdict.Failed(f.eachFailures)
+	if !partial || f.askedForBatch || f.eachRuns != 1 || len(named) != len(namedByEach) {
+		return false
+	}
+	for id, cause := range named {
+		if !verdict.Of(cause).Untried || !verdict.Of(namedByEach[id]).Untried {
+			return false
+		}
+	}
+	return true
+}
+
+// writes says what became of a flusher's writes through Tx().
+type writes uint8
+
+const (
+	noWrites writes = iota // It never had the transaction.
+	writesKept
+	writesUndone
+)
+
+// finish takes the transaction back from a flusher that returned err. rejected
+// is a reason to fail the flush that the flusher may not have noticed. broken
+// says that the transaction is lost.
+func (f *FlushContext) finish(err error) (_ writes, rejected, broken error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.finished = true
+	if f.tx == nil || f.savepointErr != nil {
+		return noWrites, nil, f.savepointErr
+	}
+	misused := f.tx.misused.Load()
+	keep := !misused && f.writesCanStand(err)
+	if rejected, broken = f.batch.EndSavepoint(f, f.tx.Tx, keep); misused {
+		rejected = errTxEnded
+	}
+	if keep && rejected == nil {
+		return writesKept, nil, broken
+	}
+	return writesUndone, rejected, broken
+}
+
+var errTxEnded = errors.New("the flusher called Commit or Rollback on Tx(), which belongs to the outbox")
+
+// lentTx keeps a flusher from ending the claim's transaction, and remembers that it tried.
+type lentTx struct {
+	pgx.Tx
+	misused atomic.Bool
+}
+
+func (t *lentTx) Commit(context.Context) error {
+	t.misused.Store(true)
+	return errTxEnded
+}
+
+func (t *lentTx) Rollback(ctx context.Context) error { return t.Commit(ctx) }

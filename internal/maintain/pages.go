@@ -1,0 +1,33 @@
+package maintain
+
+import (
+	"context"
+	"time"
+
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+)
+
+const (
+	// pageSize is how many rows one statement removes, so that its locks are brief.
+	pageSize = 1000
+	// pagesPerRound keeps one backlog from holding up the rest of a round.
+	pagesPerRound  = 100
+	statementLimit = time.Minute
+)
+
+// inPages calls page until it has no more, or has had its share of the round. A
+// page that runs into the database's statement_timeout is tried again at half the size.
+func inPages(ctx context.Context, page func(ctx context.Context, size int32) (more bool, err error)) (more bool, err error) {
+	size := int32(pageSize)
+	for range pagesPerRound {
+		limited, cancel := context.WithTimeout(ctx, statementLimit)
+		more, err = page(limited, size)
+		cancel()
+		if dbwrap.Code(err) == dbwrap.QueryCanceled && size > 1 && ctx.Err() == nil {
+			size /= 2
+		} else if err != nil || !more {
+			return false, err
+		}
+	}
+	return true, nil
+}

@@ -1,0 +1,59 @@
+package maintain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
+)
+
+// sweep removes one kind of row that has outlived its use.
+type sweep struct {
+	// what names the rows, in the log and in errors.
+	what string
+	// remove deletes up to size of them, and says how many.
+	remove func(q *dbsqlc.Queries, ctx context.Context, size int32) (int64, error)
+}
+
+// sweeps are run by every client that does maintenance. They skip each other's rows.
+var sweeps = []sweep{
+	{"ended sessions", (*dbsqlc.Queries).ReapSessions},
+	{"dead letters", (*dbsqlc.Queries).SweepDead},
+	{"archived messages", (*dbsqlc.Queries).SweepArchive},
+	{"dedup keys", (*dbsqlc.Queries).SweepDedup},
+	{"inbox entries", (*dbsqlc.Queries).SweepInbox},
+	{"probation markers", (*dbsqlc.Queries).SweepSuspects},
+}
+
+// sweepAll runs every sweep, even after one has failed. It returns how long
+// until they are next needed: half the shortest retention, or 0 if work is left.
+func (m *Maintainer) sweepAll(ctx context.Context) (next time.Duration, err error) {
+	limited, cancel := context.WithTimeout(ctx, statementLimit)
+	shortest, err := m.DB.ShortestRetention(limited)
+	cancel()
+	if err != nil {
+		return 0, fmt.Errorf("read retentions: %w", err)
+	}
+	next = min(m.Interval, max(shortest/2, shortestSleep))
+
+	for _, s := range sweeps {
+		var total int64
+		more, sweepErr := inPages(ctx, func(ctx context.Context, size int32) (bool, error) {
+			n, err := s.remove(m.DB.Queries, ctx, size)
+			total += n
+			return n == int64(size), err
+		})
+		if total > 0 {
+			m.Log.Info().Int64("count", total).Msg("pgoutbox: removed " + s.what)
+		}
+		if sweepErr != nil {
+			err = errors.Join(err, fmt.Errorf("remove %s: %w", s.what, sweepErr))
+		}
+		if more || sweepErr != nil {
+			next = 0
+		}
+	}
+	return next, err
+}

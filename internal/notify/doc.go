@@ -1,0 +1,28 @@
+// Package notify carries wake-ups: it tells a sleeping subscription that its
+// topic may have work. Every kind of wake-up starts and ends here.
+//
+// Each client has a [Router]. Whatever gives a topic work tells the router, and
+// subscriptions listen to it. Between processes the router uses a [Transport]:
+//
+//   - postgres.go is our own, on LISTEN and NOTIFY, with listener.go to receive
+//     and followup.go to send after a commit.
+//   - custom.go is a PubSub of the user's.
+//   - polling.go is for a client that has neither.
+//
+// A new way to carry wake-ups is a new Transport. A new reason to wake is a
+// call of [Router.Announce]. Timers and polling, which wake a subscription when
+// nobody has told it anything, are in package consume.
+//
+// # Invariants
+//
+//   - A wake-up is only a hint. It may be lost, repeated or needless, and no
+//     message depends on one, because subscriptions also poll.
+//   - The wake-up for an added message is sent no sooner than its commit.
+//   - Nothing here makes a producer wait for another, or for a subscriber.
+//
+// # Lock order
+//
+// followUp.checking, then followUp.mu. The other locks are taken alone. A
+// subscription's wake function runs under Router.mu or listener.mu, so it must
+// not block or call back into this package.
+package notify

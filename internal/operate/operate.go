@@ -1,0 +1,75 @@
+// Package operate is what an operator can see and do: statistics, a look at
+// pending messages, pausing and purging, dead letters, and replay from the
+// archive. The command and the dashboard reach it through the root package, whose
+// methods of the same names document what each does.
+//
+// # Invariants
+//
+//   - Work on many rows goes in pages, each a short transaction, and covers only
+//     the rows that were there when it began. So it ends, however busy the topic is.
+//   - A message that returns to its topic gets a new id. Its old one may lie below
+//     a floor, where no claim would look.
+//   - An action that gives a topic work wakes its subscriptions.
+//
+// # Lock order
+//
+// In PostgreSQL: messages, and then holds, which are skipped if locked. Only the
+// removal of one named message waits for a flush that has it. The package has no
+// locks in Go.
+package operate
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+	"github.com/pgoutbox/pgoutbox/internal/support/limits"
+)
+
+const (
+	// pageSize is how many messages one statement moves.
+	pageSize = 1000
+	// defaultListLimit is how many messages a listing has if it is given no limit.
+	defaultListLimit = 100
+)
+
+// Observer is the part of the user's observer that sees an operator's actions.
+type Observer interface {
+	Dead(ctx context.Context, topic string, count int)
+}
+
+// Operator acts on one outbox. It is safe for concurrent use.
+type Operator struct {
+	DB       *dbwrap.DB
+	Observer Observer
+	// Announce wakes a topic's subscriptions.
+	Announce func(ctx context.Context, topic string)
+	// DefaultTTL is the client's, which statistics show for a topic that has none.
+	DefaultTTL time.Duration
+}
+
+// checkKey refuses a key that no message can have. field says where it was given.
+func checkKey(field, key string) error {
+	return errs.Option(field, limits.TextProblem("key", key, limits.Key))
+}
+
+// timeBound returns t, or for the zero time the open end of a range.
+func timeBound(t time.Time, open pgtype.InfinityModifier) pgtype.Timestamptz {
+	if t.IsZero() {
+		return pgtype.Timestamptz{InfinityModifier: open, Valid: true}
+	}
+	return dbwrap.Time(t)
+}
+
+// noLaterThanNow returns the end of a range of time, brought forward to the
+// database's present if it is open or lies ahead.
+func (o *Operator) noLaterThanNow(ctx context.Context, end time.Time) (pgtype.Timestamptz, error) {
+	now, err := o.DB.Now(ctx)
+	if !end.IsZero() && end.Before(now.Time) {
+		return dbwrap.Time(end), err
+	}
+	return now, err
+}

@@ -1,0 +1,194 @@
+{{- /*
+The statements that take a batch. Each deletes its rows and returns them, so
+COMMIT acknowledges the batch and ROLLBACK puts it back.
+
+They are declared :exec because internal/claim reads their rows itself, into
+one buffer. The columns that they return are the lists in internal/claim/row.go.
+*/ -}}
+
+{{- /*
+The byte cap. Between begin_cap and end_cap stands a query for (tid, size), in
+the order of delivery. The whole is a list of the tids that fit in max_bytes.
+If the batch is still empty (first), one larger message is let through alone.
+*/ -}}
+{{define "begin_cap" -}}
+ARRAY(
+    SELECT sized.tid FROM (
+        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+        FROM (
+{{- end -}}
+
+{{define "end_cap" -}}
+{{"        "}}) picked
+        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+    ) sized
+    WHERE sized.bytes <= @max_bytes::bigint OR (sized.n = 1 AND @first::boolean)
+)
+{{- end -}}
+
+{{define "ready_columns" -}}
+m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload
+{{- end -}}
+
+{{define "waiting_columns" -}}
+w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at
+{{- end -}}
+
+{{- /*
+The last column is true for a message whose key has a hold. Its inner subquery
+runs once, and spares the lookup per row on a topic that has no holds at all.
+*/ -}}
+{{define "slot_columns" -}}
+{{template "ready_columns"}},
+    (SELECT true FROM outbox.holds h
+     WHERE h.topic = m.topic AND h.key = m.key
+       AND (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1))
+{{- end -}}
+
+-- name: TakePlain :exec
+-- The usual case, sent before the survey has confirmed it: lane 0 of a shared
+-- topic, well under the byte cap. Over the cap it takes nothing, which is
+-- cheaper to work out than how much would fit.
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
+    SELECT CASE WHEN sum(picked.size) <= @max_bytes::bigint THEN array_agg(picked.tid) END
+    FROM (SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+          WHERE r.topic = @topic::text AND r.lane = 0 AND r.id >= @floor::bigint
+            AND NOT EXISTS (SELECT 1 FROM outbox.topics t WHERE t.name = @topic::text AND (t.paused OR t.exclusive))
+          ORDER BY r.id LIMIT @max_rows::integer
+          FOR UPDATE SKIP LOCKED) picked
+)::tid[])
+RETURNING {{template "ready_columns"}};
+
+-- name: TakePlainExclusive :exec
+-- TakePlain for a lease holder. Lane 0 is then a slot, and its lock keeps other
+-- claims away, so the rows need no locks of their own before the delete.
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
+    SELECT CASE WHEN sum(picked.size) <= @max_bytes::bigint THEN array_agg(picked.tid) END
+    FROM (SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+          WHERE r.topic = @topic::text AND r.lane = 0 AND r.id >= @floor::bigint
+            AND (SELECT pg_try_advisory_xact_lock(@slot_base::bigint) FROM outbox.topics t
+                 WHERE t.name = @topic::text AND t.token = @token::bigint AND NOT t.paused)
+          ORDER BY r.id LIMIT @max_rows::integer) picked
+)::tid[])
+RETURNING {{template "ready_columns"}};
+
+-- name: TakeUnordered :exec
+-- The ready messages of one priority. A row that was locked and then did not
+-- fit would be hidden from other claims, so the LIMIT first counts how many fit.
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ({{template "begin_cap"}}
+            SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+            WHERE r.topic = @topic::text AND r.lane = @lane::smallint AND r.id >= @floor::bigint
+            ORDER BY r.id
+            LIMIT (SELECT greatest(count(*), 1)
+                   FROM (SELECT sum(octet_length(a.payload)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                         FROM (SELECT a.payload FROM outbox.messages a
+                               WHERE a.topic = @topic::text AND a.lane = @lane::smallint AND a.id >= @floor::bigint
+                               ORDER BY a.id LIMIT @max_rows::integer) a) ahead
+                   WHERE ahead.bytes <= @max_bytes::bigint)
+            FOR UPDATE SKIP LOCKED
+{{template "end_cap"}})
+RETURNING {{template "ready_columns"}};
+
+-- name: TakeDue :exec
+-- TakeUnordered for the delayed and retrying messages of one priority that are due.
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY ({{template "begin_cap"}}
+            SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.waiting r
+            WHERE r.topic = @topic::text AND r.lane = @lane::smallint
+              AND r.due_at BETWEEN @due_floor::timestamptz AND statement_timestamp()
+            ORDER BY r.due_at, r.id
+            LIMIT (SELECT greatest(count(*), 1)
+                   FROM (SELECT sum(octet_length(a.payload)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                         FROM (SELECT a.payload FROM outbox.waiting a
+                               WHERE a.topic = @topic::text AND a.lane = @lane::smallint
+                                 AND a.due_at BETWEEN @due_floor::timestamptz AND statement_timestamp()
+                               ORDER BY a.due_at, a.id LIMIT @max_rows::integer) a) ahead
+                   WHERE ahead.bytes <= @max_bytes::bigint)
+            FOR UPDATE SKIP LOCKED
+{{template "end_cap"}})
+RETURNING {{template "waiting_columns"}};
+
+-- name: TakeHeld :exec
+-- The waiting messages of keys whose hold is due. The caller has locked their
+-- slots. The due time is checked again, since another claim may have renewed the
+-- hold; greatest() keeps the planner from looking it up by that time.
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY ({{template "begin_cap"}}
+            SELECT r.tid, r.size
+            FROM (SELECT unnest(@keys::text[]) AS key) k, LATERAL (
+                SELECT a.ctid AS tid, octet_length(a.payload) AS size FROM outbox.waiting a
+                WHERE a.topic = @topic::text AND a.key = k.key AND a.due_at IS NULL
+                  AND a.id >= (SELECT h.from_id FROM outbox.holds h
+                               WHERE h.topic = @topic::text AND h.key = k.key
+                                 AND greatest(h.due_at, statement_timestamp()) = statement_timestamp())
+                ORDER BY a.id LIMIT @max_rows::integer
+            ) r
+            LIMIT @max_rows::integer
+{{template "end_cap"}})
+RETURNING {{template "waiting_columns"}};
+
+-- name: AdvanceHolds :exec
+-- Follows TakeHeld. A key with nothing left waiting loses its hold. The others
+-- keep theirs, which now starts at their next message.
+WITH left_over AS MATERIALIZED (
+    SELECT h.ctid AS tid, h.from_id,
+           (SELECT w.id FROM outbox.waiting w
+            WHERE w.topic = h.topic AND w.key = h.key AND w.due_at IS NULL AND w.id >= h.from_id
+            ORDER BY w.id LIMIT 1) AS next_id
+    FROM (SELECT unnest(@keys::text[]) AS key) k, LATERAL (
+        SELECT x.ctid, x.topic, x.key, x.from_id FROM outbox.holds x WHERE x.topic = @topic::text AND x.key = k.key FOR UPDATE
+    ) h
+), unblocked AS (
+    DELETE FROM outbox.holds h WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id IS NULL))
+)
+UPDATE outbox.holds h SET from_id = (SELECT l.next_id FROM left_over l WHERE l.tid = h.ctid)
+WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id > l.from_id));
+
+-- name: TakeSlot :exec
+-- The ready messages of one slot, which the caller has locked. It waits for a
+-- locked row: skipping one could send a key's later message ahead of it.
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ({{template "begin_cap"}}
+            SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+            WHERE r.topic = @topic::text AND r.lane = @lane::smallint AND r.id >= @floor::bigint
+            ORDER BY r.id LIMIT @max_rows::integer
+{{template "end_cap"}})
+RETURNING {{template "slot_columns"}};
+
+-- name: TakeSlots :exec
+-- TakeSlot over several slots, oldest first. With a branch per lane PostgreSQL
+-- merges them lazily, and reads one batch in all. A lane that the caller has not
+-- locked is given a floor above every id.
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ({{template "begin_cap"}}
+            SELECT r.tid, r.size FROM (
+            {{- range $i, $slot := .Slots}}
+                {{if $i}}UNION ALL {{end}}(SELECT ctid{{if not $i}} AS tid{{end}}, id, octet_length(payload){{if not $i}} AS size{{end}} FROM outbox.messages WHERE topic = @topic::text AND lane = {{$slot.Lane}} AND id >= (@floors::bigint[])[{{$slot.Subscript}}] ORDER BY id)
+            {{- end}}
+            ) r
+            ORDER BY r.id LIMIT @max_rows::integer
+{{template "end_cap"}})
+RETURNING {{template "slot_columns"}};
+
+-- name: FindTakeable :many
+-- Those of the ids that can go now without overtaking a message not among them.
+SELECT m.id, m.lane, octet_length(m.payload)::bigint AS size FROM outbox.messages m
+WHERE m.topic = @topic::text AND m.lane = ANY (@lanes::smallint[]) AND m.id = ANY (@ids::bigint[])
+  AND CASE WHEN m.lane >= 4 OR (m.lane = 0 AND @exclusive::boolean) THEN
+      (SELECT true FROM outbox.holds h WHERE h.topic = m.topic AND h.key = m.key) IS NULL
+      AND (SELECT true
+           FROM (SELECT generate_series(0, 35) AS lane, unnest(@floors::bigint[]) AS id) f, LATERAL (
+               SELECT 1 FROM outbox.messages e
+               WHERE e.topic = m.topic AND e.lane = f.lane AND e.id >= f.id AND e.id < m.id
+                 AND e.id <> ALL (@ids::bigint[]) AND (e.key = m.key OR @exclusive::boolean)
+               LIMIT 1) earlier
+           WHERE f.lane = m.lane OR (@exclusive::boolean AND f.lane NOT BETWEEN 1 AND 3)
+           LIMIT 1) IS NULL
+  ELSE true END;
+
+-- name: TakeByID :exec
+-- The messages that FindTakeable found, less those that someone else has locked since.
+DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
+    SELECT r.tid FROM (SELECT unnest(@lanes::smallint[]) AS lane, unnest(@ids::bigint[]) AS id) wanted, LATERAL (
+        SELECT a.ctid AS tid FROM outbox.messages a
+        WHERE a.topic = @topic::text AND a.lane = wanted.lane AND a.id = wanted.id
+        FOR UPDATE SKIP LOCKED
+    ) r
+))
+RETURNING {{template "ready_columns"}};
