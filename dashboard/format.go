@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // number groups thousands.
@@ -115,7 +115,7 @@ func head(b []byte, limit int) []byte {
 // excerpt fits text into a table's cell.
 func excerpt(text string) string {
 	start := head([]byte(text), excerptBytes)
-	short := terminal.Line(strings.Join(strings.Fields(string(start)), " "))
+	short := humantext.Line(strings.Join(strings.Fields(string(start)), " "))
 	if len(start) < len(text) {
 		short += "…"
 	}

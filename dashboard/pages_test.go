@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 func TestWorksUnderAnyPrefix(t *testing.T) {
@@ -52,7 +52,7 @@ func TestAnyTopicCanBeReachedAndChanged(t *testing.T) {
 		page := rest.follow("./topic?")
 		topic := page.url.Query().Get("topic")
 		reached = append(reached, topic)
-		page.wantText(terminal.Line(topic)).press("purge", "").wantText("Purge 1 pending message?").press("purge", "").wantText("Purged 1 message.")
+		page.wantText(humantext.Line(topic)).press("purge", "").wantText("Purge 1 pending message?").press("purge", "").wantText("Purged 1 message.")
 		if left := s.stats(topic).Ready.N; left != 0 {
 			t.Errorf("%q has %d messages after its purge", topic, left)
 		}

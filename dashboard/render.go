@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 //go:embed templates
@@ -25,8 +25,8 @@ var templates = sync.OnceValue(func() *template.Template {
 		"id":   func(id int64) string { return strconv.FormatInt(id, 10) },
 		// Escaping leaves direction overrides and other invisible characters to
 		// act on the text around them; these two spell them out.
-		"line":     terminal.Line,
-		"lines":    terminal.Block,
+		"line":     humantext.Line,
+		"lines":    humantext.Block,
 		"excerpt":  excerpt,
 		"preview":  preview,
 		"number":   number,

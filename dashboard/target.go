@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // target is what a request is about.
@@ -74,7 +74,7 @@ func parseTTL(text string) (time.Duration, error) {
 	case "default":
 		return 0, nil
 	}
-	ttl, err := terminal.ParseDuration(text)
+	ttl, err := humantext.ParseDuration(text)
 	if err != nil {
 		return 0, badRequest(fmt.Sprintf("%q is not a ttl. Give a duration such as 90m or 7d, or never, or default.", text))
 	}

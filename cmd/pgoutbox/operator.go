@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/cli/report"
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 	"github.com/pgoutbox/pgoutbox/internal/support/progress"
 )
 
@@ -68,7 +69,7 @@ func (op *operator) print(view fmt.Stringer) error {
 }
 
 // note tells the person something that is no part of the command's output.
-func (op *operator) note(text string) { op.cmd.PrintErrln(terminal.Block(text)) }
+func (op *operator) note(text string) { op.cmd.PrintErrln(humantext.Block(text)) }
 
 // done reports a change. Count is nil unless it was a change to messages.
 func (op *operator) done(topic string, count *int64, summary string) error {

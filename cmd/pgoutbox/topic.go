@@ -10,6 +10,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // topicStats looks a topic up before a change. Topics need no declaration, so
@@ -134,7 +135,7 @@ func parseTTL(text string) (ttl time.Duration, effect string, err error) {
 	case "default":
 		return 0, "follow the default ttl", nil
 	}
-	if ttl, err = terminal.ParseDuration(text); err != nil {
+	if ttl, err = humantext.ParseDuration(text); err != nil {
 		return 0, "", fmt.Errorf(`TTL %q: %w, or "never" or "default"`, text, err)
 	}
 	return ttl, "expire after " + text, nil

@@ -4,7 +4,7 @@ package redact
 import (
 	"regexp"
 
-	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // Mask stands where a secret was.
@@ -28,4 +28,4 @@ func Text(s string) string {
 
 // Error returns the message of err with passwords masked and control codes,
 // other than line ends and tabs, spelled out.
-func Error(err error) string { return terminal.Block(Text(err.Error())) }
+func Error(err error) string { return humantext.Block(Text(err.Error())) }

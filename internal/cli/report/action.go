@@ -1,6 +1,6 @@
 package report
 
-import "github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+import "github.com/pgoutbox/pgoutbox/internal/support/humantext"
 
 // Action is what a command changed.
 type Action struct {
@@ -13,4 +13,4 @@ type Action struct {
 }
 
 // String returns the summary.
-func (a Action) String() string { return terminal.Line(a.Summary) + "\n" }
+func (a Action) String() string { return humantext.Line(a.Summary) + "\n" }

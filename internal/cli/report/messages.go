@@ -14,6 +14,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // shownBytes is how much of a payload the text of a message shows.
@@ -102,7 +103,7 @@ func section(title, text string) string {
 	if text == "" {
 		return ""
 	}
-	text = terminal.Block(strings.TrimSuffix(text, "\n"))
+	text = humantext.Block(strings.TrimSuffix(text, "\n"))
 	return title + ":\n  " + strings.ReplaceAll(text, "\n", "\n  ") + "\n"
 }
 

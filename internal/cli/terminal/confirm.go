@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // Confirm asks question on out, and returns nil only if the next line of in is y or yes.
 func Confirm(ctx context.Context, in io.Reader, out io.Writer, question string) error {
-	if _, err := fmt.Fprintf(out, "%s [y/N] ", Line(question)); err != nil {
+	if _, err := fmt.Fprintf(out, "%s [y/N] ", humantext.Line(question)); err != nil {
 		return err
 	}
 	// A read from a terminal cannot be cancelled, and Ctrl-C must still end the wait.

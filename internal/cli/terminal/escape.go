@@ -8,45 +8,22 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
-	"strings"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
-// Line returns s as one harmless line. Control codes, invisible formatting
-// characters and invalid UTF-8 become escapes such as \n, \x1b and \u202e.
-func Line(s string) string { return escape(s, "") }
-
-// Block is [Line] for text of several lines: it keeps newlines and tabs.
-func Block(s string) string { return escape(s, "\n\t") }
-
-func escape(s, keep string) string {
-	var out strings.Builder
-	for s != "" {
-		r, size := utf8.DecodeRuneInString(s)
-		invalid := r == utf8.RuneError && size == 1
-		if !invalid && (unicode.IsGraphic(r) || strings.ContainsRune(keep, r)) {
-			out.WriteString(s[:size])
-		} else {
-			quoted := strconv.QuoteToASCII(s[:size])
-			out.WriteString(quoted[1 : len(quoted)-1])
-		}
-		s = s[size:]
-	}
-	return out.String()
-}
-
-// Writer returns a writer that passes each write through [Block] on its way to w.
+// Writer returns a writer that passes each write through [humantext.Block] on its way to w.
 func Writer(w io.Writer) io.Writer { return blockWriter{w} }
 
 type blockWriter struct{ w io.Writer }
 
 func (b blockWriter) Write(p []byte) (int, error) {
-	if _, err := io.WriteString(b.w, Block(string(p))); err != nil {
+	if _, err := io.WriteString(b.w, humantext.Block(string(p))); err != nil {
 		return 0, err
 	}
 	return len(p), nil

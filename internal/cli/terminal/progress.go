@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 const (
@@ -26,7 +28,7 @@ type Progress struct {
 
 // NewProgress returns the progress of a job that expects to handle total items.
 func NewProgress(w io.Writer, label string, total int64) *Progress {
-	return &Progress{w: w, label: Line(label), total: total, redraw: Is(w)}
+	return &Progress{w: w, label: humantext.Line(label), total: total, redraw: Is(w)}
 }
 
 // Report shows the running total. It is silent once the job is complete, so a
@@ -53,7 +55,7 @@ func (p *Progress) Done() {
 // Frame shows one frame of a view that refreshes. On a terminal it replaces
 // the last frame, and elsewhere it follows it.
 func Frame(w io.Writer, frame string) error {
-	frame = Block(frame) + "\n"
+	frame = humantext.Block(frame) + "\n"
 	if Is(w) {
 		frame = clearScreen + frame
 	}

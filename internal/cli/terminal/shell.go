@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"unicode"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // ShellWord returns s as one word of a command that can be pasted into a shell.
@@ -14,7 +16,7 @@ func ShellWord(s string) string {
 	if s != "" && !strings.ContainsFunc(s, special) {
 		return s
 	}
-	if Line(s) == s {
+	if humantext.Line(s) == s {
 		return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 	}
 	var escaped strings.Builder

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/mattn/go-runewidth"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // Table lays out rows in columns. The zero value is a table with no heading.
@@ -17,14 +19,14 @@ type Table struct {
 // NewTable returns a table that shows its heading once it has a row.
 func NewTable(heading ...string) *Table { return &Table{heading: heading} }
 
-// Row adds a row. Each cell passes through [Line].
+// Row adds a row. Each cell passes through [humantext.Line].
 func (t *Table) Row(cells ...string) {
 	if t.rows == nil && t.heading != nil {
 		t.rows = append(t.rows, t.heading)
 	}
 	row := make([]string, len(cells))
 	for i, cell := range cells {
-		row[i] = Line(cell)
+		row[i] = humantext.Line(cell)
 	}
 	t.rows = append(t.rows, row)
 }
@@ -48,13 +50,13 @@ func (t *Table) String() string {
 	return out.String()
 }
 
-// Excerpt returns the start of s as a [Line] of at most width columns.
+// Excerpt returns the start of s as a [humantext.Line] of at most width columns.
 func Excerpt(s string, width int) string {
 	// A payload can be 64 MiB, so only escape what could be shown.
 	if limit := 16 * width; len(s) > limit {
 		s = s[:limit] + "…"
 	}
-	return runewidth.Truncate(Line(s), width, "…")
+	return runewidth.Truncate(humantext.Line(s), width, "…")
 }
 
 // Duration returns d in its two largest units, as in 45s, 3m07s or 2d04h.

@@ -12,22 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
-
-func TestLineEscapesWhatATerminalWouldObey(t *testing.T) {
-	for in, want := range map[string]string{
-		`{"name": "Zoë 注文 \ 🙂"}`: `{"name": "Zoë 注文 \ 🙂"}`,
-		"\x1b[2J":                `\x1b[2J`,
-		"a\r\n\tb\a\x00\x7f":     `a\r\n\tb\a\x00\x7f`,
-		"\u009b31m":              `\u009b31m`,
-		"\x9b\xff":               `\x9b\xff`,
-		"\u202egnp.exe\u2028":    `\u202egnp.exe\u2028`,
-	} {
-		if got := terminal.Line(in); got != want {
-			t.Errorf("Line(%q) = %q, want %q", in, got, want)
-		}
-	}
-}
 
 func TestWriterKeepsOnlyNewlinesAndTabs(t *testing.T) {
 	var out strings.Builder
@@ -48,7 +34,7 @@ func FuzzOutputIsHarmless(f *testing.F) {
 		if err := terminal.JSON(&encoded, in); err != nil {
 			t.Fatal(err)
 		}
-		for _, out := range []string{terminal.Line(in), terminal.Excerpt(in, 10), strings.TrimSuffix(encoded.String(), "\n")} {
+		for _, out := range []string{humantext.Line(in), terminal.Excerpt(in, 10), strings.TrimSuffix(encoded.String(), "\n")} {
 			if !utf8.ValidString(out) || strings.ContainsFunc(out, func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Cf) }) {
 				t.Errorf("%q came out as %q", in, out)
 			}
@@ -115,7 +101,7 @@ func TestShellWordSurvivesAShell(t *testing.T) {
 	for _, word := range []string{"orders.v1", "", "two words", `it's "$HOME" * \`, "注文\n\x1b'a\u202e"} {
 		quoted := terminal.ShellWord(word)
 		out, err := exec.CommandContext(t.Context(), "bash", "-c", "printf '[%s]' "+quoted).Output()
-		if err != nil || string(out) != "["+word+"]" || terminal.Line(quoted) != quoted {
+		if err != nil || string(out) != "["+word+"]" || humantext.Line(quoted) != quoted {
 			t.Errorf("%q was quoted as %q and read as %q, %v", word, quoted, out, err)
 		}
 	}

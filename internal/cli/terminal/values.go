@@ -2,28 +2,10 @@ package terminal
 
 import (
 	"errors"
-	"strconv"
-	"strings"
 	"time"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
-
-// ParseDuration is [time.ParseDuration] for a positive duration, which may start with days, as in 7d or 1d12h.
-func ParseDuration(s string) (time.Duration, error) {
-	if days, rest, ok := strings.Cut(s, "d"); ok {
-		n, err := strconv.ParseUint(days, 10, 32)
-		if err != nil {
-			return 0, errDuration
-		}
-		s = strconv.FormatUint(24*n, 10) + "h" + rest
-	}
-	d, err := time.ParseDuration(s)
-	if err != nil || d <= 0 {
-		return 0, errDuration
-	}
-	return d, nil
-}
-
-var errDuration = errors.New("want a positive duration, such as 90s, 12h or 7d")
 
 // Moment is a flag that holds a time, a date, or a duration that means so long ago.
 type Moment struct {
@@ -34,7 +16,7 @@ type Moment struct {
 
 // Set parses text. A time with no zone is in the local one.
 func (m *Moment) Set(text string) error {
-	if ago, err := ParseDuration(text); err == nil {
+	if ago, err := humantext.ParseDuration(text); err == nil {
 		*m = Moment{text: text, ago: ago}
 		return nil
 	}

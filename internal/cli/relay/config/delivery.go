@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // Delivery says how a route's messages are claimed, retried and kept.
@@ -80,11 +80,11 @@ var Settings = []Setting{
 	},
 	{
 		key: "poll_interval", Flag: "poll-interval", Usage: "`duration` between polls when no wake-up comes (default 5s)",
-		set: func(d *Delivery, s string) (err error) { d.PollInterval, err = terminal.ParseDuration(s); return err },
+		set: func(d *Delivery, s string) (err error) { d.PollInterval, err = humantext.ParseDuration(s); return err },
 	},
 	{
 		key: "flush_timeout", Flag: "flush-timeout", Usage: "longest `duration` of a flush (default 5m)",
-		set: func(d *Delivery, s string) (err error) { d.FlushTimeout, err = terminal.ParseDuration(s); return err },
+		set: func(d *Delivery, s string) (err error) { d.FlushTimeout, err = humantext.ParseDuration(s); return err },
 	},
 	{
 		key: "retry.max_attempts", Flag: "max-attempts", Usage: "`number` of attempts before a message is dead-lettered, or \"unlimited\" (default 10)",
@@ -93,13 +93,16 @@ var Settings = []Setting{
 	{
 		key: "retry.base_delay", Flag: "retry-base-delay", Usage: "`duration` before the first retry (default 1s)",
 		set: func(d *Delivery, s string) (err error) {
-			d.Retry.BaseDelay, err = terminal.ParseDuration(s)
+			d.Retry.BaseDelay, err = humantext.ParseDuration(s)
 			return err
 		},
 	},
 	{
 		key: "retry.max_delay", Flag: "retry-max-delay", Usage: "longest `duration` between retries (default 5m)",
-		set: func(d *Delivery, s string) (err error) { d.Retry.MaxDelay, err = terminal.ParseDuration(s); return err },
+		set: func(d *Delivery, s string) (err error) {
+			d.Retry.MaxDelay, err = humantext.ParseDuration(s)
+			return err
+		},
 	},
 	{
 		key: "ttl", Flag: "ttl", Usage: "`duration` after which an undelivered message expires, or \"never\"",
@@ -159,7 +162,7 @@ func parseDurationOr(text, word string, meaning time.Duration) (*time.Duration, 
 	if strings.EqualFold(text, word) {
 		return &meaning, nil
 	}
-	d, err := terminal.ParseDuration(text)
+	d, err := humantext.ParseDuration(text)
 	if err != nil {
 		return nil, fmt.Errorf("%w, or %q", err, word)
 	}

@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/pgoutbox/pgoutbox/destinations/webhook"
-	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // WebhookOptions describes a webhook route's requests.
@@ -68,7 +68,7 @@ func (w *WebhookOptions) read(v value) {
 			return w.add(webhook.WithContentType(s))
 		}),
 		"timeout": text(func(s string) error {
-			timeout, err := terminal.ParseDuration(s)
+			timeout, err := humantext.ParseDuration(s)
 			if err != nil {
 				return err
 			}
