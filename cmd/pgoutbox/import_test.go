@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
@@ -17,13 +19,19 @@ import (
 func (s *site) oldSchema() string {
 	s.t.Helper()
 	old := pgtest.Schema(s.t)
+	s.createOldSchema(old)
+	return old
+}
+
+// createOldSchema takes the schema's name as SQL, quoted if it needs that.
+func (s *site) createOldSchema(old string) {
+	s.t.Helper()
 	s.exec(fmt.Sprintf(`
 		CREATE SCHEMA %[1]s;
 		CREATE TABLE %[1]s.topics (topic text PRIMARY KEY, expiration_nanos bigint);
 		CREATE TABLE %[1]s.messages (
 			id bigint GENERATED ALWAYS AS IDENTITY, inserted_at timestamptz NOT NULL DEFAULT now(),
 			topic text NOT NULL, payload jsonb NOT NULL, PRIMARY KEY (topic, id))`, old))
-	return old
 }
 
 // addOld adds the payloads 1 to n, and returns them.
@@ -68,6 +76,31 @@ func TestImportMovesMessagesInOrderAndCopiesTTLs(t *testing.T) {
 			t.Errorf("the ttl of %s is %v, want %v", topic, got, want)
 		}
 	}
+}
+
+func TestImportTakesAnyNameForTheOldSchema(t *testing.T) {
+	t.Parallel()
+	// These names are not unique to the test, so it has a database to itself. The
+	// outbox takes the name that the importer's SQL uses for the old schema.
+	s := newSiteAt(t, pgtest.Database(t), "hatchet")
+	modes := []string{"cache_statement", "exec", "simple_protocol"}
+	for i, name := range []string{
+		"outbox", "outbox.messages", "hatchet.", "Old Outbox", `a"b'c\`, "$1 ${1} %s", "a\n; -- /*", "注文",
+	} {
+		old, topic := pgx.Identifier{name}.Sanitize(), fmt.Sprint("orders", i)
+		s.createOldSchema(old)
+		s.exec("INSERT INTO "+old+".topics VALUES ($1, $2)", topic, int64(time.Hour))
+		for _, mode := range modes {
+			payloads := s.addOld(old, topic, 3)
+			s.run("import", "--from-schema", name, "--batch-size=2", "--yes", "--json",
+				"--database-url", s.url+"&default_query_exec_mode="+mode).says(`"moved":3,"left":0`)
+			s.delivers(topic, payloads...)
+		}
+		if got := s.stats(topic).TTL; got != time.Hour {
+			t.Errorf("from schema %q the ttl is %v, want 1h", name, got)
+		}
+	}
+	s.run("import", "--from-schema", "outbox", "--json").says(`"topics":[]`)
 }
 
 func TestImportResumesAfterBeingStopped(t *testing.T) {

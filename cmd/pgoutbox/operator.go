@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/cli/report"
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 	"github.com/pgoutbox/pgoutbox/internal/support/progress"
 )
@@ -55,9 +56,9 @@ func (op *operator) runs(run func(ctx context.Context, args []string) error) *co
 }
 
 // now is the database's time, against which every stored time is read.
-func (op *operator) now(ctx context.Context) (now time.Time, err error) {
-	err = op.pool.QueryRow(ctx, "SELECT now()").Scan(&now)
-	return now, err
+func (op *operator) now(ctx context.Context) (time.Time, error) {
+	now, err := dbsqlc.New(op.pool).Now(ctx)
+	return now.Time, err
 }
 
 func (op *operator) print(view fmt.Stringer) error {

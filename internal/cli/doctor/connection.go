@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/pgoutbox/pgoutbox/internal/cli/doctor/doctorsql"
 )
 
 const (
@@ -15,20 +17,15 @@ const (
 )
 
 func (e *exam) server(ctx context.Context) ([]Finding, error) {
-	var (
-		major   int
-		standby bool
-	)
-	err := e.pool.QueryRow(ctx, `
-		SELECT current_setting('server_version_num')::int / 10000, pg_is_in_recovery(),
-		       current_setting('transaction_read_only')::bool`).Scan(&major, &standby, &e.readOnly)
+	server, err := e.queries.Server(ctx)
+	e.readOnly = server.ReadOnly
 	switch {
 	case err != nil:
 		return nil, err
-	case major < oldestServer:
-		return []Finding{failure(fmt.Sprintf("PostgreSQL %d is not supported.", major),
+	case server.MajorVersion < oldestServer:
+		return []Finding{failure(fmt.Sprintf("PostgreSQL %d is not supported.", server.MajorVersion),
 			fmt.Sprintf("Upgrade to PostgreSQL %d or later.", oldestServer))}, nil
-	case standby:
+	case server.Standby:
 		return []Finding{failure("The server is a standby, and the outbox has to write.",
 			"Connect to the primary. With several hosts in the URL, add target_session_attrs=read-write.")}, nil
 	case e.readOnly:
@@ -50,13 +47,14 @@ func (e *exam) wakeUps(ctx context.Context) ([]Finding, error) {
 	listener := pooled.Hijack()
 	defer func() { _ = listener.Close(ctx) }()
 
+	// LISTEN takes no parameter, so this statement cannot be a generated query.
 	channel := "pgoutbox_doctor_" + strings.ToLower(rand.Text())
 	if _, err := listener.Exec(ctx, "LISTEN "+channel); err != nil {
 		return nil, err
 	}
 	// A pooler may keep the server's end of the connection for someone else.
 	defer func() { _, _ = listener.Exec(ctx, "UNLISTEN "+channel) }()
-	if _, err := e.pool.Exec(ctx, "NOTIFY "+channel); err != nil {
+	if err := e.queries.Notify(ctx, channel); err != nil {
 		return nil, err
 	}
 
@@ -78,8 +76,8 @@ func (e *exam) pooler(ctx context.Context) ([]Finding, error) {
 		return nil, err
 	}
 	defer conn.Release()
-	var pid uint32
-	if err := conn.QueryRow(ctx, "SELECT pg_backend_pid()").Scan(&pid); err != nil || pid == conn.Conn().PgConn().PID() {
+	pid, err := doctorsql.New(conn).BackendPID(ctx)
+	if err != nil || pid == int64(conn.Conn().PgConn().PID()) {
 		return nil, err
 	}
 	if !e.wakeUpsLost {

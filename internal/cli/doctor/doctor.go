@@ -1,5 +1,29 @@
 // Package doctor looks for what keeps an outbox from working well, and says
-// what to do about each thing that it finds. It changes nothing.
+// what to do about each thing that it finds.
+//
+// [Run] goes through a list of checks, one after another. These always hold:
+//
+//   - It changes nothing in the database, so it is safe to run in production.
+//   - Every check reports at least one [Finding], and every warning or failure
+//     comes with a fix.
+//   - A check that fails or hangs becomes a finding, and the others still run.
+//   - Queries run in pgx's exec mode, which prepares no statement, because the
+//     doctor has to work behind the very pooler that it reports.
+//
+// # Adding a check
+//
+//  1. Write its SQL in sqlc/doctor/ at the root of the repository, and run
+//     "make generate", which adds a method to [doctorsql.Queries]. That SQL reads
+//     PostgreSQL's catalogs, must work on every supported version, and takes the
+//     schema's name as a parameter. To read the outbox's own tables, use the
+//     public client through exam.withClient instead.
+//  2. Write a method of exam that returns its findings, or none if all is well.
+//     Put it in the file for its subject: connection.go, schema.go, vacuum.go or
+//     topics.go.
+//  3. Add a line to the list named checks, in doctor.go. A check may use what an
+//     earlier one left in the exam, so their order matters.
+//  4. Cause the condition on a real server in cmd/pgoutbox/doctor_test.go, and
+//     describe the check in docs/commands.md.
 package doctor
 
 import (
@@ -13,6 +37,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/cli/doctor/doctorsql"
 	"github.com/pgoutbox/pgoutbox/internal/cli/redact"
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
 )
@@ -31,10 +56,12 @@ type Config struct {
 	MaxDeadRows int64
 }
 
+// exam is one run of the doctor. Each check is a method of it.
 type exam struct {
 	Config
 
-	pool *pgxpool.Pool
+	pool    *pgxpool.Pool
+	queries *doctorsql.Queries
 	// relations names the outbox's own. The schema may hold the application's too.
 	relations []string
 	// preparesStatements is whether the user's URL would have pgx prepare statements.
@@ -50,6 +77,7 @@ type check struct {
 	fine string
 }
 
+// checks run, and are reported, in this order.
 var checks = []check{
 	{"server", (*exam).server, "The server is supported and accepts writes."},
 	{"wake-ups", (*exam).wakeUps, "A notification reached a listener."},
@@ -76,6 +104,7 @@ func Run(ctx context.Context, poolConfig *pgxpool.Config, cfg Config) (Report, e
 		return Report{}, err
 	}
 	defer e.pool.Close()
+	e.queries = doctorsql.New(e.pool)
 	if e.relations, err = outboxRelations(); err != nil {
 		return Report{}, err
 	}
@@ -134,14 +163,14 @@ func (e *exam) command(subcommand string, topic ...string) string {
 
 func (e *exam) quotedSchema() string { return pgx.Identifier{e.Schema}.Sanitize() }
 
-// findEach turns each row of a query into a finding.
-func findEach[Row any](ctx context.Context, e *exam, describe func(Row) Finding, query string, args ...any) ([]Finding, error) {
-	rows, err := e.pool.Query(ctx, query, args...)
+// findEach turns each row of a query's result into a finding.
+func findEach[Row any](rows []Row, err error, describe func(Row) Finding) ([]Finding, error) {
 	if err != nil {
 		return nil, fmt.Errorf("query the catalog: %w", err)
 	}
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (Finding, error) {
-		value, err := pgx.RowToStructByPos[Row](row)
-		return describe(value), err
-	})
+	findings := make([]Finding, len(rows))
+	for i, row := range rows {
+		findings[i] = describe(row)
+	}
+	return findings, nil
 }

@@ -4,21 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/schema"
 )
 
-const insufficientPrivilege = "42501"
-
-func denied(err error) bool {
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && pgErr.Code == insufficientPrivilege
-}
+func denied(err error) bool { return dbwrap.Code(err) == dbwrap.InsufficientPrivilege }
 
 func (e *exam) schema(ctx context.Context) ([]Finding, error) {
 	var status pgoutbox.SchemaStatus
@@ -52,58 +45,26 @@ func (e *exam) schema(ctx context.Context) ([]Finding, error) {
 	return nil, nil
 }
 
-// missingGrants lists what the role lacks, as the middle of a GRANT statement for each object.
-const missingGrants = `
-	SELECT 'USAGE ON SCHEMA ' || quote_ident(nspname)
-	FROM pg_namespace WHERE nspname = $1 AND NOT has_schema_privilege(oid, 'USAGE')
-	UNION ALL (
-		SELECT format('%s ON %s %I.%I', string_agg(privilege, ', ' ORDER BY position),
-		              CASE c.relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, $1::text, c.relname)
-		FROM pg_class c
-		JOIN pg_namespace n ON n.oid = c.relnamespace
-		CROSS JOIN unnest(CASE
-			WHEN c.relkind = 'v' OR c.relname = 'pgoutbox_migrations' THEN '{SELECT}'::text[]
-			WHEN c.relkind = 'S' THEN '{USAGE,SELECT}'
-			WHEN c.relkind = 'r' THEN '{SELECT,INSERT,UPDATE,DELETE}'
-		END) WITH ORDINALITY AS needed (privilege, position)
-		WHERE n.nspname = $1 AND c.relname = ANY ($2::text[]) AND NOT CASE c.relkind
-			WHEN 'S' THEN has_sequence_privilege(c.oid, privilege)
-			ELSE has_table_privilege(c.oid, privilege)
-		END
-		GROUP BY c.relkind, c.relname ORDER BY c.relkind, c.relname
-	)`
-
-var createdRelation = regexp.MustCompile(`CREATE (?:UNLOGGED )?(?:TABLE|VIEW|SEQUENCE) "?outbox"?\.(\w+)`)
-
-// outboxRelations reads the names from the migrations, so that it cannot fall behind them.
-func outboxRelations() (names []string, err error) {
+// outboxRelations names the tables, views and sequences that the migrations create.
+func outboxRelations() ([]string, error) {
 	script, err := pgoutbox.MigrationSQL(0)
-	for _, match := range createdRelation.FindAllStringSubmatch(script, -1) {
-		names = append(names, match[1])
-	}
-	return names, err
+	return schema.Relations(script), err
 }
 
 func (e *exam) grants(ctx context.Context) ([]Finding, error) {
-	var (
-		role      string
-		installed bool
-	)
-	err := e.pool.QueryRow(ctx, `
-		SELECT quote_ident(current_user), EXISTS (
-			SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'pgoutbox_migrations')`, e.Schema).Scan(&role, &installed)
+	installed, err := e.queries.OutboxInstalled(ctx, e.Schema)
 	if err != nil {
 		return nil, err
 	}
 	if !installed {
 		return []Finding{skipped("The outbox is not installed.", "")}, nil
 	}
-	rows, err := e.pool.Query(ctx, missingGrants, e.Schema, e.relations)
-	if err != nil {
+	missing, err := e.queries.MissingGrants(ctx, e.Schema, e.relations)
+	if err != nil || len(missing) == 0 {
 		return nil, err
 	}
-	missing, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	if err != nil || len(missing) == 0 {
+	role, err := e.queries.QuotedRole(ctx)
+	if err != nil {
 		return nil, err
 	}
 	summary := fmt.Sprintf("Role %s cannot consume or operate the outbox: it lacks %s", role, missing[0])

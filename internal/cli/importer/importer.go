@@ -1,8 +1,20 @@
 // Package importer moves the pending messages and ttls of a
 // hatchet-dev/pgoutbox schema into an outbox in the same database.
+// [Importer.Plan] counts what there is to move, and [Importer.Run] moves it.
 //
-// Each batch leaves the old table and enters the outbox in one transaction, so
-// an import can stop at any point and run again with nothing lost or doubled.
+// These always hold:
+//
+//   - Each batch leaves the old table and enters the outbox in one transaction, so
+//     an import can stop at any point and run again with nothing lost or doubled.
+//   - A topic keeps its order. The import waits for a message that someone else
+//     has locked, and ends a topic at a message that the outbox refuses.
+//   - An import empties the table that it reads, so it reads only one that has
+//     exactly the old library's columns.
+//
+// A batch locks the old rows first, in the order of their ids, and only then adds
+// to the outbox. Two imports at once therefore take turns, and cannot deadlock.
+//
+// The SQL is in sqlc/importer/ at the root of the repository.
 package importer
 
 import (
@@ -15,6 +27,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/cli/importer/importersql"
 	"github.com/pgoutbox/pgoutbox/internal/support/progress"
 )
 
@@ -56,16 +69,18 @@ func (im *Importer) Run(ctx context.Context, plan *Plan) error {
 			return errors.Join(refusals...)
 		}
 	}
-	err := im.Pool.QueryRow(ctx, "SELECT count(*) FROM "+im.table("messages")).Scan(&plan.Left)
+	left, err := im.queries(im.Pool).CountOldMessages(ctx)
+	if err == nil {
+		plan.Left = left
+	}
 	return errors.Join(append(refusals, err)...)
 }
 
 // open makes a client that accepts payloads as large as the outbox's producers do.
 func (im *Importer) open(ctx context.Context) error {
-	var maxPayload int
-	err := im.Pool.QueryRow(ctx, "SELECT max_payload FROM "+pgx.Identifier{im.To, "settings"}.Sanitize()).Scan(&maxPayload)
+	maxPayload, err := im.queries(im.Pool).MaxPayload(ctx)
 	if err == nil {
-		im.client, err = pgoutbox.New(ctx, im.Pool, pgoutbox.WithSchema(im.To), pgoutbox.WithMaxPayloadSize(maxPayload),
+		im.client, err = pgoutbox.New(ctx, im.Pool, pgoutbox.WithSchema(im.To), pgoutbox.WithMaxPayloadSize(int(maxPayload)),
 			pgoutbox.WithAutoMigrate(false), pgoutbox.WithMaintenance(false))
 	}
 	return err
@@ -106,59 +121,38 @@ func (im *Importer) moveTopic(ctx context.Context, plan *Plan, topic *Topic) err
 	return nil
 }
 
-// lockBatch locks the next messages, and returns as many of their ids as fit
-// in a batch. It waits for locked rows, since skipping one would break the order.
+// lockBatch locks the next messages, and returns as many of their ids as fit in a batch.
 func (im *Importer) lockBatch(ctx context.Context, tx pgx.Tx, topic *Topic, after int64, limit int) ([]int64, error) {
-	rows, err := tx.Query(ctx, `
-		SELECT id, octet_length(payload::text) FROM (
-			SELECT id, payload FROM `+im.table("messages")+`
-			WHERE topic = $1 AND id > $2 AND id <= $3 ORDER BY id LIMIT $4 FOR UPDATE
-		) locked ORDER BY id`, topic.Name, after, topic.lastID, limit)
-	if err != nil {
-		return nil, err
-	}
-	var (
-		ids             []int64
-		id, size, total int64
-	)
-	_, err = pgx.ForEachRow(rows, []any{&id, &size}, func() error {
-		if total += size; total <= batchBytes || len(ids) == 0 {
-			ids = append(ids, id)
-		}
-		return nil
+	locked, err := im.queries(tx).LockOldMessages(ctx, importersql.LockOldMessagesParams{
+		Topic: topic.Name, AfterID: after, LastID: topic.lastID, MaxMessages: int64(limit),
 	})
+	var (
+		ids   []int64
+		total int64
+	)
+	for _, msg := range locked {
+		if total += msg.PayloadBytes; total <= batchBytes || len(ids) == 0 {
+			ids = append(ids, msg.ID)
+		}
+	}
 	return ids, err
 }
 
 func (im *Importer) moveBatch(ctx context.Context, tx pgx.Tx, topic string, ids []int64) error {
-	// The text of the jsonb is what the old library gave its flushers.
-	rows, err := tx.Query(ctx, `
-		WITH moved AS (DELETE FROM `+im.table("messages")+` WHERE topic = $1 AND id = ANY ($2::bigint[]) RETURNING *)
-		SELECT payload::text, inserted_at FROM moved ORDER BY id`, topic, ids)
+	queries := im.queries(tx)
+	taken, err := queries.TakeOldMessages(ctx, topic, ids)
 	if err != nil {
 		return err
 	}
-	var insertedAt []time.Time
-	msgs, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (msg pgoutbox.MessageOpts, err error) {
-		var at time.Time
-		err = row.Scan(&msg.Payload, &at)
-		insertedAt = append(insertedAt, at)
-		return msg, err
-	})
-	if err != nil {
-		return err
+	msgs, insertedAt := make([]pgoutbox.MessageOpts, len(taken)), make([]time.Time, len(taken))
+	for i, old := range taken {
+		msgs[i].Payload, insertedAt[i] = []byte(old.Payload), old.InsertedAt
 	}
 	var added []int64
 	if err := im.client.AddMessages(ctx, tx, topic, msgs, pgoutbox.WithAddedIDs(&added)); err != nil {
 		return err
 	}
-	// As after a redrive, flushers see the original time, and the ttl starts afresh.
-	_, err = tx.Exec(ctx, `
-		UPDATE `+pgx.Identifier{im.To, "messages"}.Sanitize()+`
-		SET queued_at = inserted_at, inserted_at = ($3::timestamptz[])[width_bucket(id, $2::bigint[])]
-		WHERE topic = $1 AND lane = 0 AND id BETWEEN $4 AND $5 AND id = ($2::bigint[])[width_bucket(id, $2::bigint[])]`,
-		topic, added, insertedAt, added[0], added[len(added)-1])
-	return err
+	return queries.RestoreInsertedAt(ctx, importersql.RestoreInsertedAtParams{
+		Topic: topic, IDs: added, Times: insertedAt, FirstID: added[0], LastID: added[len(added)-1],
+	})
 }
-
-func (im *Importer) table(name string) string { return pgx.Identifier{im.From, name}.Sanitize() }

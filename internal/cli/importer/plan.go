@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pgoutbox/pgoutbox/internal/cli/importer/importersql"
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
 )
 
@@ -40,44 +42,37 @@ func (im *Importer) Plan(ctx context.Context) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	ttls := "SELECT ''::text AS topic, 0::bigint AS nanos WHERE false"
-	if hasTTLs {
-		// A ttl that the outbox already has is newer, perhaps set since the last run.
-		ttls = `SELECT topic, expiration_nanos AS nanos FROM ` + im.table("topics") + ` old
-			WHERE expiration_nanos > 0 AND NOT EXISTS (
-				SELECT FROM ` + pgx.Identifier{im.To, "topics"}.Sanitize() + ` own WHERE own.name = old.topic COLLATE "C" AND own.ttl <> '0')`
-	}
-	rows, err := im.Pool.Query(ctx, `
-		SELECT topic, coalesce(messages, 0), coalesce(first, 1), coalesce(last, 0), coalesce(nanos, 0)
-		FROM (SELECT topic, count(*) AS messages, min(id) AS first, max(id) AS last FROM `+im.table("messages")+` GROUP BY topic) pending
-		FULL JOIN (`+ttls+`) ttls USING (topic)
-		ORDER BY topic`)
+	topics, err := im.oldTopics(ctx, hasTTLs)
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{}
-	plan.Topics, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (t Topic, err error) {
-		var nanos int64
-		err = row.Scan(&t.Name, &t.Messages, &t.firstID, &t.lastID, &nanos)
-		t.ttl = time.Duration(nanos)
-		t.TTLSeconds = t.ttl.Seconds()
+	// With no topics, the JSON has an empty list, not null.
+	plan := &Plan{Topics: make([]Topic, len(topics))}
+	for i, t := range topics {
+		ttl := time.Duration(t.TTLNanos)
+		plan.Topics[i] = Topic{Name: t.Topic, Messages: t.Messages, TTLSeconds: ttl.Seconds(), ttl: ttl, firstID: t.FirstID, lastID: t.LastID}
 		plan.Messages += t.Messages
-		return t, err
-	})
+	}
 	plan.Left = plan.Messages
-	return plan, err
+	return plan, nil
+}
+
+func (im *Importer) oldTopics(ctx context.Context, hasTTLs bool) ([]importersql.OldTopicsRow, error) {
+	if hasTTLs {
+		return im.queries(im.Pool).OldTopics(ctx)
+	}
+	rows, err := im.queries(im.Pool).OldTopicsWithoutTTLs(ctx)
+	topics := make([]importersql.OldTopicsRow, len(rows))
+	for i, row := range rows {
+		topics[i] = importersql.OldTopicsRow(row)
+	}
+	return topics, err
 }
 
 // recognize insists on the exact columns, since an import empties the table that it is pointed at.
 // The old library's first version has no table of topics, and so no ttls.
 func (im *Importer) recognize(ctx context.Context) (hasTTLs bool, err error) {
-	var columns []string
-	err = im.Pool.QueryRow(ctx, `
-		SELECT ARRAY(
-			SELECT attname || ' ' || format_type(atttypid, NULL) FROM pg_attribute
-			WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attname
-		), EXISTS (SELECT FROM pg_attribute WHERE attrelid = to_regclass($2) AND attname = 'expiration_nanos')`,
-		im.table("messages"), im.table("topics")).Scan(&columns, &hasTTLs)
+	columns, err := im.oldColumns(ctx, "messages")
 	switch {
 	case err != nil:
 		return false, err
@@ -86,7 +81,13 @@ func (im *Importer) recognize(ctx context.Context) (hasTTLs bool, err error) {
 	case !slices.Equal(columns, []string{"id bigint", "inserted_at timestamp with time zone", "payload jsonb", "topic text"}):
 		return false, fmt.Errorf("the messages table of schema %q is not hatchet-dev/pgoutbox's: its columns are %q", im.From, columns)
 	}
-	return hasTTLs, nil
+	columns, err = im.oldColumns(ctx, "topics")
+	return slices.ContainsFunc(columns, func(column string) bool { return strings.HasPrefix(column, "expiration_nanos ") }), err
+}
+
+// oldColumns lists the columns of one of the old schema's tables, each as "name type".
+func (im *Importer) oldColumns(ctx context.Context, table string) ([]string, error) {
+	return im.queries(im.Pool).Columns(ctx, pgx.Identifier{im.From, table}.Sanitize())
 }
 
 // String returns a table of the topics.
