@@ -10,6 +10,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
 const connectTimeout = 10 * time.Second
@@ -47,7 +49,7 @@ func Parse(connString string) (*pgxpool.Config, error) {
 // Explain adds the cure to an error that a setting in the URL would have prevented.
 func Explain(err error) error {
 	const unknownStatement, duplicateStatement = "26000", "42P05"
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && (pgErr.Code == unknownStatement || pgErr.Code == duplicateStatement) {
+	if code := dbwrap.Code(err); code == unknownStatement || code == duplicateStatement {
 		return fmt.Errorf("%w\nBehind a transaction pooler such as PgBouncer, add default_query_exec_mode=exec to the database URL", err)
 	}
 	return err

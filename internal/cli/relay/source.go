@@ -11,12 +11,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/relay/config"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
 // source relays the routes of one database. One that is down holds up no other.
@@ -186,25 +187,23 @@ func (s *source) subscribe(running, work context.Context, client *pgoutbox.Clien
 // persist repeats try until it succeeds, fails for good, or ctx ends.
 func persist(ctx context.Context, log zerolog.Logger, waiting string, try func() error) error {
 	const firstPause, longestPause = 100 * time.Millisecond, 3 * time.Second
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	for failures := 1; ; failures++ {
 		err := try()
 		if err == nil || ctx.Err() != nil || incurable(err) {
 			return err
 		}
 		log.Warn().Err(err).Msg(waiting)
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, backoff.Delay(failures, firstPause, longestPause)) {
 			return ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 }
 
 // incurable tells a mistake, which a person has to fix, from an outage.
 func incurable(err error) bool {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+	if code := dbwrap.Code(err); code != "" {
 		// A bad setting, a pooler that loses statements, a refused login, no such database, a missing privilege.
-		return slices.ContainsFunc([]string{"22", "26", "28", "3D", "42"}, func(class string) bool { return strings.HasPrefix(pgErr.Code, class) })
+		return slices.ContainsFunc([]string{"22", "26", "28", "3D", "42"}, func(class string) bool { return strings.HasPrefix(code, class) })
 	}
 	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
 	return badCertificate || slices.ContainsFunc([]error{

@@ -5,12 +5,12 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/pgoutbox/pgoutbox/internal/cli/dburl"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
 func (l *loader) readFile() {
@@ -46,10 +46,8 @@ func deliveryFields(d *Delivery, prefix string) fields {
 	return known
 }
 
-var schemaName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,62}$`)
-
 func checkSchema(name string) error {
-	if !schemaName.MatchString(name) {
+	if _, ok := dbwrap.NewSchema(name); !ok {
 		return errors.New(`want a letter or "_", then letters, digits or "_", 63 at most`)
 	}
 	return nil

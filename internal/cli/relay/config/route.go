@@ -6,7 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
 // Route sends one topic to one destination.
@@ -44,11 +45,11 @@ func parseRoute(arg string) (Route, error) {
 	return Route{Topic: topic, Destination: destination}, err
 }
 
-const maxTopicBytes = 255
-
+// checkTopic has an error of its own because the library's quotes the topic,
+// and in a malformed route that may be part of a password.
 func checkTopic(topic string) error {
-	if topic == "" || len(topic) > maxTopicBytes || !utf8.ValidString(topic) || strings.ContainsRune(topic, 0) {
-		return fmt.Errorf("want a topic of 1 to %d bytes of UTF-8, with no NUL", maxTopicBytes)
+	if limits.TopicProblem(topic) != "" {
+		return fmt.Errorf("want a topic of 1 to %d bytes of UTF-8, with no NUL", limits.Topic)
 	}
 	// The library allows it, but here it is a slip that would leave the real topic undelivered.
 	if strings.TrimSpace(topic) != topic {
