@@ -57,48 +57,16 @@ func (l *loader) failSyntax(err error) {
 	line, cause := fault.Mark.Line, fault.Message
 	switch {
 	case fault.Stage == yaml.ReaderStage:
-		line, cause = firstUnreadableLine(l.src.File), cause+"; save the file as UTF-8 text"
+		// For a byte that is not text, the library gives its offset in place of a line.
+		before := l.src.File[:min(fault.Mark.Index, len(l.src.File))]
+		line, cause = 1+bytes.Count(before, []byte("\n")), cause+"; save the file as UTF-8 text"
 	case strings.HasPrefix(cause, "unknown anchor"):
 		// The library quotes the name, which may be a password that starts with "*".
 		cause = `unknown anchor; put quotes around a value that starts with "*"`
 	case fault.ContextMsg != "" && fault.ContextMark.Line != line:
 		cause = fmt.Sprintf("%s, %s that starts on line %d", cause, fault.ContextMsg, fault.ContextMark.Line)
 	}
-	// The parser may stumble a line after the slip.
-	lines := bytes.Split(l.src.File, []byte("\n"))
-	for n := min(line, len(lines)); n >= max(line-1, 1); n-- {
-		if slip := findSlip(lines[n-1]); slip != "" {
-			line, cause = n, slip
-		}
-	}
 	l.fail(fmt.Sprintf("%s:%d", l.src.FileName, max(line, 1)), fmt.Errorf("not valid YAML: %s", cause))
-}
-
-const noBreakSpace = "\u00a0"
-
-// findSlip names what editors and web pages leave in a line, and the eye misses.
-func findSlip(line []byte) string {
-	switch {
-	case bytes.HasPrefix(bytes.TrimSpace(line), []byte("#")):
-		return ""
-	case bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\t")):
-		return "the line is indented with a tab, and YAML wants spaces"
-	case bytes.Contains(line, []byte(noBreakSpace)):
-		return "the line holds a no-break space (U+00A0); type a plain space"
-	case bytes.HasPrefix(line, []byte("```")):
-		return "remove the Markdown fence"
-	}
-	return ""
-}
-
-// U+FFFD matches invalid UTF-8.
-var unreadable = regexp.MustCompile(`[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\x{fffd}]`)
-
-func firstUnreadableLine(file []byte) int {
-	if at := unreadable.FindIndex(file); at != nil {
-		return 1 + bytes.Count(file[:at[0]], []byte("\n"))
-	}
-	return 1
 }
 
 func (v value) child(node *yaml.Node, key string) value {
@@ -205,7 +173,8 @@ func (v value) read(known fields, required ...string) bool {
 	return len(v.loader.errs) == faults && faults < maxErrors
 }
 
-var plainKey = regexp.MustCompile(`^[\pL\pN_<-]{0,40}`)
+// plainKey matches the part of a key that is safe to show: its first word, and any spaces before it.
+var plainKey = regexp.MustCompile(`^\p{Zs}*[\pL\pN_<-]{0,40}`)
 
 // quoteKey quotes only the leading word: "password:secret", with no space, is one key.
 func quoteKey(name string) string {
@@ -215,17 +184,6 @@ func quoteKey(name string) string {
 	return fmt.Sprintf("%q", name)
 }
 
-var separators = strings.NewReplacer("_", "", "-", "", " ", "")
-
 func unknownKey(what, name string, known []string) error {
-	if strings.Contains(name, noBreakSpace) {
-		return fmt.Errorf("the %s holds a no-break space (U+00A0); type a plain space", what)
-	}
-	fold := func(s string) string { return strings.TrimSuffix(separators.Replace(strings.ToLower(s)), "s") }
-	for _, candidate := range known {
-		if fold(candidate) == fold(name) {
-			return fmt.Errorf("unknown %s %s; did you mean %q?", what, quoteKey(name), candidate)
-		}
-	}
 	return fmt.Errorf("unknown %s %s; want one of: %s", what, quoteKey(name), strings.Join(known, ", "))
 }
