@@ -1,4 +1,9 @@
 // Package dburl reads the PostgreSQL connection strings that users give the command.
+//
+// A connection string usually holds a password, and errors end up in logs. So no
+// error from [Parse] quotes the string. Parse also refuses a string in which pgx
+// would take part of the password for a host or a database, since later errors
+// would show those.
 package dburl
 
 import (

@@ -1,5 +1,10 @@
-// Package demo plays a small shop on an outbox: steady traffic, destinations
-// that fail in the usual ways, and a topic that nobody reads.
+// Package demo plays a small shop on an outbox, so that "pgoutbox demo" has
+// something to show: steady traffic, destinations that fail in the usual ways,
+// and a topic that nobody reads.
+//
+// It uses the library's public API, as an application would. Its destinations
+// are functions in this process, so no message leaves it. The caller provides the
+// database, and a client that was made with [Options].
 package demo
 
 import (

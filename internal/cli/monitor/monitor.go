@@ -1,5 +1,17 @@
 // Package monitor serves the dashboard, Prometheus metrics and health probes
 // of one or several clients from one address.
+//
+// [Listen] binds the address at once, so that a bad one stops the command before
+// it starts any work. Clients are added later, as their databases are reached.
+//
+// The dashboard shows payloads, so an address that other machines could reach is
+// refused unless there is a token. The two probes answer anyone, but /readyz gives
+// its reasons only to those who may see the dashboard.
+//
+// There is one lock, Monitor.mu, for the list of clients. A request copies the
+// list and lets go of the lock before it does any work, so a slow database cannot
+// hold up [Monitor.Add] or another request. The list only grows, which lets a
+// client's place in it serve as its URL.
 package monitor
 
 import (

@@ -1,4 +1,10 @@
-// Package redact makes text fit for a log or a terminal: no password, no control code.
+// Package redact makes text fit for a log or a terminal: it masks passwords, and
+// [Error] also spells out control codes.
+//
+// Errors from drivers and brokers may quote a URL with its password, so the
+// command passes its log and its final error through here. It works by pattern,
+// and would rather mask too much than too little. It cannot recognize a bare
+// secret, so our own errors must still never quote one.
 package redact
 
 import (

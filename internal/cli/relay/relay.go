@@ -1,4 +1,18 @@
-// Package relay delivers topics to destinations, as a [config.Config] says.
+// Package relay delivers topics to destinations, as a [config.Config] says. It is
+// an ordinary user of the library: claims, retries and order are the client's work.
+//
+// [Run] opens each route's destination once (destinations.go). It then gives each
+// database a pool, a client, and a subscription for each route (source.go). The
+// databases share the destinations, and one that is down holds up no other.
+//
+// An outage is waited out, however long it lasts. A mistake that only a person
+// can fix, such as a database's refusal of the login at start, ends the relay with
+// an error.
+//
+// Stopping has two steps, and each has a context. When "running" ends, the relay
+// claims nothing more, and the flushes under way may finish. When "work" ends, at
+// the shutdown timeout, they are cancelled. They are separate because a cancelled
+// flush may already have reached its destination, and would then be repeated.
 package relay
 
 import (

@@ -1,5 +1,10 @@
 // Package report shapes what the operator commands print. Each type is both
-// the JSON that scripts read and, through String, the text that people read.
+// the JSON that scripts read and, through String, the text that people read, so
+// the two cannot drift apart.
+//
+// Scripts depend on the JSON, so a field may be added but not renamed or removed.
+// The text may shorten a payload or an error to fit a screen, and the JSON does
+// not. Nothing here reads the database: the command fetches, and this package lays out.
 package report
 
 import (

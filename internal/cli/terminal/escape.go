@@ -1,5 +1,13 @@
-// Package terminal prints for people. Topics, keys, payloads and errors come
-// from users, so nothing here lets their bytes act as control codes.
+// Package terminal is how the command talks to a person: tables, progress lines,
+// questions, JSON output, and commands that are ready to paste into a shell.
+//
+// Topics, keys, payloads and errors come from users, and a terminal would obey a
+// control code in them. So whatever this package prints is escaped first, as
+// [humantext] does it. The one exception is [Raw], which refuses to write to a
+// terminal.
+//
+// The package sends control codes of its own, to redraw a line or the screen, only
+// when it writes to a terminal. A pipe or a log gets plain lines.
 package terminal
 
 import (

@@ -1,5 +1,10 @@
 // Package access decides who may see an outbox over HTTP: whoever has the
-// token or, with no token, whoever is on this machine.
+// token or, with no token, whoever is on this machine. The dashboard and the
+// command's metrics both ask a [Gate], so they cannot disagree.
+//
+// Once a token is set, a local request needs it too, and it is compared in constant
+// time. Without one, a request must come from a loopback address, be addressed to
+// one, and carry no sign of a proxy. The zero Gate is therefore a safe default.
 package access
 
 import (

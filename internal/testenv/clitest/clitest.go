@@ -1,4 +1,12 @@
-// Package clitest runs the built pgoutbox command, and the project's other programs, as a user would.
+// Package clitest runs the built pgoutbox command, and the project's other
+// programs, as a user would: with arguments, an environment and signals.
+//
+// A program is built once per test binary, and killed when its test ends. It does
+// not inherit DATABASE_URL or the PG variables that name a server, so a test
+// cannot reach the developer's own database by accident.
+//
+// There is one lock, over the list of built programs. It is held during a build,
+// so that parallel tests wait for that build and do not each start one.
 package clitest
 
 import (

@@ -1,6 +1,15 @@
-// Package localpg runs a throwaway real PostgreSQL on loopback, as root or as an ordinary user.
+// Package localpg runs a throwaway real PostgreSQL, for tests and for "pgoutbox
+// demo". A [Server] can also be crashed, restarted, cloned as a standby and
+// promoted. Most tests want package pgtest, which shares one server among them.
+//
+// A server listens only on 127.0.0.1, and keeps its files in a temporary directory.
+// Both go away with the program that started it. PostgreSQL refuses to run as
+// root, so under root it runs as the user nobody.
 //
 // The binaries come from $PGOUTBOX_POSTGRES_BIN, PATH, the usual places, and last Config.Download.
+//
+// There is one lock, Server.mu, for the current process, which a restart replaces.
+// It is never held while waiting or while taking another lock.
 package localpg
 
 import (

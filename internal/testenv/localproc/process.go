@@ -1,5 +1,14 @@
-// Package localproc runs throwaway servers and other child processes on this machine.
-// Its processes and directories go away with the program that made them, even when that is killed.
+// Package localproc runs throwaway servers and other child processes on this
+// machine, and finds them free ports and temporary directories.
+//
+// Its processes and directories go away with the program that made them, even when
+// that is killed and runs no cleanup. Each has a watchdog for this: a small shell
+// that reads a pipe from the program, and cleans up if the pipe closes unannounced.
+// A child has a process group of its own, so a signal reaches the processes that it
+// started too, and no others.
+//
+// Each of a child's two output streams has a lock, so that it can be read while it
+// is written. No other lock is taken while one is held.
 package localproc
 
 import (

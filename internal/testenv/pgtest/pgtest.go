@@ -1,4 +1,13 @@
-// Package pgtest gives tests a real PostgreSQL: one server per test binary, and a schema or database per test.
+// Package pgtest gives tests a real PostgreSQL: one server per test binary, and a
+// schema or database per test. A package that uses it calls [Main] from its
+// TestMain, which stops the server and fails on leaked goroutines.
+//
+// Tests run in parallel on the shared server, so each keeps to its own [Schema] or
+// [Database]. One that crashes or reconfigures a server starts its own with
+// [Server]. DATABASE_URL is never used.
+//
+// Where PostgreSQL is not installed a test is skipped, except with CI=true, where
+// it fails: a run that tested nothing must not pass.
 package pgtest
 
 import (

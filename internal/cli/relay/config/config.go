@@ -1,7 +1,19 @@
 // Package config turns the relay's flags and YAML file into one checked [Config].
 //
-// Its errors say where the fault is and what was wanted. They do not quote
-// values: in a malformed config, any of them may hold a password.
+// [Load] reads the files that the config names, but connects to nothing. It carries
+// on after a fault, so that one run reports as many as it can. These always hold:
+//
+//   - What it does not understand, it refuses. It never skips an unknown key or
+//     guesses at what was meant, since a misread route would send messages to the
+//     wrong place.
+//   - An error says where the fault is and what was wanted. It does not quote a
+//     value that failed to parse: in a malformed config, any may hold a password.
+//   - ${NAME} is expanded after parsing, so what a variable holds is never read
+//     as YAML.
+//   - A route's own setting beats a flag, and a flag beats the file's defaults.
+//
+// A new delivery setting is a line in [Settings], which gives it both a flag and a
+// key. Other keys are read in file.go and webhook.go, and URLs in destination.go.
 package config
 
 import (

@@ -1,4 +1,9 @@
-// Package download fetches PostgreSQL for a machine that has none.
+// Package download fetches PostgreSQL for a machine that has none, so that
+// "pgoutbox demo" works anywhere.
+//
+// It is apart from localpg so that only a program which asks for it depends on the
+// downloader. The library's tests use localpg, and their imports reach the go.sum
+// of every user, so they must not import this package.
 package download
 
 import (
