@@ -197,3 +197,12 @@ func TestProducersKeepCommittingWhileAMigrationMeetsASlowFlush(t *testing.T) {
 	equal(t, "version", status.Current, status.Latest+1)
 	sequence(t, "deliveries", payloads(f.drain(topic)), "x", "x")
 }
+
+// The check for another library's tables, and the doctor, go by this list.
+func TestRelationsAreAllThatTheMigrationsCreate(t *testing.T) {
+	f := setup(t)
+	script, err := pgoutbox.MigrationSQL(0, pgoutbox.WithSchema(f.schema))
+	noError(t, err)
+	sameSet(t, "relations", schema.Relations(script), column[string](f, `SELECT relname::text FROM pg_class
+		WHERE relnamespace = '{schema}'::regnamespace AND relkind <> 'i' AND relname <> 'pgoutbox_migrations_id_seq'`)...)
+}
