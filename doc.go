@@ -37,13 +37,13 @@
 // there are. Different keys go side by side.
 //
 // A topic can also be exclusive: see [WithExclusive]. One client then holds its lease
-// and delivers all of it in order, while the others stand by to take over.
+// and delivers it in order across keys too, while the others stand by to take over.
 //
 // # Failure
 //
-// By default, a flusher's error leaves its batch in the topic, to be tried again.
-// With [WithRetry], the failing message is singled out and retried after growing
-// delays. Its key waits for it, and other keys go on. When it runs out of attempts
+// By default, an error for a whole batch leaves it in the topic, to be tried again.
+// With [WithRetry], or with [EachMessage], the failing message is singled out and
+// retried after growing delays. Its key waits for it. When it runs out of attempts
 // it becomes a dead letter, which is kept for a person to look at with
 // [Client.ListDead], and to send again with [Client.RedriveDead].
 //

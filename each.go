@@ -13,11 +13,15 @@ import (
 //
 // An error or a panic in fn fails that message only, and the later messages of its
 // key are not tried. The error may be [Permanent], [RetryAfter] or [Unavailable].
-// After Unavailable, no more of the batch is tried.
+// After Unavailable, no more of the batch is tried. On a topic with no retry
+// policy, a failed message is retried under the zero [RetryPolicy].
 //
 // The context given to fn carries the flush's transaction, for
 // [Client.AddFromContext]. If fn uses it and a message fails, the writes for the
-// whole batch are rolled back, and fn is called again for the others.
+// whole batch are rolled back, and fn is called again for the others. A flush that
+// is only cut short, as by its timeout, keeps the calls that it made and their writes.
+// But not if a [Middleware] used the transaction too, or changed the context or the
+// list of messages, since the writes could then be for any message.
 //
 // With a bad option or a nil fn, every flush fails with [ErrInvalidOption], and
 // costs no attempt.

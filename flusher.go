@@ -28,7 +28,8 @@ type Flusher interface {
 }
 
 // FlushContext is the context of one flush. It ends at the flush timeout, and
-// sooner if the caller's context ends or the topic's lease is lost.
+// sooner if the caller's context ends, the topic's lease is lost, or [Client.Close]
+// runs out of time.
 type FlushContext interface {
 	context.Context
 	// Tx returns the transaction that removes the batch. Writes through it commit
@@ -66,8 +67,12 @@ func (c *Client) AddFlusher(topic string, flusher Flusher) {
 // Middleware returns a flusher to use in place of next, which it usually calls.
 // It runs once for each call of [Client.AddFlusher].
 //
-// If it passes next a context of its own, that must be derived from the flush's.
-// It may wrap the error of next, but joining that with another fails the whole batch.
+// The error of next may name the messages that failed, and so say that all others
+// are delivered: see [Failures]. Return it, wrapped or not, only if that is true of
+// the whole batch. If you gave next only part of it, reordered it, or have work of
+// your own left to do, join it with an error of your own. That fails all of it.
+//
+// A context of your own for next must be derived from the flush's.
 type Middleware func(topic string, next Flusher) Flusher
 
 // WithMiddleware wraps every flusher of this client. By default there is none.

@@ -60,8 +60,8 @@ func (c *Client) SetExpiration(ctx context.Context, topic string, ttl time.Durat
 // default, or with 0 or less, there is none. Use it as a limit on growth where
 // topics can be abandoned, and only if losing their messages is acceptable.
 //
-// It is not saved in the database. But while this client runs, it expires the
-// messages of all the outbox's topics, including those that other clients use.
+// It is not saved in the database. But while this client does maintenance, it expires
+// the messages of all the outbox's topics, including those that other clients use.
 func WithDefaultExpiration(ttl time.Duration) OutboxOpt {
 	return func(c *config) error { c.defaultTTL = dbwrap.Microseconds(max(ttl, 0)); return nil }
 }

@@ -26,8 +26,9 @@ func WithAutoMigrate(on bool) OutboxOpt {
 // Migrate creates or upgrades the outbox's tables, in the schema of [WithSchema].
 // [New] does the same, so call this only to do it separately, as under another role.
 //
-// Many processes may call it at once: one migrates, and the others wait. It does
-// not hold up producers, and with nothing to do it runs no DDL. It returns
+// Many processes may call it at once: one migrates, and the others wait. If a lock
+// that it needs is taken, it steps back after 100 ms and tries again, so producers
+// do not queue behind it. With nothing to do it runs no DDL. It returns
 // [ErrForeignSchema] or [ErrSchemaTooNew] for a schema that it must leave alone.
 func Migrate(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) error {
 	config, migrations, err := configureOn(pool, opts)

@@ -23,7 +23,7 @@ import (
 // take the same options, and use only [WithSchema].
 //
 // Most options concern one client. Some are saved in the database, and say so.
-// Those apply to every client of the outbox. The client started last decides each
+// Unless they say otherwise, those apply to every client of the outbox. The client started last decides each
 // value, and a client that does not give the option leaves the value as it is.
 type OutboxOpt func(*config) error
 

@@ -51,6 +51,10 @@ type Client struct {
 	consumer   *consume.Consumer
 	maintainer *maintain.Maintainer
 	operator   *operate.Operator
+
+	// sessionErr is why the session did not end cleanly. Close reads it once the
+	// background work is over.
+	sessionErr error
 }
 
 var errNilPool = errors.New("pgoutbox: the pool is nil")
@@ -92,7 +96,7 @@ func (c *Client) assemble(producerDB, db *dbwrap.DB, setup *schema.Setup) {
 
 	c.wakeUps = notify.NewRouter(db, log, transportOf(config.pubSub))
 	c.session = session.New(session.Config{
-		DB: db, Log: log, Lease: config.leaseDuration, Maintains: config.maintains, DefaultTTL: config.defaultTTL,
+		DB: db, Log: log, Lifetime: config.leaseDuration, Maintains: config.maintains, DefaultTTL: config.defaultTTL,
 		AfterBeat: func(ctx context.Context, term *session.Term) error { return c.leases.Verify(ctx, term) },
 	})
 	c.leases = lease.NewManager(lease.Config{
@@ -123,9 +127,7 @@ func (c *Client) runBackground(ctx context.Context) {
 	c.leases.Close()
 	ctx, cancel := dbwrap.Uninterrupted(ctx, 10*time.Second)
 	defer cancel()
-	if err := c.session.Close(ctx); err != nil { // Nothing is lost: it lapses by itself.
-		c.config.log.Warn().Err(err).Msg("pgoutbox: could not end the session")
-	}
+	c.sessionErr = c.session.Close(ctx)
 }
 
 // NewOutbox is [New] for code that wants the [Outbox] interface. That has no
@@ -143,14 +145,18 @@ func NewOutbox(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) (Outb
 // that a standby takes over at once, and sends the wake-ups that are still owed.
 // It leaves the pool open, and may be called again.
 //
-// If ctx ends first, Close cancels the flushes and returns ctx's error. The rest
-// of the shutdown goes on by itself, and what was not delivered stays in its topic.
+// If ctx ends first, Close cancels the flushes and returns ctx's error. What was
+// not delivered stays in its topic, and the leases are given up once the flushes
+// have returned.
 //
 // A flusher must not wait for Close, since Close waits for it.
 func (c *Client) Close(ctx context.Context) error {
 	return c.life.Close(ctx, func(ctx context.Context) {
 		if err := c.wakeUps.SendPending(ctx); err != nil { // Nothing is lost: subscribers poll.
 			c.config.log.Warn().Err(err).Msg("pgoutbox: could not send the last wake-ups")
+		}
+		if c.sessionErr != nil { // Nor here: the session lapses by itself.
+			c.config.log.Warn().Err(c.sessionErr).Msg("pgoutbox: could not end the session")
 		}
 	})
 }

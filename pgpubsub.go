@@ -25,7 +25,8 @@ import (
 // The wake-ups of the others follow a few milliseconds after their commits.
 //
 // The result is also a [TxPublisher]. A wrapper around it should be one too, and
-// pass each call on with its context. That costs one more round trip per add.
+// pass each call on with its context. That costs one more round trip per add. With
+// any other wrapper, or a database/sql transaction, an add needs a [Notifier].
 func NewPGPubSub(ctx context.Context, pool *pgxpool.Pool, opts ...PGPubSubOpt) (PubSub, error) {
 	p := &pgPubSub{config: notify.PostgresConfig{Pool: pool, Channel: notify.DefaultChannel, Log: zerolog.Nop()}}
 	if err := apply(p, opts); err != nil {

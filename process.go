@@ -10,18 +10,21 @@ import (
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
-// ProcessMessages makes one pass over the topic. It claims a batch, by priority
-// and then oldest first, gives it to the topic's flusher, and removes what was
-// delivered, all in one transaction. Use it to drive delivery yourself, from a
-// scheduled job or a test. [Client.Subscribe] does it for you, continuously.
+// ProcessMessages makes one pass over the topic. It claims a batch, gives it to
+// the topic's flusher, and removes what was delivered, all in one transaction. Use it
+// to drive delivery yourself, from a scheduled job or a test. [Client.Subscribe] does
+// it for you, continuously.
+//
+// The batch is filled by priority. Within one, retries and delayed messages that are
+// due go first, and then the oldest.
 //
 // It returns the messages that were delivered, and an error if any failed, so it
 // can return both. With nothing to deliver it returns nil and no error. That is
 // also so for a paused topic, and when other callers have claimed all there is.
 // Several callers can work on one topic at once, and each gets a different batch.
 //
-// With no retry policy, a flusher's plain error or panic leaves the whole batch
-// for the very next call.
+// With no retry policy, a panic or an error that names no message leaves the whole
+// batch for the very next call.
 func (c *Client) ProcessMessages(ctx context.Context, topic string, opts ...ProcessOpt) ([]*sqlc.Message, error) {
 	config, err := newProcessConfig(opts)
 	if err != nil {
@@ -77,8 +80,8 @@ func WithBatchBytes(n int) ProcessOpt {
 }
 
 // WithFlushTimeout sets how long one call of the flusher may take. The default is
-// 5 minutes. Then its context ends, and 5 seconds later the server ends its
-// transaction, which frees the batch even if the flusher never returns.
+// 5 minutes. Then its context ends. If the flusher ignores that, the server ends its
+// transaction once that has been idle for 5 seconds longer, which frees the batch.
 //
 // No other consumer can have a batch, or the keys stored beside it, while its flush
 // hangs. So lower this to a little more than your slowest healthy flush.

@@ -24,7 +24,7 @@ type PubSub interface {
 
 // TxPublisher is a [PubSub] that can publish as part of a transaction, so that the
 // wake-up goes out when that commits. It gets one call for each call of
-// [Client.AddMessages], and its error becomes that call's.
+// [Client.AddMessages] that has messages to add, and its error becomes that call's.
 //
 // It takes a pgx.Tx, so it is not called for a database/sql transaction. Use a
 // [Notifier] there.

@@ -20,19 +20,22 @@ type RetryPolicy struct {
 	// number never gives up, and so never lets a key's later messages go ahead.
 	MaxAttempts int
 	// BaseDelay is the wait after the first failure, and MaxDelay the longest wait.
-	// When 0, BaseDelay is 1 second. MaxDelay is then 5 minutes, or BaseDelay if
-	// that is longer.
+	// A BaseDelay of 0 means 1 second. A MaxDelay of 0 means 5 minutes, or BaseDelay
+	// if that is longer.
 	BaseDelay, MaxDelay time.Duration
 }
 
 // WithRetry sets the retry policy of every topic that has none of its own. Most
 // services want one.
 //
-// By default there is no policy. A batch whose flusher returns a plain error is
-// then left as it was and tried again, for ever, so one bad message stops its topic.
-// With a policy, the batch is split in halves until a message fails alone. Only that
-// one is charged an attempt, and the others are delivered. Splitting sends some
-// messages more than once, which a flusher avoids by using [Failures].
+// By default there is no policy. A batch that fails with an error which names no
+// message is then left as it was and tried again, for ever, so one bad message stops
+// its topic. With a policy, the batch is split in halves until a message fails alone.
+// Only that one is charged an attempt, and the others are delivered.
+//
+// Splitting sends some messages more than once. A flusher avoids that by naming its
+// failures, with [Failures] or [EachMessage]. Those are retried under the zero policy
+// if the topic has none.
 func WithRetry(p RetryPolicy) OutboxOpt {
 	return func(c *config) error { c.retry = (*delivery.Policy)(&p); return errs.Option("WithRetry", p.problem()) }
 }
@@ -63,9 +66,11 @@ func (p RetryPolicy) problem() string {
 func Permanent(err error) error { return verdict.Attach(err, verdict.Verdict{Permanent: true}) }
 
 // RetryAfter wraps a flusher's error to say that the next attempt should come no
-// sooner than d, as a Retry-After header does. For a message that failed by
-// itself it still counts as an attempt. Returned for a batch of several, it makes
-// the whole topic wait, and costs no attempt. A nil err stays nil.
+// sooner than d, as a Retry-After header does. A nil err stays nil.
+//
+// A message that is named in [Failures], or that fails alone under a retry policy,
+// is still charged an attempt. Otherwise no attempt is charged, and both the batch
+// and the subscription that flushed it wait.
 func RetryAfter(err error, d time.Duration) error {
 	return verdict.Attach(err, verdict.Verdict{After: d})
 }

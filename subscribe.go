@@ -22,7 +22,8 @@ import (
 // Otherwise it returns only if it cannot start: for a bad topic or option, no
 // flusher, a failed [PubSub.Sub], or a failed first try at the lease. Every later
 // error, the database's or the flusher's, is logged and retried with backoff.
-// [Client.Health] shows those that persist.
+// [Client.Health] shows those that persist. An exclusive subscription also ends,
+// with ErrClosed, when the context given to [New] does.
 func (c *Client) Subscribe(ctx context.Context, topic string, opts ...SubscribeOpt) error {
 	config := subscribeConfig{options: consume.SubscribeOptions{PollInterval: 5 * time.Second, Workers: 1}}
 	if err := apply(&config, opts); err != nil {
@@ -84,8 +85,8 @@ func WithExclusive() SubscribeOpt {
 // WithConcurrency runs up to n flushes at once. The default is 1. Raise it when a
 // topic falls behind because its flusher is waiting for the destination.
 //
-// Each flush takes a connection, and flushes always leave one of the pool's free,
-// so size the pool to match. Order per key holds at any n. Keys are spread over 32
+// Each flush takes a connection, and flushes leave one free in any pool of two or
+// more, so size the pool to match. Order per key holds at any n. Keys are spread over 32
 // slots, so no more than 32 flushes of keyed messages run at once. An exclusive
 // topic keeps its order across keys only at 1.
 func WithConcurrency(n int) SubscribeOpt {

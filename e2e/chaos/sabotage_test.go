@@ -32,7 +32,7 @@ var sabotages = []sabotage{
 	{
 		name: "a claim out of order",
 		patches: []patch{
-			{"internal/claim/take.go", "for _, rows := range [][]Row{c.Rows, c.Parked} {", "slices.Reverse(c.Rows)"},
+			{"internal/claim/take.go", "for _, rows := range [][]Row{c.Rows, c.parked} {", "slices.Reverse(c.Rows)"},
 		},
 		lease: time.Hour, script: drainBacklog, want: history.OutOfOrder,
 	},

@@ -39,8 +39,8 @@ type Topic struct {
 	db      *dbwrap.DB
 	horizon *floor.Horizon
 	locks   Locks
-	// plain is set while claims find work in lane 0 only. See takePlain.
-	plain atomic.Bool
+	// laneZeroOnly is set while claims find work in lane 0 only. See takeLaneZero.
+	laneZeroOnly atomic.Bool
 	// open is what OpenClaims returns.
 	open atomic.Int32
 	// lastRows is the size of the last batch. Memory for the next is sized by it.
@@ -81,12 +81,12 @@ type Request struct {
 	IdleLimit time.Duration
 }
 
-// Finding is what a claim found in its topic. It tells the caller when to claim again.
-type Finding int
+// Found is what a claim found in its topic. It tells the caller when to claim again.
+type Found int
 
 const (
 	// SomeOfMore is a batch that may have left more behind.
-	SomeOfMore Finding = iota + 1
+	SomeOfMore Found = iota + 1
 	// AllThereWas is a batch that left nothing ready behind.
 	AllThereWas
 
@@ -110,7 +110,7 @@ const (
 type Claim struct {
 	// Rows are the messages to deliver: by priority, and then oldest first.
 	Rows  []Row
-	Found Finding
+	Found Found
 	// RefusedASlot says that another claim had locked a slot that this one wanted.
 	RefusedASlot bool
 	// NextDue is when the topic's next waiting message is due, or zero if none waits.

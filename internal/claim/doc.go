@@ -11,8 +11,8 @@
 //   - savepoint.go lends the transaction to the flusher.
 //   - settle.go stores again the rows that are not simply gone, and commits.
 //
-// When a message of a key fails, it moves to the table waiting, and its key gets
-// a row in the table holds. The key's later messages stay where they are until a
+// When a message of a key is to be retried, it moves to the table waiting, and its
+// key gets a row in the table holds. The key's later messages stay where they are until a
 // claim meets them. That claim parks them: it moves them behind the hold,
 // without delivering them.
 //

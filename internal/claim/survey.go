@@ -121,16 +121,16 @@ func (c *Claim) soundSurvey(ctx context.Context) (*survey, error) {
 // database's present epoch.
 func (s *survey) sound() bool { return s.from.Epoch == 0 || s.from.Epoch == s.Epoch }
 
-// admits reports whether the request may take from the topic: with no lease from
+// allows reports whether the request may take from the topic: with no lease from
 // a shared one, or under the lease that the topic shows.
-func (s *survey) admits(req Request) bool {
+func (s *survey) allows(req Request) bool {
 	if req.Token == 0 {
 		return !s.Exclusive
 	}
 	return s.Holder == req.Holder && s.Token == req.Token
 }
 
-// refusal explains why the survey does not admit the caller.
+// refusal explains why the survey does not allow the request.
 func (c *Claim) refusal(ctx context.Context, s *survey) error {
 	var live bool
 	err := c.send(ctx, call(func(q *dbsqlc.Queries) (err error) {
@@ -156,8 +156,8 @@ func (s *survey) hasOtherWork() bool {
 	return slices.Max(s.Heads[1:]) != 0 || slices.ContainsFunc(s.Dues, s.isDue)
 }
 
-// plain reports whether lane 0 is all there is to take, and no hold applies to it.
-func (s *survey) plain() bool {
+// laneZeroOnly reports whether lane 0 is all there is to take, and no hold applies to it.
+func (s *survey) laneZeroOnly() bool {
 	return !s.hasOtherWork() && !s.Paused && (!s.Exclusive || !s.Dues[floor.Holds].Valid)
 }
 

@@ -16,8 +16,8 @@ import (
 func (c *Claim) fill(ctx context.Context) error {
 	taken := false
 	var err error
-	if c.req.IDs == nil && c.topic.plain.Load() {
-		taken, err = c.takePlain(ctx)
+	if c.req.IDs == nil && c.topic.laneZeroOnly.Load() {
+		taken, err = c.takeLaneZero(ctx)
 	}
 	if err == nil && !taken {
 		err = c.takeSurveyed(ctx)
@@ -39,23 +39,23 @@ func (c *Claim) fill(ctx context.Context) error {
 	return nil
 }
 
-// takePlain claims in one round trip. Most topics have only messages with no
+// takeLaneZero claims in one round trip. Most topics have only messages with no
 // key, delay or priority, and those are all in lane 0. So it takes from there at
 // once, and surveys afterwards. If the survey shows that something else should
 // have gone first, or that it may not take at all, it rolls back and reports false.
-func (c *Claim) takePlain(ctx context.Context) (bool, error) {
+func (c *Claim) takeLaneZero(ctx context.Context) (bool, error) {
 	t, from := c.topic, c.topic.Floors.View()
 	var steps []dbwrap.Step
 	var locked []int16
 	if c.req.Token == 0 {
 		steps = append(steps, c.taking(readyColumns, func(q *dbsqlc.Queries) error {
-			return q.TakePlain(ctx, dbsqlc.TakePlainParams{
+			return q.TakeLaneZero(ctx, dbsqlc.TakeLaneZeroParams{
 				Topic: t.name, Floor: from.IDs[0], MaxRows: c.req.MaxRows, MaxBytes: c.req.MaxBytes,
 			})
 		}))
 	} else {
 		steps = append(steps, c.locking(ctx, []int16{0}, 1, &locked), c.taking(readyColumns, func(q *dbsqlc.Queries) error {
-			return q.TakePlainExclusive(ctx, dbsqlc.TakePlainExclusiveParams{
+			return q.TakeLaneZeroExclusive(ctx, dbsqlc.TakeLaneZeroExclusiveParams{
 				Topic: t.name, Floor: from.IDs[0], MaxRows: c.req.MaxRows, MaxBytes: c.req.MaxBytes,
 				SlotBase: t.locks.Slots, Token: c.req.Token,
 			})
@@ -69,8 +69,8 @@ func (c *Claim) takePlain(ctx context.Context) (bool, error) {
 
 	missed := len(c.Rows) == 0 && s.Heads[0] != 0 // The rows were over the byte cap, or locked.
 	floorsHold := s.Epoch != 0 && s.sound()
-	mayTake := s.admits(c.req) && (!s.Exclusive || len(locked) > 0)
-	if missed || !floorsHold || !mayTake || !s.plain() || c.OnProbation {
+	mayTake := s.allows(c.req) && (!s.Exclusive || len(locked) > 0)
+	if missed || !floorsHold || !mayTake || !s.laneZeroOnly() || c.OnProbation {
 		c.Rows, c.bytes, c.buffer = nil, 0, buffer{}
 		return false, c.send(ctx, dbwrap.Step{SQL: "ROLLBACK"})
 	}
@@ -93,8 +93,8 @@ func (c *Claim) takeSurveyed(ctx context.Context) error {
 		return err
 	}
 	s.raise(&c.topic.Floors)
-	if !s.admits(c.req) {
-		c.topic.plain.Store(false)
+	if !s.allows(c.req) {
+		c.topic.laneZeroOnly.Store(false)
 		return c.refusal(ctx, s)
 	}
 	if raised := c.topic.Floors.View(); raised.Epoch == s.Epoch {
@@ -120,13 +120,13 @@ func (c *Claim) takeSurveyed(ctx context.Context) error {
 			return err
 		}
 	}
-	// Near the byte cap, takePlain would often come back with nothing.
-	c.topic.plain.Store(s.plain() && !c.OnProbation && c.bytes <= c.req.MaxBytes/2)
+	// Near the byte cap, takeLaneZero would often come back with nothing.
+	c.topic.laneZeroOnly.Store(s.laneZeroOnly() && !c.OnProbation && c.bytes <= c.req.MaxBytes/2)
 	return nil
 }
 
 // takeAny takes what it can from a topic that has work.
-func (c *Claim) takeAny(ctx context.Context, s *survey) (_ Finding, err error) {
+func (c *Claim) takeAny(ctx context.Context, s *survey) (_ Found, err error) {
 	if c.req.ReadyFirst {
 		readyOnly := *s
 		readyOnly.Dues = make([]pgtype.Timestamptz, len(s.Dues))

@@ -18,16 +18,16 @@
 //   - A subscription with work is never left asleep: a wake-up that comes during a
 //     pass is kept for the next sleep, and the poll covers one that never comes.
 //   - Passes leave one connection of their pool free, if it has more than one.
-//   - A flush ends with its caller, its lease, or a Close that has run out of
-//     time. Close alone lets it finish.
+//   - A flush ends with its timeout, its caller, its lease, or a Close that has
+//     run out of time. Close alone lets it finish.
 //
 // # Lock order
 //
-// A pass takes pace.turn, then a permit, then a connection, and keeps them to its
-// end. presence.registering is held across statements on the way, before the
-// permit, and Consumer.reaping is taken under it.
+// A pass takes pace.turn if it is a probe, then a permit, and then a connection. It
+// never takes a second connection from the pool while it has one. Before the permit
+// it takes presence.registering, and under that Consumer.reaping. Both are held
+// across statements, and are let go before the permit is taken.
 //
 // The other locks are short, and are never held across a statement or the user's
-// code. Only two are held while another is taken: presence.mu before the session's,
-// and Consumer.mu before a health streak's.
+// code. None of them is taken under another.
 package consume

@@ -39,7 +39,7 @@ const (
 	// passFailed stored nothing, because of an error that is not the
 	// destination's. Most often it is the database's.
 	passFailed passEnd = iota
-	// passEmpty had nothing to deliver. The claim's finding says why.
+	// passEmpty had nothing to deliver. passResult.found says why.
 	passEmpty
 	// passProgressed delivered or disposed of messages, and gives no reason to slow down.
 	passProgressed
@@ -56,7 +56,7 @@ type passResult struct {
 	delivery.Result
 
 	// The rest is about the claim, and is zero if there was none.
-	found        claim.Finding
+	found        claim.Found
 	refusedASlot bool
 	nextDue      time.Time
 	small        bool // the batch was under half full

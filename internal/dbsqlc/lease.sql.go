@@ -31,24 +31,24 @@ func (q *Queries) EndTaggedBackends(ctx context.Context, tag int64) error {
 	return err
 }
 
-const heldTopics = `-- name: HeldTopics :many
+const leasedTopics = `-- name: LeasedTopics :many
 SELECT name, token FROM outbox.topics WHERE holder = $1::bigint
 `
 
-type HeldTopicsRow struct {
+type LeasedTopicsRow struct {
 	Name  string
 	Token int64
 }
 
-func (q *Queries) HeldTopics(ctx context.Context, sessionID int64) ([]HeldTopicsRow, error) {
-	rows, err := q.db.Query(ctx, heldTopics, sessionID)
+func (q *Queries) LeasedTopics(ctx context.Context, sessionID int64) ([]LeasedTopicsRow, error) {
+	rows, err := q.db.Query(ctx, leasedTopics, sessionID)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	var items []HeldTopicsRow
+	var items []LeasedTopicsRow
 	for rows.Next() {
-		var i HeldTopicsRow
+		var i LeasedTopicsRow
 		if err := rows.Scan(&i.Name, &i.Token); err != nil {
 			return nil, err
 		}

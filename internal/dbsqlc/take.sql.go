@@ -198,7 +198,7 @@ func (q *Queries) TakeHeld(ctx context.Context, arg TakeHeldParams) error {
 	return err
 }
 
-const takePlain = `-- name: TakePlain :exec
+const takeLaneZero = `-- name: TakeLaneZero :exec
 
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
     SELECT CASE WHEN sum(picked.size) <= $1::bigint THEN array_agg(picked.tid) END
@@ -211,7 +211,7 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload
 `
 
-type TakePlainParams struct {
+type TakeLaneZeroParams struct {
 	MaxBytes int64
 	Topic    string
 	Floor    int64
@@ -222,8 +222,8 @@ type TakePlainParams struct {
 // The usual case, sent before the survey has confirmed it: lane 0 of a shared
 // topic, well under the byte cap. Over the cap it takes nothing, which is
 // cheaper to work out than how much would fit.
-func (q *Queries) TakePlain(ctx context.Context, arg TakePlainParams) error {
-	_, err := q.db.Exec(ctx, takePlain,
+func (q *Queries) TakeLaneZero(ctx context.Context, arg TakeLaneZeroParams) error {
+	_, err := q.db.Exec(ctx, takeLaneZero,
 		arg.MaxBytes,
 		arg.Topic,
 		arg.Floor,
@@ -232,7 +232,7 @@ func (q *Queries) TakePlain(ctx context.Context, arg TakePlainParams) error {
 	return err
 }
 
-const takePlainExclusive = `-- name: TakePlainExclusive :exec
+const takeLaneZeroExclusive = `-- name: TakeLaneZeroExclusive :exec
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
     SELECT CASE WHEN sum(picked.size) <= $1::bigint THEN array_agg(picked.tid) END
     FROM (SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
@@ -244,7 +244,7 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload
 `
 
-type TakePlainExclusiveParams struct {
+type TakeLaneZeroExclusiveParams struct {
 	MaxBytes int64
 	Topic    string
 	Floor    int64
@@ -253,10 +253,10 @@ type TakePlainExclusiveParams struct {
 	MaxRows  int32
 }
 
-// TakePlain for a lease holder. Lane 0 is then a slot, and its lock keeps other
+// TakeLaneZero for a lease holder. Lane 0 is then a slot, and its lock keeps other
 // claims away, so the rows need no locks of their own before the delete.
-func (q *Queries) TakePlainExclusive(ctx context.Context, arg TakePlainExclusiveParams) error {
-	_, err := q.db.Exec(ctx, takePlainExclusive,
+func (q *Queries) TakeLaneZeroExclusive(ctx context.Context, arg TakeLaneZeroExclusiveParams) error {
+	_, err := q.db.Exec(ctx, takeLaneZeroExclusive,
 		arg.MaxBytes,
 		arg.Topic,
 		arg.Floor,

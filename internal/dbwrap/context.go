@@ -17,10 +17,7 @@ func Uninterrupted(ctx context.Context, limit time.Duration) (context.Context, c
 // Tx is a transaction of the user's: a pgx.Tx, or the result of [FromSQL].
 type Tx = dbsqlc.DBTX
 
-// txKey finds a *txSource in a context.
 type txKey struct{}
-
-type txSource struct{ open func() Tx }
 
 // WithTx returns a context that carries tx, for [TxFrom]. A nil tx hides any
 // that ctx carried.
@@ -31,17 +28,13 @@ func WithTx(ctx context.Context, tx Tx) context.Context {
 // WithTxOnDemand is [WithTx] for a transaction that costs something to hand
 // out. Only TxFrom calls open.
 func WithTxOnDemand(ctx context.Context, open func() Tx) context.Context {
-	return context.WithValue(ctx, txKey{}, &txSource{open})
+	return context.WithValue(ctx, txKey{}, open)
 }
 
 // TxFrom returns the transaction that ctx carries, or nil.
 func TxFrom(ctx context.Context) Tx {
-	if source, ok := ctx.Value(txKey{}).(*txSource); ok {
-		return source.open()
+	if open, ok := ctx.Value(txKey{}).(func() Tx); ok {
+		return open()
 	}
 	return nil
 }
-
-// SameTx reports whether two contexts were given their transaction by the same
-// call. It opens neither.
-func SameTx(a, b context.Context) bool { return a.Value(txKey{}) == b.Value(txKey{}) }

@@ -1,5 +1,7 @@
 // Package delivery gives a claimed batch to the flusher, and decides what becomes
-// of each message in it. Every rule about failure and retry lives here.
+// of each message in it. Every rule about whether and when a message is retried
+// lives here. How a whole subscription slows down is for package consume, which
+// goes by the [Ending] that it is told.
 //
 // [Deliverer.Flush] calls the flusher, once if all goes well. After a failure it
 // calls it again on pieces of the batch, to find the message at fault.
@@ -19,11 +21,12 @@
 //   - Once a message has failed, no later one of its key counts as delivered.
 //   - What a flusher wrote through Tx() commits only if every message that it may
 //     have written for is gone with the same commit.
-//   - Observers and the log hear of a result only after it has committed.
+//   - A message's fate is logged and observed only after it has committed.
 //
 // # Lock order
 //
 // A [Delivery] belongs to one goroutine. FlushContext.mu is held across statements
 // on the claim's connection, and no other lock is taken under it. Probation uses
-// the session's connection while the claim is open; the session never waits for a claim.
+// the session's connection while the claim is open. That cannot deadlock, since the
+// claim locks the topic's row only in the round trip that commits it.
 package delivery

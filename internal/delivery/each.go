@@ -30,8 +30,12 @@ type Each struct {
 // Flush makes the calls. Those of one key go in order, and stop at its first failure.
 func (e Each) Flush(ctx TxContext, msgs []*sqlc.Message) error {
 	run := &eachRun{Each: e, ctx: ctx, flush: flushOf(ctx), exclusive: FencingToken(ctx) != 0}
-	if run.flush != nil {
-		run.ctx = newCallContext(ctx, run.flush)
+	// A middleware may pass on a context of its own, which the calls must get as it
+	// is. It may also filter, split or reorder the messages. Either way, the flush
+	// can no longer tell which of its messages a write is for.
+	intact := run.flush != nil && ctx == TxContext(run.flush) && run.flush.hasExactly(msgs)
+	if intact {
+		run.ctx = newCallContext(run.flush)
 	}
 	if e.Concurrency == 1 {
 		run.oneByOne(msgs)
@@ -39,7 +43,7 @@ func (e Each) Flush(ctx TxContext, msgs []*sqlc.Message) error {
 		run.sideBySide(msgs)
 	}
 	err := run.failures.Err()
-	if run.flush != nil {
+	if intact {
 		run.flush.eachEnded(err)
 	}
 	return err
@@ -50,24 +54,14 @@ func (e Each) Flush(ctx TxContext, msgs []*sqlc.Message) error {
 // flush must know that to keep such writes: see [FlushContext.writesCanStand].
 type callContext struct {
 	context.Context
-	tx func() pgx.Tx
+	flush *FlushContext
 }
 
-func (c callContext) Tx() pgx.Tx { return c.tx() }
-
-func newCallContext(given TxContext, flush *FlushContext) callContext {
-	// A middleware may have a Tx method of its own, or put another transaction
-	// in the context. Calls get what it chose. What it does with the transaction
-	// meanwhile is unknown, so that counts as a use for the whole batch.
-	c := callContext{Context: given, tx: given.Tx}
-	if given == TxContext(flush) {
-		c.tx = flush.txForOneMessage
-	}
-	if dbwrap.SameTx(given, flush) {
-		c.Context = dbwrap.WithTxOnDemand(given, func() dbwrap.Tx { return flush.txForOneMessage() })
-	}
-	return c
+func newCallContext(flush *FlushContext) callContext {
+	return callContext{dbwrap.WithTxOnDemand(flush, func() dbwrap.Tx { return flush.txForOneMessage() }), flush}
 }
+
+func (c callContext) Tx() pgx.Tx { return c.flush.txForOneMessage() }
 
 // eachRun is one flush of an Each.
 type eachRun struct {

@@ -56,7 +56,7 @@ func (d *Delivery) flush(ctx context.Context, p piece) (undone bool, err error) 
 
 	limited, cancel := context.WithTimeout(ctx, d.Timeout)
 	defer cancel()
-	flush := newFlushContext(limited, d.Batch, d.Token)
+	flush := newFlushContext(limited, d.Batch, p, d.Token)
 	err = protect(func() error { return d.Flusher(flush, msgs) })
 	writes, rejected, broken := flush.finish(err)
 

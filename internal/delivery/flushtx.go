@@ -3,6 +3,7 @@ package delivery
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
+	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
 // FlushContext is the context of one call of the flusher. It lends out the
@@ -20,6 +22,7 @@ import (
 type FlushContext struct {
 	context.Context
 	batch *claim.Claim
+	piece piece // the part of the batch that is being flushed
 	token int64
 
 	mu           sync.Mutex
@@ -37,8 +40,8 @@ type FlushContext struct {
 // middleware may well pass on a context of another type.
 type flushKey struct{}
 
-func newFlushContext(ctx context.Context, batch *claim.Claim, token int64) *FlushContext {
-	f := &FlushContext{batch: batch, token: token}
+func newFlushContext(ctx context.Context, batch *claim.Claim, p piece, token int64) *FlushContext {
+	f := &FlushContext{batch: batch, piece: p, token: token}
 	f.Context = dbwrap.WithTxOnDemand(context.WithValue(ctx, flushKey{}, f), func() dbwrap.Tx { return f.Tx() })
 	return f
 }
@@ -91,7 +94,15 @@ func (f *FlushContext) txAborted() bool {
 	return f.tx != nil && f.savepointErr == nil && f.tx.Conn().PgConn().TxStatus() == 'E'
 }
 
-// eachEnded records that an [Each] has run in this flush, and what it returned.
+// hasExactly reports whether msgs are the flush's own messages, in their order.
+func (f *FlushContext) hasExactly(msgs []*sqlc.Message) bool {
+	return slices.EqualFunc(f.piece, msgs, func(i int, msg *sqlc.Message) bool {
+		return f.batch.Rows[i].ID == msg.ID && f.batch.Rows[i].Key == msg.Key
+	})
+}
+
+// eachEnded records that an [Each] has gone through exactly the flush's messages,
+// and what it returned.
 func (f *FlushContext) eachEnded(failures error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

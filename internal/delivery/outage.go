@@ -14,19 +14,19 @@ import (
 
 // evidence is what the flushes of one batch have shown about the destination.
 type evidence struct {
-	// answered says that the destination has accepted something.
-	answered bool
+	// accepted says that the destination has accepted something.
+	accepted bool
 	// unconfirmed lists the messages that have failed since it last did.
 	unconfirmed piece
 	// alone counts those of them that failed in a flush of their own.
 	alone int
 	// outage says that unrelated messages have failed in a row, so the destination
-	// is taken to be down now, even if it answered earlier in the batch.
+	// is taken to be down now, even if it accepted something earlier in the batch.
 	outage bool
 }
 
-// destinationAnswered confirms the failures so far as the messages' own.
-func (e *evidence) destinationAnswered() { e.answered, e.unconfirmed, e.alone = true, nil, 0 }
+// destinationAccepted confirms the failures so far as the messages' own.
+func (e *evidence) destinationAccepted() { e.accepted, e.unconfirmed, e.alone = true, nil, 0 }
 
 // failedAlone is called when a message has failed in a flush of its own. After
 // two in a row it tries one from the far end of the batch, in case the two were
@@ -67,7 +67,7 @@ func (d *Delivery) lastFree() (position int, ok bool) {
 // one with the fewest attempts, so a long outage spreads its charges evenly.
 func (d *Delivery) chargeOneIfOutage() {
 	e, rows := &d.evidence, d.Batch.Rows
-	if len(e.unconfirmed) == 0 || e.answered && !e.outage {
+	if len(e.unconfirmed) == 0 || e.accepted && !e.outage {
 		return
 	}
 	charged := slices.MinFunc(e.unconfirmed, func(a, b int) int { return int(rows[a].Attempts) - int(rows[b].Attempts) })
@@ -90,7 +90,7 @@ func (d *Delivery) chargeOneIfOutage() {
 // A permanent refusal shows that as well as a success does.
 func (d *Delivery) destinationWorks(counts Counts) bool {
 	onlyRefusals := counts.Dead > 0 && len(d.evidence.unconfirmed) == 0 && !d.backOff
-	return d.evidence.answered || onlyRefusals
+	return d.evidence.accepted || onlyRefusals
 }
 
 // ending sums up a batch that was settled.
@@ -98,13 +98,13 @@ func (d *Delivery) ending(counts Counts) Ending {
 	switch e := &d.evidence; {
 	case d.backOff:
 		return DestinationFailed
-	case e.answered:
-		return Answered
+	case e.accepted:
+		return Working
 	case counts.Dead+counts.Retried == 0: // Nothing moved, so the next batch would be the same.
 		return DestinationFailed
 	case len(e.unconfirmed) == 1:
 		return OneFailed
 	default:
-		return Answered
+		return Working
 	}
 }

@@ -53,7 +53,7 @@ func (d *Delivery) tryOnProbation(ctx context.Context, only piece) {
 	clearing, cancel := dbwrap.Uninterrupted(ctx, probationLimit)
 	defer cancel()
 	if err := suspects.ClearSuspect(clearing, d.Topic.Name, id); err != nil {
-		d.deliverer.Log.Warn().Err(err).Str("topic", d.Topic.Name).Int64("id", id).Msg("pgoutbox: could not clear a probation marker")
+		d.deliverer.Log.Warn().Err(err).Str("topic", d.Topic.Name).Int64("id", id).Msg("pgoutbox: could not clear a probation suspect")
 	}
 }
 

@@ -75,7 +75,7 @@ func (d *Delivery) allFailed(ctx context.Context, p piece, err error) {
 		if !v.Permanent {
 			d.failedAlone(ctx)
 		}
-	case !d.evidence.answered && !v.Permanent && d.Topic.Destination.Err(1) != nil:
+	case !d.evidence.accepted && !v.Permanent && d.Topic.Destination.Err(1) != nil:
 		// The last batch failed too, so this is probably an outage. One message
 		// shows that sooner than halving down to it would.
 		d.try(ctx, p[:1])
@@ -115,7 +115,7 @@ func (d *Delivery) someFailed(ctx context.Context, p piece, named map[int64]erro
 		d.deliver(rest)
 	default:
 		// Their writes were rolled back with those of the failed ones, so they go again.
-		d.evidence.destinationAnswered()
+		d.evidence.destinationAccepted()
 		d.bisect(ctx, rest)
 	}
 }
@@ -151,7 +151,7 @@ func (d *Delivery) deliver(p piece) {
 	for _, i := range p {
 		d.fates[i] = delivered
 	}
-	d.evidence.destinationAnswered()
+	d.evidence.destinationAccepted()
 }
 
 // stop records that a message did not go, which holds back the rest of its key.

@@ -24,9 +24,9 @@ type Ending int
 const (
 	// Unsettled says that the transaction was lost. The batch is back as it was.
 	Unsettled Ending = iota + 1
-	// Answered says that the destination took or refused messages. There is no
+	// Working says that the destination took or refused messages. There is no
 	// reason to slow down.
-	Answered
+	Working
 	// OneFailed says that one message failed and nothing got through. It may just
 	// be a bad message, and it has a delay of its own.
 	OneFailed

@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -30,11 +31,10 @@ func around(flush func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []
 
 // stopEachMidway delivers ten messages through an EachMessage that writes a copy
 // of each to the topic "audit", and is cancelled once, in its fifth call. It
-// checks that each copy was committed once, and returns every call.
-func (f *fixture) stopEachMidway() (calls []string) {
+// returns every call, and the copies that were committed.
+func (f *fixture) stopEachMidway() (calls, copies []string) {
 	f.t.Helper()
-	all := numbered("m", 10)
-	f.add(topic, plain(all...)...)
+	f.add(topic, plain(numbered("m", 10)...)...)
 	ctx, cancel := context.WithCancel(f.ctx)
 	defer cancel()
 	f.AddFlusher(topic, pgoutbox.EachMessage(func(ctx context.Context, m *pgoutbox.Message) error {
@@ -47,24 +47,48 @@ func (f *fixture) stopEachMidway() (calls []string) {
 	_, err := f.ProcessMessages(ctx, topic)
 	isError(f.t, err, context.Canceled)
 	f.process(topic)
-	sequence(f.t, "copies", payloads(f.start().drain("audit")), all...)
-	return calls
+	return calls, payloads(f.start().drain("audit"))
 }
 
 func TestCancelledEachMessageRepeatsNothingBehindAMiddleware(t *testing.T) {
-	for name, middleware := range map[string]pgoutbox.OutboxOpt{
-		"that passes the flush on": around(pgoutbox.Flusher.Flush),
-		"with its own context and error": around(func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-			limited, cancel := context.WithTimeout(ctx, never)
-			defer cancel()
-			if err := next.Flush(ownContext{limited, ctx}, msgs); err != nil {
-				return fmt.Errorf("wrapped: %w", err)
+	f := setup(t, around(func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
+		if err := next.Flush(ctx, slices.Clone(msgs)); err != nil {
+			return fmt.Errorf("wrapped: %w", err)
+		}
+		return nil
+	}))
+	calls, copies := f.stopEachMidway()
+	sequence(t, "calls", calls, numbered("m", 10)...)
+	sequence(t, "copies", copies, calls...)
+}
+
+func TestCancelledEachMessageWritesOnceWhateverAMiddlewarePassesOn(t *testing.T) {
+	all := numbered("m", 10)
+	for name, c := range map[string]struct {
+		flush func(pgoutbox.Flusher, pgoutbox.FlushContext, []*pgoutbox.Message) error
+		want  []string
+	}{
+		"its own context": {func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
+			return next.Flush(ownContext{ctx, ctx}, msgs)
+		}, all},
+		"chunks": {func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
+			if err := next.Flush(ctx, msgs[:7]); err != nil {
+				return err
 			}
-			return nil
-		}),
+			return next.Flush(ctx, msgs[7:])
+		}, all},
+		"another order": {func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
+			return next.Flush(ctx, slices.Concat(msgs[1:], msgs[:1]))
+		}, all},
+		"two parts of each message": {func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
+			return next.Flush(ctx, slices.Concat(msgs, msgs))
+		}, slices.Concat(all, all)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			sequence(t, "calls", setup(t, middleware).stopEachMidway(), numbered("m", 10)...)
+			f := setup(t, around(c.flush))
+			noError(t, f.AcquireTopic(f.ctx, topic)) // so that EachMessage names only the first that it skips
+			_, copies := f.stopEachMidway()
+			sameSet(t, "copies", copies, c.want...)
 		})
 	}
 }
@@ -81,16 +105,17 @@ func TestCancelledEachMessageKeepsNoWriteForAMessageThatComesAgain(t *testing.T)
 		t.Run(name, func(t *testing.T) {
 			f := setup(t)
 			f.createEffects()
-			f.start(around(func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
+			_, copies := f.start(around(func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 				noError(t, write(f).Flush(ctx, msgs))
 				return next.Flush(ctx, msgs)
 			})).stopEachMidway()
+			sequence(t, "copies", copies, numbered("m", 10)...)
 			sequence(t, "effects", f.effects(), numbered("m", 10)...)
 		})
 	}
 }
 
-func TestEachMessageUsesTheTransactionThatAMiddlewareChose(t *testing.T) {
+func TestEachMessageGetsTheContextThatAMiddlewareChose(t *testing.T) {
 	f := setup(t)
 	chosen := f.begin()
 	f = f.start(around(func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
@@ -98,6 +123,8 @@ func TestEachMessageUsesTheTransactionThatAMiddlewareChose(t *testing.T) {
 	}))
 	f.add(topic, plain("a")...)
 	f.AddFlusher(topic, pgoutbox.EachMessage(func(ctx context.Context, _ *pgoutbox.Message) error {
+		_, own := ctx.(ownContext)
+		equal(t, "the context is the middleware's", own, true)
 		return f.AddFromContext(ctx, "audit", plain("copy"))
 	}))
 	sequence(t, "delivered", f.process(topic), "a")

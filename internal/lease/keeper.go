@@ -24,19 +24,19 @@ type keeper struct {
 	done  chan struct{} // closed once the topic is released
 
 	// The manager's lock guards these.
-	wants    int
-	lease    *Lease
-	answered bool          // the database has said, at least once, whether the topic is free
-	err      error         // why it has not
-	changed  chan struct{} // closed and replaced after each try
+	wants   int
+	lease   *Lease
+	reached bool          // the database has said, at least once, whether the topic is free
+	err     error         // why it has not
+	changed chan struct{} // closed and replaced after each try
 
 	// These belong to the keeper's goroutine until done is closed.
 	reservedBy int64 // the session that the topic's row may name
 	releaseErr error
 }
 
-// held returns the lease if it can be used now. The caller has the manager's lock.
-func (k *keeper) held() *Lease {
+// usable returns the lease if it can be used now. The caller has the manager's lock.
+func (k *keeper) usable() *Lease {
 	if k.lease == nil || k.lease.Err() != nil || k.life.Err() != nil {
 		return nil
 	}
@@ -84,7 +84,7 @@ func (w *Want) wait(ctx context.Context, failFast bool) error {
 	k := w.keeper
 	for {
 		w.manager.mu.Lock()
-		lease, err, changed := k.held(), k.err, k.changed
+		lease, err, changed := k.usable(), k.err, k.changed
 		w.manager.mu.Unlock()
 		switch {
 		case ctx.Err() != nil:
@@ -171,8 +171,8 @@ func (m *Manager) keep(k *keeper) {
 func (m *Manager) tellWants(k *keeper, lease *Lease, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	k.lease, k.err, k.answered = lease, nil, k.answered || err == nil
-	if !k.answered {
+	k.lease, k.err, k.reached = lease, nil, k.reached || err == nil
+	if !k.reached {
 		k.err = err
 	}
 	close(k.changed)

@@ -104,7 +104,7 @@ func (m *Manager) Current(topic string) *Lease {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if k := m.keepers[topic]; k != nil {
-		return k.held()
+		return k.usable()
 	}
 	return nil
 }
@@ -116,13 +116,13 @@ func (m *Manager) Verify(ctx context.Context, term *session.Term) error {
 	believed := map[string]*Lease{}
 	m.mu.Lock()
 	for topic, k := range m.keepers {
-		if lease := k.held(); lease != nil && lease.Holder == term.ID {
+		if lease := k.usable(); lease != nil && lease.Holder == term.ID {
 			believed[topic] = lease
 		}
 	}
 	m.mu.Unlock()
 
-	stored, err := m.Session.HeldTopics(ctx, term.ID)
+	stored, err := m.Session.LeasedTopics(ctx, term.ID)
 	if err != nil {
 		return err
 	}

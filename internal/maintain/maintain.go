@@ -4,12 +4,13 @@
 //   - expiry.go removes pending messages that have outlived their topic's ttl.
 //   - retention.go sweeps the other tables: dead letters, the archive, dedup
 //     keys and so on. A new table with a retention period needs a line in its
-//     list of sweeps, and a query in sqlc/queries/maintenance.sql.
+//     list of sweeps, and a query in sqlc/queries/maintenance.sql. The query
+//     ShortestRetention there must learn of it too, as it sets how often sweeps run.
 //
 // # Invariants
 //
-//   - Nothing is removed early: each statement reads the limit and the clock from
-//     the database as it runs.
+//   - Nothing is removed early: each statement goes by the database's clock, and
+//     reads the saved ttl or retention afresh.
 //   - Every expired message is counted, in the statement that removes it.
 //   - Any number of clients may do the same work at once. It is shared out only
 //     to save effort.

@@ -24,7 +24,7 @@ var sweeps = []sweep{
 	{"archived messages", (*dbsqlc.Queries).SweepArchive},
 	{"dedup keys", (*dbsqlc.Queries).SweepDedup},
 	{"inbox entries", (*dbsqlc.Queries).SweepInbox},
-	{"probation markers", (*dbsqlc.Queries).SweepSuspects},
+	{"probation suspects", (*dbsqlc.Queries).SweepSuspects},
 }
 
 // sweepAll runs every sweep, even after one has failed. It returns how long

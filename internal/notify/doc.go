@@ -1,13 +1,14 @@
 // Package notify carries wake-ups: it tells a sleeping subscription that its
-// topic may have work. Every kind of wake-up starts and ends here.
+// topic may have work, when some other code has just given it some.
 //
-// Each client has a [Router]. Whatever gives a topic work tells the router, and
-// subscriptions listen to it. Between processes the router uses a [Transport]:
+// Each client has a [Router]. Adds, retries and an operator's actions tell the
+// router, and subscriptions listen to it. The SQL function add_message notifies by
+// itself. Between processes the router uses a [Transport]:
 //
 //   - postgres.go is our own, on LISTEN and NOTIFY, with listener.go to receive
 //     and followup.go to send after a commit.
 //   - custom.go is a PubSub of the user's.
-//   - polling.go is for a client that has neither.
+//   - none.go is for a client that has neither.
 //
 // A new way to carry wake-ups is a new Transport. A new reason to wake is a
 // call of [Router.Announce]. Timers and polling, which wake a subscription when

@@ -49,7 +49,7 @@ func NewRouter(db *dbwrap.DB, log zerolog.Logger, transport Transport) *Router {
 	}
 	switch transport := transport.(type) {
 	case nil:
-		r.transport = polling{}
+		r.transport = none{}
 	case *Postgres:
 		r.uses(transport)
 	}
@@ -57,7 +57,7 @@ func NewRouter(db *dbwrap.DB, log zerolog.Logger, transport Transport) *Router {
 }
 
 // Enabled reports whether the client hears wake-ups from other processes.
-func (r *Router) Enabled() bool { return r.transport != polling{} }
+func (r *Router) Enabled() bool { return r.transport != none{} }
 
 // Listen calls wake, which must not block, whenever the topic may have work.
 // It returns once no later wake-up will be missed. Should the transport's

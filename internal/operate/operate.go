@@ -5,8 +5,9 @@
 //
 // # Invariants
 //
-//   - Work on many rows goes in pages, each a short transaction, and covers only
-//     the rows that were there when it began. So it ends, however busy the topic is.
+//   - A purge, a replay and work on dead letters go in pages, each a short
+//     transaction. They cover only the rows that were there when they began, so
+//     they end however busy the topic is.
 //   - A message that returns to its topic gets a new id. Its old one may lie below
 //     a floor, where no claim would look.
 //   - An action that gives a topic work wakes its subscriptions.

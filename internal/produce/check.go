@@ -16,10 +16,10 @@ import (
 // reservedHeader starts the names of the headers that destinations add.
 const reservedHeader = "pgoutbox-"
 
-// admit runs the hooks and the checks, and returns the messages to add. An error
+// hookAndCheck runs the hooks and the checks, and returns the messages to add. An error
 // names a message by its place in the caller's slice, whatever hooks have dropped.
-func (p *Producer) admit(ctx context.Context, topic string, msgs []Message) ([]Message, error) {
-	admitted := msgs[:0]
+func (p *Producer) hookAndCheck(ctx context.Context, topic string, msgs []Message) ([]Message, error) {
+	kept := msgs[:0]
 	for i := range msgs {
 		msg := &msgs[i]
 		keep, err := p.runHooks(ctx, topic, msg)
@@ -32,9 +32,9 @@ func (p *Producer) admit(ctx context.Context, topic string, msgs []Message) ([]M
 		if problem := msg.problem(p.MaxPayload); problem != "" {
 			return nil, fmt.Errorf("pgoutbox: topic %q: %w %d: %s", topic, errs.ErrInvalidMessage, i, problem)
 		}
-		admitted = append(admitted, *msg)
+		kept = append(kept, *msg)
 	}
-	return admitted, nil
+	return kept, nil
 }
 
 func (p *Producer) runHooks(ctx context.Context, topic string, msg *Message) (keep bool, err error) {

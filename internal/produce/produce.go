@@ -75,7 +75,7 @@ func (p *Producer) Add(ctx context.Context, tx dbwrap.Tx, topic string, msgs []M
 	if tx == nil {
 		return errs.Topic(topic, "add", errs.ErrNoTransaction)
 	}
-	if msgs, err = p.admit(ctx, topic, msgs); err != nil || len(msgs) == 0 {
+	if msgs, err = p.hookAndCheck(ctx, topic, msgs); err != nil || len(msgs) == 0 {
 		return err
 	}
 

@@ -1,14 +1,14 @@
 // Package schema installs and upgrades an outbox's tables, and gets a client
 // ready to use them: see [Setup]. The migrations themselves are goose files, in
-// the directory migrations.
+// the directory migrations at the root of the repository.
 //
 // # Invariants
 //
 //   - A schema that is someone else's, or too new for this version, is never changed.
-//   - With nothing to migrate, nothing is written. So a role with no right to run
-//     DDL can start a client.
-//   - A migration never makes producers queue behind it. It gives up on a lock
-//     after a moment, and is tried again.
+//   - With nothing to migrate, no DDL is run. So a role with no right to run any
+//     can start a client.
+//   - Producers queue behind a migration that waits for a lock. So it waits
+//     100 ms at most, and is then tried again.
 //
 // # Lock order
 //

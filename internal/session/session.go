@@ -44,8 +44,8 @@ import (
 type Config struct {
 	DB  *dbwrap.DB
 	Log zerolog.Logger
-	// Lease is how long the session outlasts its last heartbeat.
-	Lease time.Duration
+	// Lifetime is how long the session outlasts its last heartbeat.
+	Lifetime time.Duration
 	// Maintains and DefaultTTL are stored in the row, for other clients to read.
 	Maintains  bool
 	DefaultTTL time.Duration
@@ -68,8 +68,8 @@ type Term struct {
 	startedAt time.Time
 }
 
-// Session is one client's session. It starts on first use, so a client that only
-// adds messages never opens its connection.
+// Session is one client's session. It starts on first use, so a client that
+// neither consumes nor expires messages never opens its connection.
 type Session struct {
 	// Queries run on the session's own connection, which a full pool cannot starve.
 	*dbsqlc.Queries
@@ -163,7 +163,7 @@ func (s *Session) beat(ctx context.Context, needed func() bool) (*Term, error) {
 
 // patience is how long one use of the connection may take.
 func (s *Session) patience() time.Duration {
-	return min(max(s.config.Lease/3, 5*time.Second), 15*time.Second)
+	return min(max(s.config.Lifetime/3, 5*time.Second), 15*time.Second)
 }
 
 // renew sends one heartbeat, for the current term or a new one.
@@ -185,12 +185,12 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 		return nil, err
 	}
 	host, _ := os.Hostname() // It is only shown to operators.
-	// The database counts the lease from when the request arrives. Counting from
+	// The database counts the lifetime from when the request arrives. Counting from
 	// before it is sent, and a tenth short, makes sure that the term ends here first.
-	safeUntil := time.Now().Add(s.config.Lease - s.config.Lease/10)
+	safeUntil := time.Now().Add(s.config.Lifetime - s.config.Lifetime/10)
 	queries := s.config.DB.Schema.Isolated(func(context.Context) (*pgx.Conn, func(error), error) { return conn, giveBack, nil })
 	startedAt, err := queries.Heartbeat(ctx, dbsqlc.HeartbeatParams{
-		ID: term.ID, Host: host, Pid: int32(os.Getpid()), Lease: s.config.Lease, BackendPid: int64(conn.PgConn().PID()),
+		ID: term.ID, Host: host, Pid: int32(os.Getpid()), Lease: s.config.Lifetime, BackendPid: int64(conn.PgConn().PID()),
 		Maintains: s.config.Maintains, DefaultTtl: s.config.DefaultTTL,
 	})
 
@@ -227,9 +227,9 @@ func (s *Session) newTerm() *Term {
 	return &Term{ID: rand.Int64() | 1}
 }
 
-// run is the heartbeat loop. It beats three times per lease, so that two may fail.
+// run is the heartbeat loop. It beats three times per lifetime, so that two may fail.
 func (s *Session) run() {
-	interval := s.config.Lease / 3
+	interval := s.config.Lifetime / 3
 	timer := time.NewTimer(interval)
 	defer timer.Stop()
 	for {

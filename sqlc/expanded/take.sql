@@ -1,6 +1,6 @@
 -- Code generated from ../templates/take.sql by make generate. DO NOT EDIT.
 
--- name: TakePlain :exec
+-- name: TakeLaneZero :exec
 -- The usual case, sent before the survey has confirmed it: lane 0 of a shared
 -- topic, well under the byte cap. Over the cap it takes nothing, which is
 -- cheaper to work out than how much would fit.
@@ -14,8 +14,8 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
 )::tid[])
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload;
 
--- name: TakePlainExclusive :exec
--- TakePlain for a lease holder. Lane 0 is then a slot, and its lock keeps other
+-- name: TakeLaneZeroExclusive :exec
+-- TakeLaneZero for a lease holder. Lane 0 is then a slot, and its lock keeps other
 -- claims away, so the rows need no locks of their own before the delete.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
     SELECT CASE WHEN sum(picked.size) <= @max_bytes::bigint THEN array_agg(picked.tid) END

@@ -34,7 +34,7 @@ RETURNING token;
 UPDATE outbox.topics SET holder = NULL
 WHERE name = @topic::text AND holder = @session_id::bigint AND (token = @token::bigint OR @token::bigint < 0);
 
--- name: HeldTopics :many
+-- name: LeasedTopics :many
 SELECT name, token FROM outbox.topics WHERE holder = @session_id::bigint;
 
 -- name: TakenTopics :many

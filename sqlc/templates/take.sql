@@ -45,7 +45,7 @@ runs once, and spares the lookup per row on a topic that has no holds at all.
        AND (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1))
 {{- end -}}
 
--- name: TakePlain :exec
+-- name: TakeLaneZero :exec
 -- The usual case, sent before the survey has confirmed it: lane 0 of a shared
 -- topic, well under the byte cap. Over the cap it takes nothing, which is
 -- cheaper to work out than how much would fit.
@@ -59,8 +59,8 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
 )::tid[])
 RETURNING {{template "ready_columns"}};
 
--- name: TakePlainExclusive :exec
--- TakePlain for a lease holder. Lane 0 is then a slot, and its lock keeps other
+-- name: TakeLaneZeroExclusive :exec
+-- TakeLaneZero for a lease holder. Lane 0 is then a slot, and its lock keeps other
 -- claims away, so the rows need no locks of their own before the delete.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
     SELECT CASE WHEN sum(picked.size) <= @max_bytes::bigint THEN array_agg(picked.tid) END
