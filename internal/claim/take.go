@@ -68,9 +68,9 @@ func (c *Claim) takeLaneZero(ctx context.Context) (bool, error) {
 	}
 
 	missed := len(c.Rows) == 0 && s.Heads[0] != 0 // The rows were over the byte cap, or locked.
-	floorsHold := s.Epoch != 0 && s.sound()
+	floorsValid := s.Epoch != 0 && s.sound()
 	mayTake := s.allows(c.req) && (!s.Exclusive || len(locked) > 0)
-	if missed || !floorsHold || !mayTake || !s.laneZeroOnly() || c.OnProbation {
+	if missed || !floorsValid || !mayTake || !s.laneZeroOnly() || c.OnProbation {
 		c.Rows, c.bytes, c.buffer = nil, 0, buffer{}
 		return false, c.send(ctx, dbwrap.Step{SQL: "ROLLBACK"})
 	}

@@ -154,6 +154,7 @@ func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request) (
 		}
 		err = batch.Commit(ctx, nil) // It may have parked messages.
 		batch.Close(ctx)
+		// With nothing to claim, there is no message left for probation to try.
 		if err == nil && batch.OnProbation && (batch.Found == claim.NothingReady || batch.Found == claim.Paused) {
 			err = c.DB.EndProbation(ctx, t.Name)
 		}
