@@ -56,11 +56,16 @@ func (s *Schema) LockKey(purpose, topic string) int64 {
 }
 
 // On returns the queries, run as they are on a connection or in a transaction.
-func (s *Schema) On(conn dbsqlc.DBTX) *dbsqlc.Queries { return dbsqlc.New(qualifying{s, conn}) }
+func (s *Schema) On(conn dbsqlc.DBTX) *dbsqlc.Queries { return dbsqlc.New(Qualifying(s, conn)) }
 
-// qualifying is a dbsqlc.DBTX that rewrites each statement for its schema.
+// Qualifier puts the user's schema names into a statement. [Schema] is one.
+type Qualifier interface{ Qualify(sql string) string }
+
+// Qualifying returns conn, with each statement rewritten on its way there.
+func Qualifying(schema Qualifier, conn dbsqlc.DBTX) dbsqlc.DBTX { return qualifying{schema, conn} }
+
 type qualifying struct {
-	schema *Schema
+	schema Qualifier
 	conn   dbsqlc.DBTX
 }
 

@@ -1,34 +1,30 @@
 package importer
 
 import (
-	"context"
 	"regexp"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgoutbox/pgoutbox/internal/cli/importer/importersql"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
 // queries returns the generated queries, set to run on conn in the user's two schemas.
 func (im *Importer) queries(conn importersql.DBTX) *importersql.Queries {
-	return importersql.New(inSchemas{conn: conn, from: im.From, to: im.To})
+	return importersql.New(dbwrap.Qualifying(schemas{from: im.From, to: im.To}, conn))
 }
 
-// inSchemas rewrites each statement on its way to conn. As written, the SQL
-// calls the old schema "hatchet" and the new one "outbox".
-type inSchemas struct {
-	conn     importersql.DBTX
-	from, to string
-}
+// schemas are the user's names for the two schemas. As written, the SQL calls
+// the old one "hatchet" and the new one "outbox".
+type schemas struct{ from, to string }
 
 // Comments are matched so that they can be left alone: a name may hold a line
 // end, and the rest of it would then be read as SQL.
 var commentOrSchema = regexp.MustCompile(`--.*|\b(?:hatchet|outbox)\.`)
 
-// qualify replaces both names in one pass. The old schema may be called
+// Qualify replaces both names in one pass. The old schema may be called
 // anything, "outbox.v1" for one, and a second pass would rewrite that too.
-func (s inSchemas) qualify(sql string) string {
+func (s schemas) Qualify(sql string) string {
 	return commentOrSchema.ReplaceAllStringFunc(sql, func(match string) string {
 		switch match {
 		case "hatchet.":
@@ -38,16 +34,4 @@ func (s inSchemas) qualify(sql string) string {
 		}
 		return match
 	})
-}
-
-func (s inSchemas) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	return s.conn.Exec(ctx, s.qualify(sql), args...)
-}
-
-func (s inSchemas) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	return s.conn.Query(ctx, s.qualify(sql), args...)
-}
-
-func (s inSchemas) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
-	return s.conn.QueryRow(ctx, s.qualify(sql), args...)
 }
