@@ -115,7 +115,7 @@ func WithMaxPayloadSize(bytes int) OutboxOpt {
 		if bytes < 1 || bytes > limits.LargestPayload {
 			return errs.Option("WithMaxPayloadSize", fmt.Sprintf("%d is not between 1 and %d", bytes, limits.LargestPayload))
 		}
-		c.maxPayload, c.stored.MaxPayload = bytes, int32(bytes)
+		c.stored.MaxPayload = int32(bytes)
 		return nil
 	}
 }

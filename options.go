@@ -35,8 +35,7 @@ type config struct {
 	pubSub      PubSub
 	observer    Observer
 
-	addHooks   []produce.Hook
-	maxPayload int
+	addHooks []produce.Hook
 
 	middleware    []Middleware
 	retry         *delivery.Policy
@@ -54,7 +53,7 @@ type config struct {
 
 func newConfig(opts []OutboxOpt) (config, error) {
 	c := config{
-		autoMigrate: true, log: zerolog.Nop(), maxPayload: limits.DefaultPayload,
+		autoMigrate: true, log: zerolog.Nop(),
 		topicRetry: map[string]*delivery.Policy{}, leaseDuration: 30 * time.Second,
 		maintains: true, maintenanceInterval: 30 * time.Second, healthThreshold: 5,
 	}

@@ -1,6 +1,7 @@
 package pgoutbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/schema"
 	"github.com/pgoutbox/pgoutbox/internal/session"
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
+	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
@@ -104,7 +106,8 @@ func (c *Client) assemble(producerDB, db *dbwrap.DB, setup *schema.Setup) {
 		Observer: observer, WakeLocal: c.wakeUps.WakeLocal,
 	})
 	c.producer = &produce.Producer{
-		DB: producerDB, WakeUps: c.wakeUps, Observer: observer, Hooks: config.addHooks, MaxPayload: config.maxPayload,
+		DB: producerDB, WakeUps: c.wakeUps, Observer: observer, Hooks: config.addHooks,
+		MaxPayload: cmp.Or(int(config.stored.MaxPayload), limits.DefaultPayload),
 	}
 	c.consumer = consume.New(consume.Config{
 		DB: db, Session: c.session, Leases: c.leases, WakeUps: c.wakeUps, Life: c.life, Log: log, EnsureSchema: setup.Ensure,

@@ -51,6 +51,8 @@ type Migrations struct {
 	schema *dbwrap.Schema
 	files  fstest.MapFS
 	names  []string // names[i] leads to version i+1
+	// relations are all that the migrations create, the table of versions included.
+	relations []string
 }
 
 // Load reads the SQL files at the top of source, which are numbered from 1.
@@ -70,6 +72,7 @@ func Load(source fs.FS, schema *dbwrap.Schema) (*Migrations, error) {
 		}
 		m.files[name] = &fstest.MapFile{Data: []byte(schema.Qualify(string(text)))}
 	}
+	m.relations = Relations(m.Script(0))
 	return m, nil
 }
 
@@ -88,7 +91,7 @@ type State struct {
 
 // Inspect reads the state, and changes nothing.
 func (m *Migrations) Inspect(ctx context.Context, db *dbwrap.DB) (State, error) {
-	contents, err := db.SchemaContents(ctx, m.schema.Name(), Relations(m.Script(0)))
+	contents, err := db.SchemaContents(ctx, m.schema.Name(), m.relations)
 	if err != nil {
 		return State{}, err
 	}
