@@ -2,6 +2,7 @@ package pgoutbox
 
 import (
 	"context"
+	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
@@ -12,8 +13,8 @@ import (
 // failed.
 //
 // An error or a panic in fn fails that message only, and the later messages of its
-// key are not tried. The error may be [Permanent], [RetryAfter] or [Unavailable].
-// After Unavailable, no more of the batch is tried. On a topic with no retry
+// key are not tried. The error may be [Permanent], [RetryAfter], [Snooze] or
+// [Unavailable]. After Unavailable, no more of the batch is tried. On a topic with no retry
 // policy, a failed message is retried under the zero [RetryPolicy].
 //
 // The context given to fn carries the flush's transaction, for
@@ -56,4 +57,28 @@ type EachOpt func(*eachFlusher) error
 // not use the flush's transaction, which serves one goroutine at a time.
 func WithEachConcurrency(n int) EachOpt {
 	return func(e *eachFlusher) error { e.each.Concurrency = n; return limits.AtLeast("WithEachConcurrency", n, 1) }
+}
+
+// WithDetachAfter lets a call that is still running after d go on by itself, while
+// the rest of its batch commits. By default a batch waits for its slowest call, and
+// so does every message after it. Use this when some keys can be far slower than
+// others, as customers' endpoints are. Set d a little above your usual slowest call.
+//
+// A detached call holds back only its own key, and holds no transaction and no
+// connection. It ends at the flush timeout, and [Client.Close] waits for it. After a
+// crash its message comes again.
+//
+// It still counts against [WithEachConcurrency], so raise that too. A key whose last
+// call was slow is detached at once, and such keys leave a quarter of the concurrency
+// free for the others.
+//
+// The function gets no transaction. Calls are detached only under [Client.Subscribe],
+// on a shared topic. Elsewhere the flush waits for them. A [Middleware] sees a
+// detached call as a named failure, and must return that error. If it hides the error
+// or uses Tx(), that batch comes again, and the subscription stops detaching.
+func WithDetachAfter(d time.Duration) EachOpt {
+	return func(e *eachFlusher) error {
+		e.each.DetachAfter = d
+		return limits.AtLeast("WithDetachAfter", d, time.Nanosecond)
+	}
 }

@@ -79,6 +79,17 @@ func WithBatchBytes(n int) ProcessOpt {
 	}
 }
 
+// WithFairKeys shares each batch among the key slots that have work. By default a
+// batch takes the oldest messages, so a burst on one key goes ahead of all that is
+// added after it. Use this when keys are tenants, and one's burst must not delay the rest.
+//
+// Each key keeps its order. Keys are spread over 32 slots, so one key in 32 shares
+// the burst's slot and still waits for it. It costs a round trip per batch. An
+// exclusive topic at concurrency 1 keeps its whole order, and ignores this.
+func WithFairKeys() ProcessOpt {
+	return func(c *processConfig) error { c.pass.FairKeys = true; return nil }
+}
+
 // WithFlushTimeout sets how long one call of the flusher may take. The default is
 // 5 minutes. Then its context ends. If the flusher ignores that, the server ends its
 // transaction once that has been idle for 5 seconds longer, which frees the batch.

@@ -11,7 +11,8 @@ import (
 )
 
 // RetryPolicy says how a failing message is retried, and when it becomes a dead
-// letter. The zero value is a good start: 10 attempts over about 10 minutes.
+// letter. The zero value is a good start: 10 attempts over about 10 minutes, and
+// one dead letter at most from an outage of up to three days.
 //
 // The delay doubles after each attempt. Up to a quarter more is added at random,
 // so that messages which failed together do not all come back together.
@@ -23,6 +24,14 @@ type RetryPolicy struct {
 	// A BaseDelay of 0 means 1 second. A MaxDelay of 0 means 5 minutes, or BaseDelay
 	// if that is longer.
 	BaseDelay, MaxDelay time.Duration
+	// OutageGrace keeps a long outage from turning every message into a dead letter.
+	// Until the topic next delivers something, only one of its messages may die for
+	// running out of attempts. The others go on being retried, until OutageGrace after
+	// their first failure. [Permanent] is not affected.
+	//
+	// A negative value turns it off. So does 0, unless all the other fields are 0
+	// too: then it means 72 hours.
+	OutageGrace time.Duration
 }
 
 // WithRetry sets the retry policy of every topic that has none of its own. Most
@@ -75,6 +84,17 @@ func RetryAfter(err error, d time.Duration) error {
 	return verdict.Attach(err, verdict.Verdict{After: d})
 }
 
+// Snooze wraps a flusher's error to say that this message must wait for d, and that
+// nothing is wrong with it or with the destination. It is what one customer's 429
+// means. The later messages of its key wait behind it. It costs no attempt, and the
+// rest of the topic goes on at full speed. A nil err stays nil.
+//
+// Return it from [EachMessage], or name the message in [Failures]. Returned for a
+// whole batch, it makes all of that batch wait.
+func Snooze(err error, d time.Duration) error {
+	return verdict.Attach(err, verdict.Verdict{Snoozed: true, After: d})
+}
+
 // Unavailable wraps a flusher's error to say that the destination is down, and no
 // message is at fault. It costs no attempt, so an outage of any length makes no dead
 // letters. The subscription backs off until a flush succeeds. A nil err stays nil.
@@ -92,8 +112,8 @@ func Unavailable(err error) error { return verdict.Attach(err, verdict.Verdict{U
 // The zero value is ready, and safe for concurrent use.
 type Failures struct{ collector verdict.Collector }
 
-// Add records that msg failed with err, which may be [Permanent], [RetryAfter] or
-// [Unavailable]. The first cause given for a message stands.
+// Add records that msg failed with err, which may be [Permanent], [RetryAfter],
+// [Snooze] or [Unavailable]. The first cause given for a message stands.
 func (f *Failures) Add(msg *Message, err error) { f.collector.Add(msg.ID, err) }
 
 // Err returns the error for Flush to return, which is nil if nothing failed. It

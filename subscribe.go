@@ -2,6 +2,7 @@ package pgoutbox
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/consume"
@@ -91,4 +92,21 @@ func WithExclusive() SubscribeOpt {
 // topic keeps its order across keys only at 1.
 func WithConcurrency(n int) SubscribeOpt {
 	return func(c *subscribeConfig) error { c.options.Workers = n; return limits.AtLeast("WithConcurrency", n, 1) }
+}
+
+// WithRateLimit gives the flusher at most perSecond messages a second, and up to
+// burst at once after a quiet spell. By default there is no limit. Use it to stay
+// within a destination's quota. Retries count too, and no batch is larger than burst.
+//
+// The limit is for the topic in this client, so divide it among your processes.
+// Subscriptions of one topic that give the same limit share it. While a topic waits
+// for its turn it holds no transaction, and its messages stay in the table.
+func WithRateLimit(perSecond float64, burst int) SubscribeOpt {
+	return func(c *subscribeConfig) error {
+		c.options.PerSecond, c.options.Burst = perSecond, burst
+		if !(perSecond > 0) || burst < 1 { // Written so, it refuses NaN too.
+			return errs.Option("WithRateLimit", fmt.Sprintf("needs a rate above 0 and a burst of 1 or more, got %v and %d", perSecond, burst))
+		}
+		return nil
+	}
 }

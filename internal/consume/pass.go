@@ -29,6 +29,7 @@ type PassOptions struct {
 	BatchBytes   int64
 	FlushTimeout time.Duration
 	AsyncAck     bool
+	FairKeys     bool
 	IDs          []int64 // nil for any messages
 }
 

@@ -19,7 +19,10 @@ type SubscribeOptions struct {
 	Exclusive    bool
 	// Workers is how many passes may run at once.
 	Workers int
-	Pass    PassOptions
+	// PerSecond and Burst limit the rate of messages. With a Burst of 0 there is no limit.
+	PerSecond float64
+	Burst     int
+	Pass      PassOptions
 }
 
 // subscription is one call of Subscribe.

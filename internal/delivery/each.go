@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -25,6 +26,8 @@ type Each struct {
 	Call func(context.Context, *sqlc.Message) error
 	// Concurrency is how many keys may have a call running at once.
 	Concurrency int
+	// DetachAfter is how long the flush waits for a call, or 0 for as long as it takes.
+	DetachAfter time.Duration
 }
 
 // Flush makes the calls. Those of one key go in order, and stop at its first failure.

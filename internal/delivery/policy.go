@@ -16,6 +16,7 @@ import (
 type Policy struct {
 	MaxAttempts         int
 	BaseDelay, MaxDelay time.Duration
+	OutageGrace         time.Duration
 }
 
 func (p *Policy) withDefaults() Policy {

@@ -19,6 +19,8 @@ type Verdict struct {
 	Permanent bool
 	// Unavailable says that the destination is down, and the message is not at fault.
 	Unavailable bool
+	// Snoozed says that the message must wait, and that nothing is at fault.
+	Snoozed bool
 	// After is the least time to wait before the next attempt.
 	After time.Duration
 	// Untried says that the message was never sent, so it costs no attempt.
@@ -41,8 +43,8 @@ func Attach(err error, v Verdict) error {
 	return &judged{err, v}
 }
 
-// Of combines all the verdicts attached to err. Permanent and Unavailable
-// contradict each other, so of those the one attached last wins.
+// Of combines all the verdicts attached to err. Permanent, Unavailable and
+// Snoozed contradict each other, so of those the one attached last wins.
 func Of(err error) Verdict {
 	var v Verdict
 	for {
@@ -50,8 +52,8 @@ func Of(err error) Verdict {
 		if !ok {
 			return v
 		}
-		if !v.Permanent && !v.Unavailable {
-			v.Permanent, v.Unavailable = j.verdict.Permanent, j.verdict.Unavailable
+		if !v.Permanent && !v.Unavailable && !v.Snoozed {
+			v.Permanent, v.Unavailable, v.Snoozed = j.verdict.Permanent, j.verdict.Unavailable, j.verdict.Snoozed
 		}
 		v.After = max(v.After, j.verdict.After)
 		v.Untried = v.Untried || j.verdict.Untried
