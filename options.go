@@ -9,8 +9,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-	"github.com/pgoutbox/pgoutbox/internal/delivery"
 	"github.com/pgoutbox/pgoutbox/internal/produce"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/schema"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
@@ -38,8 +38,8 @@ type config struct {
 	addHooks []produce.Hook
 
 	middleware    []Middleware
-	retry         *delivery.Policy
-	topicRetry    map[string]*delivery.Policy
+	retry         *rules.Policy
+	topicRetry    map[string]*rules.Policy
 	leaseDuration time.Duration
 
 	maintains           bool
@@ -54,7 +54,7 @@ type config struct {
 func newConfig(opts []OutboxOpt) (config, error) {
 	c := config{
 		autoMigrate: true, log: zerolog.Nop(),
-		topicRetry: map[string]*delivery.Policy{}, leaseDuration: 30 * time.Second,
+		topicRetry: map[string]*rules.Policy{}, leaseDuration: 30 * time.Second,
 		maintains: true, maintenanceInterval: 30 * time.Second, healthThreshold: 5,
 	}
 	c.schema, _ = dbwrap.NewSchema("outbox")

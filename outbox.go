@@ -109,13 +109,14 @@ func (c *Client) assemble(producerDB, db *dbwrap.DB, setup *schema.Setup) {
 		DB: producerDB, WakeUps: c.wakeUps, Observer: observer, Hooks: config.addHooks,
 		MaxPayload: cmp.Or(int(config.stored.MaxPayload), limits.DefaultPayload),
 	}
+	reaper := session.Reaper{DB: db, Log: log, Announce: c.wakeUps.Announce}
 	c.consumer = consume.New(consume.Config{
-		DB: db, Session: c.session, Leases: c.leases, WakeUps: c.wakeUps, Life: c.life, Log: log, EnsureSchema: setup.Ensure,
+		DB: db, Session: c.session, Reaper: reaper, Leases: c.leases, WakeUps: c.wakeUps, Life: c.life, Log: log, EnsureSchema: setup.Ensure,
 		Deliverer: &delivery.Deliverer{DB: db, Suspects: c.session, Life: c.life, Observer: observer, Log: log},
 		Policy:    config.retry, TopicPolicies: config.topicRetry,
 	})
 	c.maintainer = maintain.New(maintain.Config{
-		DB: db, Setup: setup, Session: c.session, Observer: observer, Log: log, Announce: c.wakeUps.Announce,
+		DB: db, Setup: setup, Session: c.session, Reaper: reaper, Observer: observer, Log: log, Announce: c.wakeUps.Announce,
 		Enabled: config.maintains, Interval: config.maintenanceInterval, DefaultTTL: config.defaultTTL,
 	})
 	c.operator = &operate.Operator{DB: db, Observer: observer, Announce: c.wakeUps.Announce, DefaultTTL: config.defaultTTL}

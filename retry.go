@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/delivery"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
@@ -46,14 +46,14 @@ type RetryPolicy struct {
 // failures, with [Failures] or [EachMessage]. Those are retried under the zero policy
 // if the topic has none.
 func WithRetry(p RetryPolicy) OutboxOpt {
-	return func(c *config) error { c.retry = (*delivery.Policy)(&p); return errs.Option("WithRetry", p.problem()) }
+	return func(c *config) error { c.retry = (*rules.Policy)(&p); return errs.Option("WithRetry", p.problem()) }
 }
 
 // WithTopicRetry sets the retry policy of one topic. By default a topic has that
 // of [WithRetry]. Use it for a topic whose destination needs more patience, or less.
 func WithTopicRetry(topic string, p RetryPolicy) OutboxOpt {
 	return func(c *config) error {
-		c.topicRetry[topic] = (*delivery.Policy)(&p)
+		c.topicRetry[topic] = (*rules.Policy)(&p)
 		return cmp.Or(validTopic("WithTopicRetry", topic), errs.Option("WithTopicRetry", p.problem()))
 	}
 }

@@ -3,3 +3,4 @@ CREATE TABLE outbox.pgoutbox_migrations (version_id bigint NOT NULL, is_applied 
 CREATE TABLE outbox.message_ids (last_value bigint NOT NULL, is_called boolean NOT NULL);
 ALTER TABLE outbox.messages ADD COLUMN ctid tid;
 ALTER TABLE outbox.holds ADD COLUMN ctid tid;
+ALTER TABLE outbox.waiting ADD COLUMN ctid tid;

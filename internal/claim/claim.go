@@ -10,6 +10,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/floor"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 )
 
 // Locks are the keys of a topic's advisory locks. Each lock lasts until the end
@@ -23,12 +24,17 @@ type Locks struct {
 	HolderTag int64
 	// Slots plus the number of a lane is the lock of that slot.
 	Slots int64
+	// Grace is held by a claim that is using up the topic's OutageGrace.
+	Grace int64
 }
 
 // LocksOf returns a topic's locks. Clients of every version must arrive at the
 // same keys, so the words that they are made from never change.
 func LocksOf(schema *dbwrap.Schema, topic string) Locks {
-	return Locks{Gate: schema.LockKey("gate", topic), HolderTag: schema.LockKey("mark", topic), Slots: schema.LockKey("slots", topic)}
+	return Locks{
+		Gate: schema.LockKey("gate", topic), HolderTag: schema.LockKey("mark", topic),
+		Slots: schema.LockKey("slots", topic), Grace: schema.LockKey("grace", topic),
+	}
 }
 
 // Topic is what one client remembers of a topic from one claim to the next.
@@ -45,6 +51,8 @@ type Topic struct {
 	open atomic.Int32
 	// lastRows is the size of the last batch. Memory for the next is sized by it.
 	lastRows atomic.Int32
+	// fairTurn says which lane goes first in the next fair claim.
+	fairTurn atomic.Uint32
 }
 
 // NewTopic returns a topic that nothing is known of yet. The topics of one
@@ -59,7 +67,8 @@ func (t *Topic) OpenClaims() int { return int(t.open.Load()) }
 
 // Request says what to claim.
 type Request struct {
-	// MaxRows and MaxBytes cap the batch. A larger message than MaxBytes goes alone.
+	// MaxRows and MaxBytes cap the batch. One message may take it past MaxBytes, so
+	// that a large one cannot be passed over for ever.
 	MaxRows  int32
 	MaxBytes int64
 	// IDs, if not nil, limits the claim to those messages.
@@ -67,8 +76,13 @@ type Request struct {
 	// Holder and Token are the session and the fencing token of the caller's
 	// lease. They are 0 if it has none.
 	Holder, Token int64
-	// ReadyFirst leaves out the messages that have waited, if there are any others.
-	ReadyFirst bool
+	// Session is the caller's, and SessionTag the lock that shows whose claim this is.
+	// Both are 0 if it has no session just now.
+	Session, SessionTag int64
+	// Plan says how many retries to take, and when.
+	Plan rules.Plan
+	// Fair shares the batch among the lanes, in place of oldest first.
+	Fair bool
 	// Workers is how many claims the caller makes at once. It gets its share of the slots by it.
 	Workers int
 	// ProbationRows replaces MaxRows while the topic is on probation. With 0 the
@@ -99,6 +113,8 @@ const (
 	// LockedByOthers says that there is work, but other claims have it. They may
 	// roll it back without a wake-up, so look again soon.
 	LockedByOthers
+	// RetriesWait says that only retries are due, and the plan allows none.
+	RetriesWait
 	// OnlyTidied says that the claim locked slots, and at most parked messages
 	// or removed holds there. More may be ready, so claim again without waiting.
 	OnlyTidied
@@ -108,9 +124,11 @@ const (
 
 // Claim is an open transaction that has taken a batch. It must be closed.
 type Claim struct {
-	// Rows are the messages to deliver: by priority, and then oldest first.
+	// Rows are the messages to deliver: by group, by priority, and then oldest first.
 	Rows  []Row
 	Found Found
+	// Backlog is how the topic's retries fared.
+	Backlog rules.Backlog
 	// RefusedASlot says that another claim had locked a slot that this one wanted.
 	RefusedASlot bool
 	// NextDue is when the topic's next waiting message is due, or zero if none waits.
@@ -118,15 +136,23 @@ type Claim struct {
 
 	// The state of the topic when the claim began.
 	Exclusive, Archive, OnProbation bool
+	// now is the database's time then.
+	now      time.Time
+	troubles troubles
 
 	topic *Topic
 	req   Request
 	// parked are messages whose key has a hold. Commit stores them behind it.
 	parked []Row
-	// lockedSlots says that takeSlots has locked some, and gone on to take from them.
+	// retried lists the keys whose retry was taken. Their holds stay until Commit.
+	retried []string
+	// lockedSlots says that the claim has locked some, and gone on to take from them.
 	lockedSlots bool
-	buffer      buffer
-	bytes       int64 // the size of the payloads taken so far
+	// workers is how many share the topic's slots, and own how many of them are this
+	// client's. Each is 0 until it is needed.
+	workers, own int
+	buffer       buffer
+	bytes        int64 // the size of the payloads and headers taken so far
 
 	conn     *pgx.Conn
 	giveBack func(error) // returns conn to its pool; nil once closed
@@ -134,6 +160,8 @@ type Claim struct {
 	lastUsed time.Time
 	// planner holds the planner settings that the claim replaced, until they are restored.
 	planner string
+	// lastSteps are sent with the commit.
+	lastSteps []func(*dbsqlc.Queries, context.Context) error
 	// onCommit raises the floors past the batch, which is right only once it is gone.
 	onCommit func()
 }
@@ -142,6 +170,11 @@ type Claim struct {
 // exclusive topic whose lease the request does not show, it returns
 // errs.ErrLeaseHeld or errs.ErrLeaseRequired.
 func (t *Topic) Open(ctx context.Context, req Request) (*Claim, error) {
+	return t.begin(ctx, req, (*Claim).fill)
+}
+
+// begin takes a connection, and has fill take the rows.
+func (t *Topic) begin(ctx context.Context, req Request, fill func(*Claim, context.Context) error) (*Claim, error) {
 	conn, giveBack, err := t.db.Lend(ctx)
 	if err != nil {
 		return nil, err
@@ -150,16 +183,27 @@ func (t *Topic) Open(ctx context.Context, req Request) (*Claim, error) {
 		t.open.Add(1)
 	}
 	c := &Claim{topic: t, req: req, conn: conn, giveBack: giveBack}
-	if err := c.fill(ctx); err != nil {
+	if err := fill(c, ctx); err != nil {
 		c.Close(ctx)
 		return nil, err
 	}
 	return c, nil
 }
 
-// Small reports whether the batch is under half full.
-func (c *Claim) Small() bool {
-	return len(c.Rows) < int(c.req.MaxRows)/2 && c.bytes < c.req.MaxBytes/2
+// MaxBytes is the request's.
+func (c *Claim) MaxBytes() int64 { return c.req.MaxBytes }
+
+// Trickle counts the new messages of a batch that is under half full.
+func (c *Claim) Trickle() (n int) {
+	if len(c.Rows) >= int(c.req.MaxRows)/2 || c.bytes >= c.req.MaxBytes/2 {
+		return 0
+	}
+	for i := range c.Rows {
+		if !c.Rows[i].Waited {
+			n++
+		}
+	}
+	return n
 }
 
 // Close puts the batch back unless it was committed, and gives up the

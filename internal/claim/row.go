@@ -2,6 +2,7 @@ package claim
 
 import (
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -9,6 +10,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/lane"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 )
 
 // Row is a claimed message, as it was stored. Its row in the table is deleted,
@@ -22,7 +24,9 @@ type Row struct {
 	Ordered bool
 	// Waited says that it came from the table waiting: it was delayed, had failed,
 	// or was parked.
-	Waited    bool
+	Waited bool
+	// Group says when in the pass it is flushed.
+	Group     rules.Group
 	Attempts  int32
 	Key       string
 	Headers   []byte // as package headers packs them
@@ -31,6 +35,17 @@ type Row struct {
 
 	// These only pass through, to be stored again as they were.
 	queuedAt, failedAt pgtype.Timestamptz
+}
+
+// Size is what counts against the byte cap.
+func (r *Row) Size() int64 { return int64(len(r.Payload) + len(r.Headers)) }
+
+// FailingFor returns how long before the claim one of its rows first failed, or 0.
+func (c *Claim) FailingFor(r *Row) time.Duration {
+	if !r.failedAt.Valid {
+		return 0
+	}
+	return max(c.now.Sub(r.failedAt.Time), 0)
 }
 
 // columns says which columns a statement of sqlc/templates/take.sql returns.
@@ -77,7 +92,7 @@ func (c *Claim) read(rows pgx.Rows, returned columns) error {
 		}
 		row.Headers, row.Payload = c.buffer.keep(headers), c.buffer.keep(payload)
 		row.Ordered = lane.IsSlot(row.Lane, c.Exclusive)
-		c.bytes += int64(len(payload))
+		c.bytes += row.Size()
 		if held.Bool {
 			c.parked = append(c.parked, row)
 		} else {

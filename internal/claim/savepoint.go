@@ -26,6 +26,14 @@ func (c *Claim) Savepoint(ctx context.Context) (pgx.Tx, error) {
 	return c.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "SAVEPOINT pgoutbox_flush", CommitQuery: "RELEASE pgoutbox_flush"})
 }
 
+// reentering returns the steps that undo what Savepoint did to the planner settings.
+func (c *Claim) reentering(ctx context.Context) []dbwrap.Step {
+	if c.planner != "" {
+		return nil
+	}
+	return []dbwrap.Step{c.entering(ctx)}
+}
+
 // checkDeferred checks deferred constraints now. Left to COMMIT, a broken one
 // would roll back the whole claim, and the failed attempt would not be counted.
 // The rollback leaves the constraints deferred for the next flush.

@@ -44,6 +44,13 @@ type Placement struct {
 	Place Place
 	// Delay is how long it waits, in the place Timer or Blocking.
 	Delay time.Duration
+	// Call is set, with one of those places, for a message whose call is still running.
+	Call CallToken
+}
+
+// WithCommit has [Claim.Commit] run one more query.
+func (c *Claim) WithCommit(query func(*dbsqlc.Queries, context.Context) error) {
+	c.lastSteps = append(c.lastSteps, query)
 }
 
 // Commit stores the placements and the parked rows, and commits. Every other
@@ -62,10 +69,17 @@ func (c *Claim) Commit(ctx context.Context, placements []Placement) error {
 	}
 
 	var steps []dbwrap.Step
+	for _, query := range c.lastSteps {
+		steps = append(steps, call(func(q *dbsqlc.Queries) error { return query(q, ctx) }))
+	}
+	if len(c.retried) > 0 {
+		steps = append(steps, c.advancing(ctx, c.retried, nil))
+	}
 	if len(placements) > 0 {
 		params := c.placeParams(placements)
 		steps = append(steps, call(func(q *dbsqlc.Queries) error { return q.Place(ctx, params) }))
 	}
+	steps = append(steps, c.startingCalls(ctx, placements)...)
 	if c.req.Token != 0 && c.tookAny() {
 		steps = append(steps, call(func(q *dbsqlc.Queries) error { return q.CheckToken(ctx, c.topic.name, c.req.Token) }))
 	}

@@ -12,44 +12,44 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/lane"
 )
 
-// takeSlots takes the messages that have an order to keep. It locks this
+// takeSlots takes the untried messages that have an order to keep. It locks this
 // worker's share of the slots that have work, so that the topic's other workers
-// find some left. From those it takes the keys whose hold is due, and then the
-// ready messages.
-func (c *Claim) takeSlots(ctx context.Context, s *survey) error {
+// find some left. From those it takes the backlog of keys that are no longer held
+// back, and then the ready messages. filled lists the slots in the order to try them.
+func (c *Claim) takeSlots(ctx context.Context, s *survey, filled []int16) error {
 	room, ok := c.room()
-	wanted := s.filledSlots()
-	if !ok || len(wanted) == 0 && !s.isDue(s.Dues[floor.Holds]) {
+	if !ok || len(filled) == 0 && !s.untriedDue(floor.Holds) {
 		return nil
 	}
 
-	workers, holds, err := c.sizeUp(ctx, s, room)
-	if err != nil {
+	var holds []hold
+	var listing []dbwrap.Step
+	if s.untriedDue(floor.Holds) {
+		listing = append(listing, call(func(q *dbsqlc.Queries) (err error) {
+			holds, err = q.DueHolds(ctx, dbsqlc.DueHoldsParams{
+				Topic: c.topic.name, DueFloor: s.from.UntriedDue(floor.Holds), MaxRows: holdsToList(room.rows),
+			})
+			return err
+		}))
+	}
+	if err := c.countWorkers(ctx, listing...); err != nil {
 		return err
 	}
-	// A lease holder with one worker keeps the order of the whole topic. It needs
-	// every slot, even one that looked empty: a commit since the survey may have filled it.
-	whole := s.Exclusive && workers == 1
-	if whole {
-		wanted = lane.Slots(true)
-	} else {
-		wanted = withHeldFirst(wanted, holds)
-	}
-	share := len(wanted)
-	if !whole {
-		share = min((len(wanted)+workers-1)/workers, int(room.rows))
-	}
-
 	var locked []int16
-	if err := c.send(ctx, c.locking(ctx, wanted, share, &locked)); err != nil {
-		return err
+	var err error
+	if c.keepsWholeOrder() {
+		// It needs every slot, even one that looked empty: a commit since the survey may have filled it.
+		if locked, err = c.lockShare(ctx, lane.Slots(true), lane.Count); c.RefusedASlot {
+			return err
+		}
+	} else {
+		locked, err = c.lockShare(ctx, distinct(lanesOf(holds), filled), room.rows)
 	}
-	c.RefusedASlot = slices.ContainsFunc(wanted[:share], func(l int16) bool { return !slices.Contains(locked, l) })
-	if len(locked) == 0 || whole && c.RefusedASlot {
-		return nil
+	if err != nil || len(locked) == 0 {
+		return err
 	}
 	c.lockedSlots = true
-	if err := c.takeHeld(ctx, holds, locked); err != nil {
+	if err := c.takeReleased(ctx, holds, locked, len(filled) > 0); err != nil {
 		return err
 	}
 	// On a shared topic lane 0 is no slot. It was locked only for a hold that is
@@ -57,40 +57,65 @@ func (c *Claim) takeSlots(ctx context.Context, s *survey) error {
 	if !s.Exclusive {
 		locked = slices.DeleteFunc(locked, func(l int16) bool { return l == 0 })
 	}
-	if err := c.takeLocked(ctx, s, locked); err != nil || whole || len(c.parked) == 0 {
+	if c.isFair() {
+		err = c.takeEvenly(ctx, s, locked)
+	} else if err = c.takeLocked(ctx, s, locked); c.keepsWholeOrder() || len(c.parked) == 0 {
+		return err
+	}
+	if err != nil {
 		return err
 	}
 
-	// Messages of a held key took up part of that statement's limit, and were
-	// parked. Take again from the slots that had none, so that they get their turn.
+	// That statement left room, or used some for messages of a held key, which were
+	// parked. Take again from the slots that had none of those.
 	for i := range c.parked {
 		locked = slices.DeleteFunc(locked, func(l int16) bool { return l == c.parked[i].Lane })
 	}
 	return c.takeLocked(ctx, s, locked)
 }
 
-// sizeUp finds how many workers, in all clients, share the topic's slots, and
-// which holds are due.
-func (c *Claim) sizeUp(ctx context.Context, s *survey, room room) (workers int, holds []dbsqlc.DueHoldsRow, err error) {
-	steps := []dbwrap.Step{call(func(q *dbsqlc.Queries) error {
-		n, err := q.CountWorkers(ctx, c.topic.name)
-		workers = int(n)
-		return err
-	})}
-	if s.Exclusive {
-		steps = nil // Only this client works on the topic.
+// keepsWholeOrder reports whether the claim is a lease holder's only one. That
+// keeps the order of the whole topic, and not just of each key.
+func (c *Claim) keepsWholeOrder() bool { return c.Exclusive && c.ownWorkers() == 1 }
+
+// ownWorkers returns how many claims of the topic this client makes at once. The
+// answer does not change during a claim.
+func (c *Claim) ownWorkers() int {
+	if c.own == 0 {
+		c.own = max(c.req.Workers, c.topic.OpenClaims(), 1)
 	}
-	if s.isDue(s.Dues[floor.Holds]) {
-		steps = append(steps, call(func(q *dbsqlc.Queries) (err error) {
-			// Enough to see past the holds in slots that others have locked.
-			holds, err = q.DueHolds(ctx, c.topic.name, s.from.Due(floor.Holds), max(room.rows, 8*lane.KeyLanes))
+	return c.own
+}
+
+// countWorkers finds how many workers, in all clients, share the topic's slots. The
+// other steps go in the same round trip.
+func (c *Claim) countWorkers(ctx context.Context, others ...dbwrap.Step) error {
+	if c.workers == 0 && !c.Exclusive { // Only this client works on an exclusive topic.
+		others = append(others, call(func(q *dbsqlc.Queries) error {
+			n, err := q.CountWorkers(ctx, c.topic.name)
+			c.workers = int(n)
 			return err
 		}))
 	}
-	if len(steps) > 0 {
-		err = c.send(ctx, steps...)
+	var err error
+	if len(others) > 0 {
+		err = c.send(ctx, others...)
 	}
-	return max(workers, c.req.Workers, c.topic.OpenClaims()), holds, err
+	c.workers = max(c.workers, c.ownWorkers())
+	return err
+}
+
+// lockShare locks this worker's share of the wanted slots, and no more than most.
+func (c *Claim) lockShare(ctx context.Context, wanted []int16, most int32) (locked []int16, err error) {
+	if len(wanted) == 0 {
+		return nil, nil
+	}
+	share := min((len(wanted)+c.workers-1)/c.workers, int(most))
+	err = c.send(ctx, c.locking(ctx, wanted, share, &locked))
+	if slices.ContainsFunc(wanted[:share], func(l int16) bool { return !slices.Contains(locked, l) }) {
+		c.RefusedASlot = true
+	}
+	return locked, err
 }
 
 // locking is a step that locks up to most of the lanes, the first that are free,
@@ -100,27 +125,6 @@ func (c *Claim) locking(ctx context.Context, lanes []int16, most int, locked *[]
 		*locked, err = q.LockSlots(ctx, lanes, c.topic.locks.Slots, int32(most))
 		return err
 	})
-}
-
-// takeHeld takes the waiting messages of the keys whose hold is due, in the locked slots.
-func (c *Claim) takeHeld(ctx context.Context, holds []dbsqlc.DueHoldsRow, locked []int16) error {
-	room, _ := c.room()
-	var keys []string
-	for _, hold := range holds {
-		if slices.Contains(locked, hold.Lane) && len(keys) < int(room.rows) {
-			keys = append(keys, hold.Key)
-		}
-	}
-	if len(keys) == 0 {
-		return nil
-	}
-	return c.send(ctx,
-		c.taking(waitingColumns, func(q *dbsqlc.Queries) error {
-			return q.TakeHeld(ctx, dbsqlc.TakeHeldParams{
-				Topic: c.topic.name, Keys: keys, MaxRows: room.rows, MaxBytes: room.bytes, First: room.first,
-			})
-		}),
-		call(func(q *dbsqlc.Queries) error { return q.AdvanceHolds(ctx, keys, c.topic.name) }))
 }
 
 // takeLocked takes the oldest ready messages of the locked slots.
@@ -134,7 +138,7 @@ func (c *Claim) takeLocked(ctx context.Context, s *survey, locked []int16) error
 		return c.send(ctx, c.taking(slotColumns, func(q *dbsqlc.Queries) error {
 			return q.TakeSlot(ctx, dbsqlc.TakeSlotParams{
 				Topic: c.topic.name, Lane: locked[0], Floor: s.from.IDs[locked[0]], DueFloor: holdFloor,
-				MaxRows: room.rows, MaxBytes: room.bytes, First: room.first,
+				MaxRows: room.rows, MaxBytes: room.bytes,
 			})
 		}))
 	}
@@ -145,7 +149,7 @@ func (c *Claim) takeLocked(ctx context.Context, s *survey, locked []int16) error
 	return c.send(ctx, c.taking(slotColumns, func(q *dbsqlc.Queries) error {
 		return q.TakeSlots(ctx, dbsqlc.TakeSlotsParams{
 			Topic: c.topic.name, Floors: floors, DueFloor: holdFloor,
-			MaxRows: room.rows, MaxBytes: room.bytes, First: room.first,
+			MaxRows: room.rows, MaxBytes: room.bytes,
 		})
 	}))
 }
@@ -157,26 +161,19 @@ func (s *survey) filledSlots() []int16 {
 	return filled
 }
 
-// slotsAreOlder reports whether the slots have older work than lane 0. A hold
-// that is due counts as older.
+// slotsAreOlder reports whether the slots have older work than lane 0. The backlog
+// of a key that is no longer held back counts as older.
 func (s *survey) slotsAreOlder() bool {
 	filled := s.filledSlots()
-	return s.isDue(s.Dues[floor.Holds]) || len(filled) > 0 && s.Heads[filled[0]] <= s.Heads[0]
+	return s.untriedDue(floor.Holds) || len(filled) > 0 && s.Heads[filled[0]] <= s.Heads[0]
 }
 
-// withHeldFirst lists the slots of the holds and then the filled ones, each once.
-func withHeldFirst(filled []int16, holds []dbsqlc.DueHoldsRow) []int16 {
-	var lanes []int16
-	add := func(l int16) {
+// distinct lists the lanes of first and then those of second, each once.
+func distinct(first, second []int16) (lanes []int16) {
+	for _, l := range slices.Concat(first, second) {
 		if !slices.Contains(lanes, l) {
 			lanes = append(lanes, l)
 		}
-	}
-	for _, hold := range holds {
-		add(hold.Lane)
-	}
-	for _, l := range filled {
-		add(l)
 	}
 	return lanes
 }

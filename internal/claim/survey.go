@@ -13,6 +13,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/floor"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
 
@@ -25,6 +26,27 @@ type survey struct {
 	from *floor.View
 	// safe is the horizon as it was known before the reading.
 	safe floor.Safe
+	// untried is Dues for the messages that have never failed, and only those that
+	// are due. It is nil unless surveyUntried has run.
+	untried []pgtype.Timestamptz
+}
+
+// entering is the step that sets the transaction up for a claim's statements.
+func (c *Claim) entering(ctx context.Context) dbwrap.Step {
+	enter := dbsqlc.EnterParams{
+		IdleTimeout: strconv.FormatInt(min(c.req.IdleLimit.Milliseconds(), math.MaxInt32), 10),
+		Async:       c.req.AsyncCommit,
+		Gate:        c.topic.locks.Gate,
+		SessionTag:  c.req.SessionTag,
+	}
+	if c.req.Token != 0 {
+		enter.Tag = c.topic.locks.HolderTag
+	}
+	return call(func(q *dbsqlc.Queries) error {
+		entered, err := q.Enter(ctx, enter)
+		c.planner = entered.Planner
+		return err
+	})
 }
 
 // survey begins the transaction and reads the topic's state, in one round
@@ -34,19 +56,7 @@ func (c *Claim) survey(ctx context.Context, from *floor.View, between ...dbwrap.
 	safe, ticket, sampling := t.horizon.Look()
 	s := &survey{from: from, safe: safe}
 
-	enter := dbsqlc.EnterParams{
-		IdleTimeout: strconv.FormatInt(min(c.req.IdleLimit.Milliseconds(), math.MaxInt32), 10),
-		Async:       c.req.AsyncCommit,
-		Gate:        t.locks.Gate,
-	}
-	if c.req.Token != 0 {
-		enter.Tag = t.locks.HolderTag
-	}
-	steps := append(make([]dbwrap.Step, 0, 8), dbwrap.Step{SQL: dbwrap.Begin}, call(func(q *dbsqlc.Queries) error {
-		entered, err := q.Enter(ctx, enter)
-		c.planner = entered.Planner
-		return err
-	}))
+	steps := append(make([]dbwrap.Step, 0, 8), dbwrap.Step{SQL: dbwrap.Begin}, c.entering(ctx))
 	// The sequence, its writers and the lowest ids must be read in this order.
 	// Package floor says why.
 	var sample floor.Sample
@@ -69,8 +79,24 @@ func (c *Claim) survey(ctx context.Context, from *floor.View, between ...dbwrap.
 		}
 	}
 	c.Exclusive, c.Archive, c.OnProbation = s.Exclusive, s.Archive, s.Probation && c.req.ProbationRows > 0
+	c.now, c.troubles = s.Now.Time, troubles{crashed: s.Crashed, graceUsed: s.GraceUsed}
 	c.NextDue = s.nextDue()
+	if !slices.ContainsFunc(s.Dues, func(at pgtype.Timestamptz) bool { return at.Valid }) {
+		c.Backlog = rules.NoneWaiting
+	}
 	return s, nil
+}
+
+// surveyUntried follows a survey that found something due. That may be one of a crowd
+// of overdue retries, which must not hide the messages that have never failed.
+func (c *Claim) surveyUntried(ctx context.Context, s *survey) error {
+	var found dbsqlc.SurveyUntriedRow
+	err := c.send(ctx, call(func(q *dbsqlc.Queries) (err error) {
+		found, err = q.SurveyUntried(ctx, c.topic.name, s.from.UntriedDues())
+		return err
+	}))
+	s.untried, c.NextDue = found.Dues, s.nextDue(found.NextDue)
+	return err
 }
 
 // sampleSteps read a sample for the horizon.
@@ -149,11 +175,22 @@ func (c *Claim) refusal(ctx context.Context, s *survey) error {
 
 func (s *survey) isDue(at pgtype.Timestamptz) bool { return at.Valid && !at.Time.After(s.Now.Time) }
 
+// anyDue reports whether the wait of any message or hold is over.
+func (s *survey) anyDue() bool { return slices.ContainsFunc(s.Dues, s.isDue) }
+
+// untriedDue reports whether one kind of due time has come for something that has never failed.
+func (s *survey) untriedDue(kind int) bool { return s.untried != nil && s.untried[kind].Valid }
+
+// hasFresh reports whether there is work besides retries.
+func (s *survey) hasFresh() bool {
+	return slices.Max(s.Heads) != 0 || slices.ContainsFunc(s.untried, func(at pgtype.Timestamptz) bool { return at.Valid })
+}
+
 func (s *survey) hasWork() bool { return s.Heads[0] != 0 || s.hasOtherWork() }
 
 // hasOtherWork reports whether anything is ready outside lane 0.
 func (s *survey) hasOtherWork() bool {
-	return slices.Max(s.Heads[1:]) != 0 || slices.ContainsFunc(s.Dues, s.isDue)
+	return slices.Max(s.Heads[1:]) != 0 || s.anyDue()
 }
 
 // laneZeroOnly reports whether lane 0 is all there is to take, and no hold applies to it.
@@ -161,10 +198,10 @@ func (s *survey) laneZeroOnly() bool {
 	return !s.hasOtherWork() && !s.Paused && (!s.Exclusive || !s.Dues[floor.Holds].Valid)
 }
 
-// nextDue returns the next due time that lies ahead. The two clocks may differ,
-// so it is measured by the database's and then given in this machine's.
-func (s *survey) nextDue() (next time.Time) {
-	for _, at := range s.Dues {
+// nextDue returns the next due time that lies ahead, of the survey's and any others.
+// The two clocks may differ, so it is measured by the database's and then given in this machine's.
+func (s *survey) nextDue(others ...pgtype.Timestamptz) (next time.Time) {
+	for _, at := range append(others, s.Dues...) {
 		if !at.Valid || s.isDue(at) || s.Paused {
 			continue
 		}
@@ -177,5 +214,5 @@ func (s *survey) nextDue() (next time.Time) {
 
 // raise lifts the floors to what the survey saw.
 func (s *survey) raise(floors *floor.Floors) {
-	floors.Raise(s.safe, floor.Scan{From: s.from, Epoch: s.Epoch, Heads: s.Heads, Dues: s.Dues})
+	floors.Raise(s.safe, floor.Scan{From: s.from, Epoch: s.Epoch, Heads: s.Heads, Dues: s.Dues, Untried: s.untried})
 }

@@ -5,11 +5,10 @@ import (
 	"context"
 	"slices"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/lane"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 )
 
 // fill takes the batch, the quick way if the topic allows.
@@ -27,16 +26,20 @@ func (c *Claim) fill(ctx context.Context) error {
 	}
 
 	c.topic.lastRows.Store(int32(len(c.Rows)))
-	// RETURNING promises no order.
-	slices.SortFunc(c.Rows, func(a, b Row) int {
-		return cmp.Or(cmp.Compare(lane.Priority(b.Lane), lane.Priority(a.Lane)), cmp.Compare(a.ID, b.ID))
-	})
+	sortRows(c.Rows)
 	for _, rows := range [][]Row{c.Rows, c.parked} {
 		if len(rows) > 0 {
 			c.topic.horizon.Took(len(rows), rows[len(rows)-1].ID)
 		}
 	}
 	return nil
+}
+
+// sortRows puts rows in the order of delivery, since RETURNING promises none.
+func sortRows(rows []Row) {
+	slices.SortFunc(rows, func(a, b Row) int {
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(lane.Priority(b.Lane), lane.Priority(a.Lane)), cmp.Compare(a.ID, b.ID))
+	})
 }
 
 // takeLaneZero claims in one round trip. Most topics have only messages with no
@@ -71,7 +74,7 @@ func (c *Claim) takeLaneZero(ctx context.Context) (bool, error) {
 	floorsValid := s.Epoch != 0 && s.sound()
 	mayTake := s.allows(c.req) && (!s.Exclusive || len(locked) > 0)
 	if missed || !floorsValid || !mayTake || !s.laneZeroOnly() || c.OnProbation {
-		c.Rows, c.bytes, c.buffer = nil, 0, buffer{}
+		c.Rows, c.bytes, c.buffer, c.Backlog = nil, 0, buffer{}, rules.Unseen
 		return false, c.send(ctx, dbwrap.Step{SQL: "ROLLBACK"})
 	}
 	switch { // The survey no longer sees the rows that were just taken.
@@ -89,6 +92,9 @@ func (c *Claim) takeLaneZero(ctx context.Context) (bool, error) {
 // takeSurveyed surveys first, and then takes from wherever there is something.
 func (c *Claim) takeSurveyed(ctx context.Context) error {
 	s, err := c.soundSurvey(ctx)
+	if err == nil && s.anyDue() && !s.Paused && c.req.IDs == nil {
+		err = c.surveyUntried(ctx, s)
+	}
 	if err != nil {
 		return err
 	}
@@ -127,82 +133,91 @@ func (c *Claim) takeSurveyed(ctx context.Context) error {
 
 // takeAny takes what it can from a topic that has work.
 func (c *Claim) takeAny(ctx context.Context, s *survey) (_ Found, err error) {
-	if c.req.ReadyFirst {
-		readyOnly := *s
-		readyOnly.Dues = make([]pgtype.Timestamptz, len(s.Dues))
-		err = c.takeByPriority(ctx, &readyOnly)
-	}
-	if err == nil && !c.tookAny() {
-		err = c.takeByPriority(ctx, s)
+	retriesWait := c.req.Plan.Retries == 0
+	if s.anyDue() && !retriesWait {
+		err = c.takeWithRetries(ctx, s)
+	} else {
+		err = c.takeFresh(ctx, s)
 	}
 	switch {
 	case len(c.Rows) > 0:
 		return SomeOfMore, err
 	case c.lockedSlots:
 		return OnlyTidied, err
+	case retriesWait && !s.hasFresh():
+		return RetriesWait, err
 	default:
 		return LockedByOthers, err
 	}
 }
 
-// takeByPriority fills the batch from the highest priority down. Within each,
-// messages that have waited go before ready ones.
-func (c *Claim) takeByPriority(ctx context.Context, s *survey) error {
-	for priority := int16(lane.Priorities - 1); priority > 0; priority-- {
-		if err := c.takeDue(ctx, s, priority); err != nil {
+// takeFresh fills the batch with messages that have never been tried, from the
+// highest priority down. Within each, those that were delayed go first.
+func (c *Claim) takeFresh(ctx context.Context, s *survey) error {
+	for priority := int16(lane.Priorities - 1); priority >= 0; priority-- {
+		if err := c.takeDelayed(ctx, s, priority); err != nil {
 			return err
 		}
-		if err := c.takeUnordered(ctx, s, priority); err != nil {
-			return err
+		if priority > 0 {
+			if err := c.takeUnordered(ctx, s, priority, c.req.MaxRows); err != nil {
+				return err
+			}
 		}
-	}
-	if err := c.takeDue(ctx, s, 0); err != nil {
-		return err
 	}
 
-	// Keyed and unkeyed messages share priority 0. The side with the oldest goes first.
-	sources := []func() error{
-		func() error { return c.takeSlots(ctx, s) },
-		func() error { return c.takeUnordered(ctx, s, 0) },
+	// Keyed and unkeyed messages share priority 0. The side with the oldest goes
+	// first. A fair claim gives the unkeyed ones a share, as it does each slot.
+	slots, unkeyedFirst := s.filledSlots(), c.req.MaxRows
+	if c.isFair() {
+		slots, unkeyedFirst = c.fairOrder(s)
+	} else if s.slotsAreOlder() {
+		unkeyedFirst = 0
 	}
-	if !s.slotsAreOlder() {
-		slices.Reverse(sources)
-	}
-	if err := sources[0](); err != nil {
+	if err := c.takeUnordered(ctx, s, 0, unkeyedFirst); err != nil {
 		return err
 	}
-	return sources[1]()
+	if err := c.takeSlots(ctx, s, slots); err != nil || unkeyedFirst == c.req.MaxRows {
+		return err
+	}
+	return c.takeUnordered(ctx, s, 0, c.req.MaxRows)
 }
 
-// takeDue takes the messages of one priority whose own delay is over.
-func (c *Claim) takeDue(ctx context.Context, s *survey, priority int16) error {
+// takeDelayed takes the messages of one priority whose own delay is over.
+func (c *Claim) takeDelayed(ctx context.Context, s *survey, priority int16) error {
 	room, ok := c.room()
-	if !ok || !s.isDue(s.Dues[priority]) {
+	if !ok || !s.untriedDue(int(priority)) {
 		return nil
 	}
-	before := len(c.Rows)
-	err := c.send(ctx, c.taking(waitingColumns, func(q *dbsqlc.Queries) error {
-		return q.TakeDue(ctx, dbsqlc.TakeDueParams{
-			Topic: c.topic.name, Lane: priority, DueFloor: s.from.Due(int(priority)),
-			MaxRows: room.rows, MaxBytes: room.bytes, First: room.first,
+	return c.takeTimers(ctx, func(q *dbsqlc.Queries) error {
+		return q.TakeDelayed(ctx, dbsqlc.TakeDelayedParams{
+			Topic: c.topic.name, Lane: priority, DueFloor: s.from.UntriedDue(int(priority)), MaxRows: room.rows, MaxBytes: room.bytes,
 		})
-	}))
+	})
+}
+
+// takeTimers runs a query that takes messages with a due time of their own.
+func (c *Claim) takeTimers(ctx context.Context, query func(*dbsqlc.Queries) error) error {
+	before := len(c.Rows)
+	err := c.send(ctx, c.taking(waitingColumns, query))
 	for i := before; i < len(c.Rows); i++ {
-		c.Rows[i].Ordered = false // It left its order when it was delayed, even on an exclusive topic.
+		row := &c.Rows[i]
+		row.Ordered = false // It left its order when it was delayed, even on an exclusive topic.
+		if row.LastError != "" {
+			row.Group = rules.Retries
+		}
 	}
 	return err
 }
 
-// takeUnordered takes the ready messages of one priority, unless its lane is a slot.
-func (c *Claim) takeUnordered(ctx context.Context, s *survey, priority int16) error {
+// takeUnordered takes up to most ready messages of one priority, unless its lane is a slot.
+func (c *Claim) takeUnordered(ctx context.Context, s *survey, priority int16, most int32) error {
 	room, ok := c.room()
-	if !ok || s.Heads[priority] == 0 || lane.IsSlot(priority, s.Exclusive) {
+	if !ok || most == 0 || s.Heads[priority] == 0 || lane.IsSlot(priority, s.Exclusive) {
 		return nil
 	}
 	return c.send(ctx, c.taking(readyColumns, func(q *dbsqlc.Queries) error {
 		return q.TakeUnordered(ctx, dbsqlc.TakeUnorderedParams{
-			Topic: c.topic.name, Lane: priority, Floor: s.from.IDs[priority],
-			MaxRows: room.rows, MaxBytes: room.bytes, First: room.first,
+			Topic: c.topic.name, Lane: priority, Floor: s.from.IDs[priority], MaxRows: min(room.rows, most), MaxBytes: room.bytes,
 		})
 	}))
 }
@@ -211,12 +226,10 @@ func (c *Claim) takeUnordered(ctx context.Context, s *survey, priority int16) er
 type room struct {
 	rows  int32
 	bytes int64
-	// first says that nothing is taken yet, so a message over the byte cap may go alone.
-	first bool
 }
 
 // room reports false if the batch is full.
 func (c *Claim) room() (room, bool) {
-	r := room{c.req.MaxRows - int32(len(c.Rows)), c.req.MaxBytes - c.bytes, !c.tookAny()}
+	r := room{c.req.MaxRows - int32(len(c.Rows)), c.req.MaxBytes - c.bytes}
 	return r, r.rows > 0 && r.bytes > 0
 }

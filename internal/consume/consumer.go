@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/rs/zerolog"
 
@@ -16,10 +15,12 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/floor"
 	"github.com/pgoutbox/pgoutbox/internal/lease"
 	"github.com/pgoutbox/pgoutbox/internal/notify"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/session"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
+	"github.com/pgoutbox/pgoutbox/internal/support/nudge"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
@@ -27,6 +28,7 @@ import (
 type Config struct {
 	DB        *dbwrap.DB
 	Session   *session.Session
+	Reaper    session.Reaper
 	Leases    *lease.Manager
 	WakeUps   *notify.Router
 	Deliverer *delivery.Deliverer
@@ -35,8 +37,8 @@ type Config struct {
 	// EnsureSchema returns nil once the tables can be used.
 	EnsureSchema func(context.Context) error
 	// Policy is for the topics that have none in TopicPolicies. It may be nil.
-	Policy        *delivery.Policy
-	TopicPolicies map[string]*delivery.Policy
+	Policy        *rules.Policy
+	TopicPolicies map[string]*rules.Policy
 }
 
 // Consumer does all the consuming of one client. It is safe for concurrent use.
@@ -45,11 +47,9 @@ type Consumer struct {
 
 	horizon floor.Horizon
 	poller  poller
+	rescuer rescuer
 	// claiming counts the claims that are waiting for the database, over all topics.
 	claiming atomic.Int32
-
-	reaping  sync.Mutex
-	reapedAt time.Time
 
 	mu     sync.RWMutex
 	topics map[string]*topic
@@ -57,10 +57,12 @@ type Consumer struct {
 
 // New returns a consumer with no flushers. It starts nothing until it is used.
 func New(config Config) *Consumer {
-	return &Consumer{
+	c := &Consumer{
 		Config: config, topics: map[string]*topic{},
 		poller: poller{db: config.DB, log: config.Log, findsDelayed: !config.WakeUps.Enabled()},
 	}
+	c.rescuer = rescuer{reaper: c.Reaper, log: c.Log, life: c.Life, subscribed: c.poller.hasSubscriptions, passed: nudge.New()}
+	return c
 }
 
 // SetFlusher sets or, with nil, removes the topic's flusher. Passes that have begun keep the old one.
@@ -106,7 +108,7 @@ func (c *Consumer) Process(ctx context.Context, name string, opts PassOptions) (
 	defer c.Life.Leave()
 
 	t.presence.noteCall(0)
-	result, err := c.pass(ctx, t, opts, 0, nil)
+	result, err := c.pass(ctx, t, passOrder{PassOptions: opts, caller: rules.User})
 	if result.refusedASlot {
 		t.presence.noteCall(t.claims.OpenClaims() + 1)
 	}
@@ -114,7 +116,8 @@ func (c *Consumer) Process(ctx context.Context, name string, opts PassOptions) (
 }
 
 // Health returns the errors that have come threshold times in a row: one of the
-// database, if there is any, and that of each topic's destination.
+// database, if there is any, and that of each topic's destination. A flush that is
+// running long counts as one of those.
 func (c *Consumer) Health(threshold int) (destinations map[string]error, database error) {
 	database = c.poller.health.Err(threshold)
 	c.mu.RLock()
@@ -123,7 +126,7 @@ func (c *Consumer) Health(threshold int) (destinations map[string]error, databas
 		if err := t.database.Err(threshold); err != nil {
 			database = fmt.Errorf("topic %q: %w", name, err)
 		}
-		if err := t.Destination.Err(threshold); err != nil {
+		if err := cmp.Or(t.LongFlush(), t.Destination.Err(threshold)); err != nil {
 			if destinations == nil {
 				destinations = map[string]error{}
 			}

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/delivery"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
@@ -21,7 +21,7 @@ const (
 // only one worker at a time makes one. That pass is a probe: each that fails
 // makes the wait a step longer, and one that succeeds ends the backoff.
 type pace struct {
-	policy *delivery.Policy
+	policy *rules.Policy
 	turn   chan struct{} // full while a worker is waiting to probe, or probing
 
 	mu sync.Mutex
@@ -29,9 +29,6 @@ type pace struct {
 	steps   int
 	trouble trouble // of the last step
 	until   time.Time
-	// loneFailure is the id of the message that has failed since the last
-	// success, while it is the only one.
-	loneFailure int64
 }
 
 func (p *pace) state() (backingOff bool, until time.Time) {
@@ -71,7 +68,7 @@ func (p *pace) record(r passResult, probing bool) time.Duration {
 	defer p.mu.Unlock()
 	switch {
 	case r.Delivered > 0, r.end == passProgressed && r.Dead > 0:
-		p.steps, p.loneFailure = 0, 0 // The destination is back.
+		p.steps = 0 // The destination is back.
 	case r.end != passFailed && p.trouble == databaseTrouble:
 		p.steps = 0 // Even an empty pass shows that the database is back.
 	}
@@ -81,14 +78,9 @@ func (p *pace) record(r passResult, probing bool) time.Duration {
 		return 0
 	case passFailed:
 		return p.step(databaseTrouble, probing, 0)
-	case passOneFailed:
-		// One bad message must not slow its topic. Two different ones may be an outage.
-		if p.steps == 0 && (p.loneFailure == 0 || p.loneFailure == r.FailedID) {
-			p.loneFailure = r.FailedID
-			return 0
-		}
+	default:
+		return p.step(destinationTrouble, probing, r.LeastWait)
 	}
-	return p.step(destinationTrouble, probing, r.LeastWait)
 }
 
 // step lengthens the backoff, and makes it last leastWait at least.
@@ -98,7 +90,7 @@ func (p *pace) step(cause trouble, probing bool, leastWait time.Duration) time.D
 	if probing || p.steps == 0 {
 		p.steps, p.trouble = p.steps+1, cause
 		if cause == destinationTrouble {
-			wait = p.policy.TopicDelay(p.steps)
+			wait = p.policy.StepDelay(p.steps, time.Now())
 		} else {
 			wait = backoff.Standard(p.steps)
 		}
@@ -118,11 +110,11 @@ func (p *pace) step(cause trouble, probing bool, leastWait time.Duration) time.D
 func gatherTime(r passResult) time.Duration {
 	const claimsPerGap = 12
 	switch {
-	case r.Claimed == 0 || !r.small:
+	case r.trickle == 0:
 		return 0
 	case r.crowded:
 		return min(claimsPerGap*r.claimTime, dueTolerance)
-	case r.Claimed > 1:
+	case r.trickle > 1:
 		return min(claimsPerGap*r.claimTime, dueTolerance/4)
 	default:
 		return 0

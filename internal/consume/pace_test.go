@@ -14,9 +14,7 @@ func TestBackoffFollowsHowPassesEnd(t *testing.T) {
 		down      = passResult{end: passDestinationFailed}
 		delivered = passResult{end: passProgressed, Result: delivery.Result{Counts: delivery.Counts{Delivered: 1}}}
 		refused   = passResult{end: passProgressed, Result: delivery.Result{Counts: delivery.Counts{Dead: 1}}}
-		bad       = func(id int64) passResult {
-			return passResult{end: passOneFailed, Result: delivery.Result{FailedID: id}}
-		}
+		setAside  = passResult{end: passProgressed, Result: delivery.Result{Counts: delivery.Counts{Retried: 5}}}
 	)
 	for name, c := range map[string]struct {
 		passes []passResult
@@ -25,8 +23,7 @@ func TestBackoffFollowsHowPassesEnd(t *testing.T) {
 		"an empty pass ends the database's outage":       {[]passResult{dbDown, dbDown, empty}, []int{1, 2, 0}},
 		"but says nothing of the destination's":          {[]passResult{down, empty, down, delivered}, []int{1, 1, 2, 0}},
 		"a permanent refusal shows the destination back": {[]passResult{down, refused}, []int{1, 0}},
-		"one bad message slows nothing":                  {[]passResult{bad(1), bad(1), delivered, bad(2)}, []int{0, 0, 0, 0}},
-		"two in a row may be an outage":                  {[]passResult{bad(1), bad(2), bad(1)}, []int{0, 1, 2}},
+		"messages that step aside slow nothing":          {[]passResult{setAside, setAside, setAside}, []int{0, 0, 0}},
 	} {
 		var p pace
 		var steps []int

@@ -7,6 +7,8 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
+	"github.com/pgoutbox/pgoutbox/internal/session"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
 )
@@ -14,14 +16,14 @@ import (
 const (
 	// claimLimit keeps a connection that has gone silent from stalling a topic for good.
 	claimLimit = time.Minute
-	// settleGrace is how long after its timeout a flush may still commit. Then
-	// the server ends its transaction.
-	settleGrace = 5 * time.Second
 	// mostParked bounds how many messages one claim on probation parks.
 	mostParked = 1000
 )
 
-var errLeaseLost = errors.New("the exclusive lease was lost")
+var (
+	errLeaseLost = errors.New("the exclusive lease was lost")
+	errLapsed    = errors.New("the client's session lapsed")
+)
 
 // PassOptions are the root package's ProcessOpts, which document them.
 type PassOptions struct {
@@ -33,6 +35,21 @@ type PassOptions struct {
 	IDs          []int64 // nil for any messages
 }
 
+// passOrder is a pass to make, and what its caller brings to it. For a call of
+// Process that is only the options.
+type passOrder struct {
+	PassOptions
+	caller rules.Caller
+	// workers is how many passes the subscription runs at once.
+	workers int
+	// calls are the subscription's detached ones.
+	calls *delivery.Calls
+	// allowance, unless it is 0, is how many messages the rate limit lets through.
+	allowance int32
+	// claimed is called between the claim and the flush.
+	claimed func(*claim.Claim)
+}
+
 // passEnd is how a pass ended. A subscription's backoff goes by it.
 type passEnd int
 
@@ -42,11 +59,9 @@ const (
 	passFailed passEnd = iota
 	// passEmpty had nothing to deliver. passResult.found says why.
 	passEmpty
-	// passProgressed delivered or disposed of messages, and gives no reason to slow down.
+	// passProgressed delivered messages or set them aside, and gives no reason to slow down.
 	passProgressed
-	// passOneFailed had one message fail, and nothing get through.
-	passOneFailed
-	// passDestinationFailed found the destination down, or so it seems.
+	// passDestinationFailed must be followed by a backoff.
 	passDestinationFailed
 )
 
@@ -59,16 +74,17 @@ type passResult struct {
 	// The rest is about the claim, and is zero if there was none.
 	found        claim.Found
 	refusedASlot bool
-	nextDue      time.Time
-	small        bool // the batch was under half full
-	crowded      bool // several of the client's other claims were under way too
-	claimTime    time.Duration
+	// nextDue is when a message is next due, and retriesAt when the retries may go
+	// that this pass had to leave.
+	nextDue, retriesAt time.Time
+	// trickle counts the new messages of a batch that was under half full.
+	trickle   int
+	crowded   bool // several of the client's other claims were under way too
+	claimTime time.Duration
 }
 
-// pass takes one batch from claim to commit. workers is how many passes its
-// subscription runs at once, or 0. mayBeMore, if not nil, is called before the
-// flush when the topic may have more for another worker.
-func (c *Consumer) pass(ctx context.Context, t *topic, opts PassOptions, workers int, mayBeMore func()) (result passResult, err error) {
+// pass takes one batch from claim to commit.
+func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result passResult, err error) {
 	flusher := t.currentFlusher()
 	if flusher == nil {
 		return result, errs.Topic(t.Name, "consume", errs.ErrNoFlusher)
@@ -77,20 +93,36 @@ func (c *Consumer) pass(ctx context.Context, t *topic, opts PassOptions, workers
 		t.noteDatabase(ctx, err)
 		return result, err
 	}
-	c.register(ctx, t, opts.BatchSize)
-	release, err := takePermit(ctx, c.DB.Pool, c.Life.Closing)
+	c.register(ctx, t, order.BatchSize)
+	release, err := takePermit(ctx, c.DB.Pool, t, c.Life.Closing)
 	if err != nil {
 		return result, errs.Topic(t.Name, "claim", err)
 	}
 	defer release()
 
-	// The claim and the flush end with the caller, the lease, or a Close that has run out of time.
+	// The claim and the flush end with the caller, the lease, the session, or a Close
+	// that has run out of time.
 	working, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(c.Life.Aborting, func() { cancel(errs.ErrClosed) })()
-	request := c.request(t, opts, workers)
+	job := delivery.Job{
+		Topic: &t.Topic, Flusher: flusher, Timeout: order.FlushTimeout,
+		Plan: t.Plan(order.caller, order.calls), MayGrow: order.allowance == 0,
+	}
+	request := c.request(t, order, job.Plan)
+	if term := c.Session.Current(); term != nil {
+		// Once the session has lapsed, other clients take its messages. But a client
+		// whose background work was stopped ends it cleanly, and may go on flushing.
+		request.Session, request.SessionTag = term.ID, session.Tag(term.ID)
+		defer context.AfterFunc(term, func() {
+			if c.Life.Background.Err() == nil {
+				cancel(errLapsed)
+			}
+		})()
+		job.Calls, job.CallsEndWith = order.calls, []context.Context{ctx, c.Life.Aborting, term}
+	}
 	if lease := c.Leases.Current(t.Name); lease != nil {
-		request.Holder, request.Token = lease.Holder, lease.Token
+		request.Holder, request.Token, job.Token = lease.Holder, lease.Token, lease.Token
 		defer context.AfterFunc(lease, func() { cancel(errLeaseLost) })()
 		defer func() {
 			// A flusher's error can wrap a lease error too, from some other topic.
@@ -102,41 +134,49 @@ func (c *Consumer) pass(ctx context.Context, t *topic, opts PassOptions, workers
 
 	started := time.Now()
 	c.claiming.Add(1)
-	batch, err := c.claim(working, t, request)
+	job.Batch, err = c.claim(working, t, request, order.mostRows())
 	otherClaims := c.claiming.Add(-1)
 	if err != nil {
+		t.Record(job.Plan, rules.Unseen, nil)
 		t.noteDatabase(working, err)
 		return result, errs.Topic(t.Name, "claim", err)
 	}
+	batch := job.Batch
 	defer batch.Close(ctx)
 	result = passResult{
 		end: passEmpty, found: batch.Found, refusedASlot: batch.RefusedASlot, nextDue: batch.NextDue,
-		small: batch.Small(), crowded: otherClaims > 1, claimTime: time.Since(started),
+		retriesAt: job.Plan.RetriesAt, trickle: batch.Trickle(), crowded: otherClaims > 1, claimTime: time.Since(started),
 	}
 	if len(batch.Rows) == 0 {
+		t.Record(job.Plan, batch.Backlog, nil)
 		t.noteDatabase(ctx, nil)
 		return result, nil
 	}
-	if mayBeMore != nil && batch.Found == claim.SomeOfMore {
-		mayBeMore()
+	if order.claimed != nil {
+		order.claimed(batch)
 	}
 
-	flushed := c.Deliverer.Flush(working, delivery.Job{
-		Topic: &t.Topic, Batch: batch, Flusher: flusher, Timeout: opts.FlushTimeout, Token: request.Token,
-	})
-	result.Result = flushed.Settle(ctx)
+	result.Result = c.Deliverer.Flush(working, job).Settle(ctx)
 	result.end = endOf(result.Result)
 	return result, c.afterSettle(ctx, t, result.Result)
 }
 
-func (c *Consumer) request(t *topic, opts PassOptions, workers int) claim.Request {
-	request := claim.Request{
-		MaxRows: opts.BatchSize, MaxBytes: opts.BatchBytes, IDs: opts.IDs, Workers: workers,
-		ReadyFirst:  opts.IDs == nil && t.TakeReadyFirst(),
-		AsyncCommit: opts.AsyncAck, IdleLimit: opts.FlushTimeout + settleGrace,
+// mostRows is the largest batch that the caller can take.
+func (o passOrder) mostRows() int32 {
+	if o.allowance > 0 {
+		return min(o.BatchSize, o.allowance)
 	}
-	// Probation needs a policy to charge attempts under, and the session's
-	// connection, which closes when the background work stops.
+	return o.BatchSize
+}
+
+func (c *Consumer) request(t *topic, order passOrder, plan rules.Plan) claim.Request {
+	request := claim.Request{
+		MaxRows: min(order.mostRows(), int32(plan.Rows)), MaxBytes: order.BatchBytes, IDs: order.IDs,
+		Workers: order.workers, Plan: plan, Fair: order.FairKeys,
+		AsyncCommit: order.AsyncAck, IdleLimit: order.FlushTimeout + delivery.SettleGrace,
+	}
+	// Probation needs a policy to charge attempts under. And a client whose
+	// background work has stopped has no session whose crash would be noticed.
 	if t.Policy != nil && c.Life.Background.Err() == nil {
 		request.ProbationRows = 1
 	}
@@ -144,8 +184,8 @@ func (c *Consumer) request(t *topic, opts PassOptions, workers int) claim.Reques
 }
 
 // claim returns an open claim with rows to deliver, or an empty one that is
-// already committed.
-func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request) (*claim.Claim, error) {
+// already committed. It never has more than mostRows.
+func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request, mostRows int32) (*claim.Claim, error) {
 	for {
 		limited, cancel := context.WithTimeout(ctx, claimLimit)
 		batch, err := t.claims.Open(limited, request)
@@ -156,27 +196,26 @@ func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request) (
 		err = batch.Commit(ctx, nil) // It may have parked messages.
 		batch.Close(ctx)
 		// With nothing to claim, there is no message left for probation to try.
-		if err == nil && batch.OnProbation && (batch.Found == claim.NothingReady || batch.Found == claim.Paused) {
+		if err == nil && batch.OnProbation && batch.Found == claim.NothingReady {
 			err = c.DB.EndProbation(ctx, t.Name)
 		}
 		if err != nil || batch.Found != claim.OnlyTidied || c.Life.Stage() != lifecycle.Open {
 			return batch, err
 		}
-		// Probation flushes one message at a time, but a held key's backlog need
-		// not be parked that slowly.
+		// A claim may be kept small for its flush's sake, but a held key's backlog
+		// need not be parked that slowly.
 		request.ProbationRows = min(2*request.ProbationRows, mostParked)
+		request.MaxRows += min(request.MaxRows, mostRows-request.MaxRows)
 	}
 }
 
 func endOf(r delivery.Result) passEnd {
-	switch {
-	case r.Ending == delivery.DestinationFailed:
+	switch r.Ending {
+	case delivery.DestinationFailed:
 		return passDestinationFailed
-	case r.Ending == delivery.OneFailed:
-		return passOneFailed
-	case r.Delivered+r.Retried+r.Dead > 0:
+	case delivery.Working:
 		return passProgressed
-	default: // The commit failed, or the flush was cancelled before it got anywhere.
+	default:
 		return passFailed
 	}
 }

@@ -61,6 +61,12 @@ func (p *poller) remove(s *subscription) {
 	}
 }
 
+func (p *poller) hasSubscriptions() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.nextPoll) > 0
+}
+
 func (p *poller) run(ctx context.Context, changed nudge.Nudge) {
 	for last := time.Now(); ctx.Err() == nil; {
 		next := p.soonestPoll()

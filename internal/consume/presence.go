@@ -13,10 +13,6 @@ const (
 	// A subscription says when it ends, but callers of Process may just stop
 	// calling. So their share of the slots lapses after this long without a call.
 	callersLapse = 10 * time.Second
-	// reapEvery spares the database when many topics start at once, and mostReaped
-	// bounds the statement. Maintenance removes the rest.
-	reapEvery  = 100 * time.Millisecond
-	mostReaped = 1000
 )
 
 // presence keeps the session's record of one topic up to date. From that record
@@ -102,10 +98,11 @@ func (p *presence) noteDestination(err error) {
 }
 
 // register runs before each pass. Before the topic's first, it stores the record,
-// so that a crash in that very flush puts the topic on probation. It also removes
-// dead sessions, so that an earlier client's crash already has.
+// so that a crash in that very flush is counted. It also removes dead sessions, so
+// that an earlier client's crash already has been.
 func (c *Consumer) register(ctx context.Context, t *topic, batchSize int32) {
 	p := &t.presence
+	c.rescuer.notePass()
 	if t.Policy != nil {
 		p.update(func() bool { p.probation = max(p.probation, batchSize); return false })
 	}
@@ -115,26 +112,12 @@ func (c *Consumer) register(ctx context.Context, t *topic, batchSize int32) {
 		return
 	}
 	err := c.Session.Save(ctx, t.Name)
-	if err == nil && t.Policy != nil {
-		err = c.reapSessions(ctx)
+	if err == nil {
+		err = c.rescuer.look(ctx)
 	}
 	// Delivery does not depend on either step, and the background loops try both
 	// again. So only a caller that gave up leaves this to the next pass.
 	if p.registered = ctx.Err() == nil; err != nil && p.registered {
 		c.Log.Warn().Err(err).Str("topic", t.Name).Msg("pgoutbox: could not register as a consumer")
 	}
-}
-
-// reapSessions removes dead sessions, unless that has just been done.
-func (c *Consumer) reapSessions(ctx context.Context) error {
-	c.reaping.Lock()
-	defer c.reaping.Unlock()
-	if time.Since(c.reapedAt) < reapEvery {
-		return nil
-	}
-	_, err := c.DB.ReapSessions(ctx, mostReaped)
-	if err == nil {
-		c.reapedAt = time.Now()
-	}
-	return err
 }

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
+	"github.com/pgoutbox/pgoutbox/internal/delivery"
 	"github.com/pgoutbox/pgoutbox/internal/lease"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
@@ -33,6 +35,8 @@ type subscription struct {
 	lease    *lease.Want // nil unless exclusive
 	alarm    alarm
 	pace     pace
+	limit    *rateLimit // nil for none
+	calls    delivery.Calls
 }
 
 // Subscribe keeps the topic drained until ctx ends or the client is closed.
@@ -46,7 +50,9 @@ func (c *Consumer) Subscribe(ctx context.Context, name string, opts SubscribeOpt
 	s := &subscription{
 		SubscribeOptions: opts, consumer: c, topic: t,
 		alarm: alarm{rung: nudge.New()}, pace: pace{policy: t.Policy, turn: make(chan struct{}, 1)},
+		limit: t.rateLimit(quota{opts.PerSecond, opts.Burst}),
 	}
+	s.calls = delivery.Calls{Workers: opts.Workers, Claims: t.claims, Ended: func(r delivery.Result) { s.callEnded(ctx, r) }}
 	err = s.run(ctx)
 	if ctx.Err() != nil {
 		return ctx.Err()
@@ -95,6 +101,7 @@ func (s *subscription) run(ctx context.Context) error {
 		workers.Go(func() { stop(s.work(ctx, waiting, i == 0)) })
 	}
 	workers.Wait()
+	s.calls.Wait()
 	return context.Cause(waiting)
 }
 
@@ -116,8 +123,10 @@ func (s *subscription) work(ctx, waiting context.Context, awake bool) error {
 		// A worker that took all there was can sleep, if whatever was added during its
 		// flush sends a wake-up. After a failure, the backoff does the waiting.
 		awake = failed || result.found == claim.SomeOfMore || result.found == claim.AllThereWas && !s.consumer.WakeUps.Enabled()
-		if !result.nextDue.IsZero() {
-			s.alarm.ringAt(result.nextDue)
+		for _, at := range []time.Time{result.nextDue, result.retriesAt} {
+			if !at.IsZero() {
+				s.alarm.ringAt(at)
+			}
 		}
 		if result.found == claim.LockedByOthers {
 			lockedOut++
@@ -147,17 +156,48 @@ func (s *subscription) passInTurn(ctx, waiting context.Context) (result passResu
 		}
 	}
 
-	var wakeAnother func()
-	if s.Workers > 1 {
-		wakeAnother = s.alarm.ring
-	} else {
+	order := passOrder{PassOptions: s.Pass, caller: rules.Subscriber, workers: s.Workers, calls: &s.calls}
+	spend := func(int) {}
+	if s.limit != nil {
+		if order.allowance, spend, err = s.limit.wait(waiting); err != nil {
+			return result, false, err
+		}
+		defer spend(0)
+	}
+	order.claimed = func(batch *claim.Claim) {
+		if spend(len(batch.Rows)); s.Workers > 1 && batch.Found == claim.SomeOfMore {
+			s.alarm.ring() // There may be more for another worker.
+		}
+	}
+	if s.Workers == 1 {
 		s.alarm.rung.Clear() // This pass will see whatever the wake-ups so far were for.
 	}
-	result, passErr := s.consumer.pass(ctx, s.topic, s.Pass, s.Workers, wakeAnother)
-	wait := s.pace.record(result, probing)
-	// A flusher's error that causes no backoff has been logged with its message already.
-	if passErr != nil && waiting.Err() == nil && (wait > 0 || result.FlushErr == nil) {
-		s.consumer.Log.Error().Err(passErr).Str("topic", s.topic.Name).Int("claimed", result.Claimed).Dur("backoff", wait).Msg("pgoutbox: a pass failed")
+	if s.calls.Full() {
+		return passResult{end: passEmpty}, false, nil // The end of a detached call rings the alarm.
+	}
+
+	result, passErr := s.consumer.pass(ctx, s.topic, order)
+	if s.limit != nil {
+		s.limit.spend(result.Given - result.Claimed) // Splitting a batch sends its messages again.
+	}
+	if wait := s.pace.record(result, probing); waiting.Err() == nil {
+		s.logFailure(result, passErr, wait)
 	}
 	return result, passErr != nil, nil
+}
+
+// callEnded takes in the result of a detached call, as that of a pass.
+func (s *subscription) callEnded(ctx context.Context, r delivery.Result) {
+	result := passResult{end: endOf(r), Result: r}
+	err := s.consumer.afterSettle(ctx, s.topic, r)
+	s.logFailure(result, err, s.pace.record(result, false))
+	s.alarm.ring() // Its place is free, and its key may be.
+}
+
+// logFailure leaves out a flusher's error that causes no backoff. That is logged
+// with its message, when it is charged.
+func (s *subscription) logFailure(result passResult, err error, wait time.Duration) {
+	if err != nil && (wait > 0 || result.FlushErr == nil) {
+		s.consumer.Log.Error().Err(err).Str("topic", s.topic.Name).Int("claimed", result.Claimed).Dur("backoff", wait).Msg("pgoutbox: a pass failed")
+	}
 }

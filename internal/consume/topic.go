@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
@@ -20,6 +21,9 @@ type topic struct {
 	flusher  atomic.Pointer[delivery.Flusher]
 	// database counts the failures of the library's own statements in the topic's passes.
 	database health.Streak
+
+	mu     sync.Mutex
+	limits map[quota]*rateLimit
 }
 
 // currentFlusher returns nil if the flusher has been removed.

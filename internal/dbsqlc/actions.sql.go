@@ -33,7 +33,7 @@ WITH lanes AS (SELECT generate_series(0, 35) AS lane), found AS (
     UNION ALL
     SELECT w.id, w.inserted_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.due_at, w.due_at IS NULL
     FROM lanes l, LATERAL (
-        SELECT id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload FROM outbox.waiting x
+        SELECT id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload, ctid FROM outbox.waiting x
         WHERE x.topic = $1::text AND x.lane = l.lane AND x.id > $2::bigint AND ($3::text = '' OR x.key = $3::text)
         ORDER BY x.id LIMIT $4::bigint) w
     WHERE $3::text = '' OR l.lane = $5::smallint
@@ -120,6 +120,7 @@ WITH ready AS (
 ), later AS (
     DELETE FROM outbox.waiting WHERE ctid = ANY (ARRAY(
         SELECT w.ctid FROM outbox.waiting w WHERE w.topic = $1::text AND w.id <= $2::bigint
+          AND (SELECT true FROM outbox.running_calls c WHERE c.id = w.id) IS NULL
         LIMIT $3::integer FOR UPDATE SKIP LOCKED))
     RETURNING 1
 )
@@ -134,18 +135,30 @@ func (q *Queries) Purge(ctx context.Context, topic string, lastID int64, maxRows
 	return column_1, err
 }
 
-const releaseOrphanedHolds = `-- name: ReleaseOrphanedHolds :exec
-UPDATE outbox.holds h SET due_at = clock_timestamp() WHERE h.ctid = ANY (ARRAY(
-    SELECT x.ctid FROM outbox.holds x
-    WHERE x.topic = $1::text
+const releaseOrphanedHolds = `-- name: ReleaseOrphanedHolds :one
+WITH orphaned AS MATERIALIZED (
+    SELECT x.key, x.message_id, x.due_at > statement_timestamp() AS early FROM outbox.holds x
+    WHERE x.topic = $1::text AND x.message_id <> 0
       AND (SELECT true FROM outbox.waiting w WHERE w.topic = x.topic AND w.lane = x.lane AND w.id = x.message_id) IS NULL
-    FOR UPDATE SKIP LOCKED))
+), released AS (
+    UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = 0
+    WHERE h.topic = $1::text AND h.key = ANY (ARRAY(
+        SELECT locked.key FROM orphaned o, LATERAL (
+            SELECT y.key FROM outbox.holds y
+            WHERE y.topic = $1::text AND y.key = o.key AND y.message_id = o.message_id FOR UPDATE SKIP LOCKED) locked))
+    RETURNING h.key
+)
+SELECT count(*) FROM orphaned o WHERE o.early AND o.key NOT IN (SELECT r.key FROM released r)
 `
 
-// Makes the holds due whose failed message is gone. The next claim removes them.
-func (q *Queries) ReleaseOrphanedHolds(ctx context.Context, topic string) error {
-	_, err := q.db.Exec(ctx, releaseOrphanedHolds, topic)
-	return err
+// Makes the holds due whose failed message is gone, for the next claim to remove.
+// Waiting for several could deadlock with a claim. So it skips those that are locked,
+// and returns how many of them are not yet due.
+func (q *Queries) ReleaseOrphanedHolds(ctx context.Context, topic string) (int64, error) {
+	row := q.db.QueryRow(ctx, releaseOrphanedHolds, topic)
+	var count int64
+	err := row.Scan(&count)
+	return count, err
 }
 
 const removeMessage = `-- name: RemoveMessage :one
@@ -154,6 +167,7 @@ WITH lanes AS (SELECT ARRAY(SELECT generate_series(0, 35))::smallint[] AS every)
     RETURNING m.id, m.inserted_at, m.event_id, 0 AS attempts, m.lane, m.key, m.headers, m.payload
 ), later AS (
     DELETE FROM outbox.waiting w WHERE w.topic = $1::text AND w.lane = ANY ((SELECT l.every FROM lanes l)::smallint[]) AND w.id = $2::bigint
+      AND (SELECT true FROM outbox.running_calls c WHERE c.id = $2::bigint) IS NULL
     RETURNING w.id, w.inserted_at, w.event_id, w.attempts, w.lane, w.key, w.headers, w.payload
 ), gone AS (
     SELECT id, inserted_at, event_id, attempts, lane, key, headers, payload FROM ready UNION ALL SELECT id, inserted_at, event_id, attempts, lane, key, headers, payload FROM later
@@ -162,9 +176,8 @@ WITH lanes AS (SELECT ARRAY(SELECT generate_series(0, 35))::smallint[] AS every)
     SELECT g.id, g.inserted_at, g.event_id, g.attempts, g.lane, $1::text, g.key, $3::text, g.headers, g.payload
     FROM gone g WHERE $3::text <> ''
 ), released AS (
-    UPDATE outbox.holds h SET due_at = clock_timestamp() WHERE h.ctid = ANY (ARRAY(
-        SELECT x.ctid FROM outbox.holds x
-        WHERE x.topic = $1::text AND x.key = (SELECT l.key FROM later l) AND x.message_id = $2::bigint FOR UPDATE SKIP LOCKED))
+    UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = 0
+    WHERE h.topic = $1::text AND h.key = (SELECT l.key FROM later l) AND h.message_id = $2::bigint
 )
 SELECT EXISTS (SELECT 1 FROM gone) AS removed,
        (EXISTS (SELECT 1 FROM outbox.messages m WHERE m.topic = $1::text AND m.lane = ANY ((SELECT l.every FROM lanes l)::smallint[]) AND m.id = $2::bigint)
@@ -177,7 +190,9 @@ type RemoveMessageRow struct {
 }
 
 // Waits for a flush that has the message. If that flush stores it again,
-// nothing is removed though the message was seen, and the caller tries again.
+// nothing is removed though the message was seen, and the caller tries again. So
+// too while it has a detached call. A hold that names the message is locked only
+// by a claim that is about to commit, so that is waited for as well.
 func (q *Queries) RemoveMessage(ctx context.Context, topic string, iD int64, reason string) (RemoveMessageRow, error) {
 	row := q.db.QueryRow(ctx, removeMessage, topic, iD, reason)
 	var i RemoveMessageRow
@@ -187,20 +202,25 @@ func (q *Queries) RemoveMessage(ctx context.Context, topic string, iD int64, rea
 
 const retryNow = `-- name: RetryNow :one
 WITH held AS (
-    UPDATE outbox.holds h SET due_at = clock_timestamp() WHERE h.ctid = ANY (ARRAY(
-        SELECT x.ctid FROM outbox.holds x WHERE x.topic = $1::text AND x.key = $2::text FOR UPDATE SKIP LOCKED))
+    UPDATE outbox.holds h SET due_at = clock_timestamp()
+    WHERE h.topic = $1::text AND h.key = $2::text
+      AND (SELECT true FROM outbox.running_calls c WHERE c.id = h.message_id) IS NULL
+      AND (h.due_at > statement_timestamp()
+           OR (SELECT true FROM outbox.holds x WHERE x.topic = $1::text AND x.key = $2::text FOR UPDATE SKIP LOCKED))
     RETURNING 1
 ), timed AS (
     UPDATE outbox.waiting w SET due_at = clock_timestamp() WHERE w.ctid = ANY (ARRAY(
         SELECT x.ctid FROM outbox.waiting x
         WHERE $2::text = '' AND x.topic = $1::text AND x.due_at IS NOT NULL AND x.last_error <> ''
+          AND (SELECT true FROM outbox.running_calls c WHERE c.id = x.id) IS NULL
         FOR UPDATE SKIP LOCKED))
     RETURNING 1
 )
 SELECT ((SELECT count(*) FROM held) + (SELECT count(*) FROM timed))::bigint
 `
 
-// Rows that a flush has locked are being retried already.
+// A hold that is not due is never locked for long, so that one is waited for. What
+// is due and locked is being retried already, and so is a message with a running call.
 func (q *Queries) RetryNow(ctx context.Context, topic string, key string) (int64, error) {
 	row := q.db.QueryRow(ctx, retryNow, topic, key)
 	var column_1 int64

@@ -20,14 +20,14 @@ func (q *Queries) AwaitGate(ctx context.Context, gate int64) error {
 const endTaggedBackends = `-- name: EndTaggedBackends :exec
 SELECT pg_terminate_backend(l.pid) FROM pg_catalog.pg_locks l
 WHERE l.locktype = 'advisory' AND l.objsubid = 1 AND l.pid IS NOT NULL
-  AND (l.classid::bigint << 32 | l.objid::bigint) = $1::bigint
+  AND (l.classid::bigint << 32 | l.objid::bigint) = ANY ($1::bigint[])
   AND l.database = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = current_database())
 `
 
-// Ends the connections that have the holder's tag. pg_locks shows an advisory
+// Ends the connections that have one of the tags. pg_locks shows an advisory
 // lock's key in two halves.
-func (q *Queries) EndTaggedBackends(ctx context.Context, tag int64) error {
-	_, err := q.db.Exec(ctx, endTaggedBackends, tag)
+func (q *Queries) EndTaggedBackends(ctx context.Context, tags []int64) error {
+	_, err := q.db.Exec(ctx, endTaggedBackends, tags)
 	return err
 }
 

@@ -25,11 +25,18 @@ WITH rule AS (
     DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
         SELECT x.ctid FROM outbox.messages x WHERE x.ctid = ANY (ARRAY(SELECT o.tid FROM old o)) FOR UPDATE SKIP LOCKED))
     RETURNING m.id, m.inserted_at, m.event_id, 0 AS attempts, m.lane, m.key, m.headers, m.payload
+), old_waiting AS MATERIALIZED (
+    SELECT x.ctid AS tid, x.id, x.key FROM outbox.waiting x
+    WHERE $4::smallint < 0 AND x.topic = $3::text AND x.queued_at <= (SELECT r.cutoff FROM rule r)
+      AND (SELECT true FROM outbox.running_calls c WHERE c.id = x.id) IS NULL
+    ORDER BY x.queued_at LIMIT $1::integer FOR UPDATE SKIP LOCKED
 ), later AS (
     DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
-        SELECT x.ctid FROM outbox.waiting x
-        WHERE $4::smallint < 0 AND x.topic = $3::text AND x.queued_at <= (SELECT r.cutoff FROM rule r)
-        ORDER BY x.queued_at LIMIT $1::integer FOR UPDATE SKIP LOCKED))
+        SELECT o.tid FROM old_waiting o
+        WHERE coalesce(
+            (SELECT true FROM outbox.holds y WHERE y.topic = $3::text AND y.key = o.key AND y.message_id = o.id FOR UPDATE SKIP LOCKED),
+            (SELECT false FROM outbox.holds y WHERE y.topic = $3::text AND y.key = o.key AND y.message_id = o.id),
+            true)))
     RETURNING w.id, w.inserted_at, w.event_id, w.attempts, w.lane, w.key, w.headers, w.payload
 ), gone AS (
     SELECT id, inserted_at, event_id, attempts, lane, key, headers, payload FROM ready UNION ALL SELECT id, inserted_at, event_id, attempts, lane, key, headers, payload FROM later
@@ -38,10 +45,8 @@ WITH rule AS (
     SELECT g.id, g.inserted_at, g.event_id, g.attempts, g.lane, $3::text, g.key, 'expired', g.headers, g.payload
     FROM gone g WHERE (SELECT r.keep FROM rule r)
 ), released AS (
-    UPDATE outbox.holds h SET due_at = clock_timestamp() WHERE h.ctid = ANY (ARRAY(
-        SELECT x.tid FROM later l, LATERAL (
-            SELECT y.ctid AS tid FROM outbox.holds y
-            WHERE y.topic = $3::text AND y.key = l.key AND y.message_id = l.id FOR UPDATE SKIP LOCKED) x))
+    UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = 0
+    WHERE h.topic = $3::text AND h.key = ANY (ARRAY(SELECT l.key FROM later l)) AND h.message_id = ANY (ARRAY(SELECT l.id FROM later l))
     RETURNING 1
 ), counted AS (
     INSERT INTO outbox.topics AS t (name, expired) SELECT $3::text, count(*) FROM gone HAVING count(*) > 0
@@ -71,6 +76,8 @@ type ExpireRow struct {
 
 // Expires a page of one lane, or with lane -1 of the waiting messages. The ttl
 // is read here, so that a change takes hold in the middle of a long sweep.
+// A message that holds back its key goes only together with that hold. If a claim
+// has the hold locked, the message is left for the next round.
 func (q *Queries) Expire(ctx context.Context, arg ExpireParams) (ExpireRow, error) {
 	row := q.db.QueryRow(ctx, expire,
 		arg.MaxRows,
@@ -322,6 +329,21 @@ DELETE FROM outbox.suspects WHERE id = ANY (ARRAY(
 // A suspect's row is left over when its message was expired, purged or deleted.
 func (q *Queries) SweepSuspects(ctx context.Context, maxRows int32) (int64, error) {
 	result, err := q.db.Exec(ctx, sweepSuspects, maxRows)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected(), nil
+}
+
+const sweepTroubles = `-- name: SweepTroubles :execrows
+DELETE FROM outbox.troubles WHERE topic = ANY (ARRAY(
+    SELECT t.topic FROM outbox.troubles t
+    WHERE NOT t.grace_used AND t.crashes = 0 AND t.crashed_at <= statement_timestamp() - interval '1 day'
+    LIMIT $1::integer FOR UPDATE SKIP LOCKED))
+`
+
+func (q *Queries) SweepTroubles(ctx context.Context, maxRows int32) (int64, error) {
+	result, err := q.db.Exec(ctx, sweepTroubles, maxRows)
 	if err != nil {
 		return 0, err
 	}

@@ -19,6 +19,26 @@ func (q *Queries) EndSessions(ctx context.Context, ids []int64) error {
 	return err
 }
 
+const findAbandoned = `-- name: FindAbandoned :one
+SELECT ARRAY(SELECT s.id FROM outbox.sessions s WHERE s.expires_at <= clock_timestamp())::bigint[] AS lapsed,
+       ((SELECT count(*) FROM outbox.sessions) > (SELECT count(*) FROM outbox.live_sessions))::boolean AS sessions,
+       EXISTS (SELECT 1 FROM outbox.calls c WHERE (SELECT true FROM outbox.running_calls r WHERE r.id = c.id) IS NULL) AS calls
+`
+
+type FindAbandonedRow struct {
+	Lapsed   []int64
+	Sessions bool
+	Calls    bool
+}
+
+// Whether anything is left of clients that are gone or frozen. Mostly nothing is.
+func (q *Queries) FindAbandoned(ctx context.Context) (FindAbandonedRow, error) {
+	row := q.db.QueryRow(ctx, findAbandoned)
+	var i FindAbandonedRow
+	err := row.Scan(&i.Lapsed, &i.Sessions, &i.Calls)
+	return i, err
+}
+
 const heartbeat = `-- name: Heartbeat :one
 INSERT INTO outbox.sessions AS s (id, host, pid, expires_at, locked, maintains, default_ttl)
 VALUES ($1::bigint, $2::text, $3::integer, clock_timestamp() + $4::interval,
@@ -74,17 +94,31 @@ WITH ended AS (
           AND (s.seen_at > pg_postmaster_start_time() OR s.expires_at <= clock_timestamp())
         LIMIT $1::integer FOR UPDATE SKIP LOCKED))
     RETURNING id
+), crashed AS (
+    SELECT c.topic, count(*) AS crashes, max(c.probation) AS probation FROM outbox.consumers c
+    WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0
+    GROUP BY c.topic
+), counted AS (
+    INSERT INTO outbox.troubles AS t (topic, crashes, recent_crashes, crashed_at)
+    SELECT c.topic, c.crashes, 1, clock_timestamp() FROM crashed c ORDER BY c.topic
+    ON CONFLICT (topic) DO UPDATE SET
+        crashes = t.crashes + excluded.crashes, crashed_at = excluded.crashed_at,
+        recent_crashes = 1 + CASE WHEN t.crashed_at > clock_timestamp() - interval '15 minutes' THEN t.recent_crashes ELSE 0 END
+    RETURNING t.topic, t.crashes, t.recent_crashes
 ), on_probation AS (
     INSERT INTO outbox.topics AS t (name, probation)
-    SELECT c.topic, max(c.probation) FROM outbox.consumers c
-    WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0
-    GROUP BY c.topic ORDER BY c.topic
+    SELECT c.topic, c.probation FROM crashed c JOIN counted n ON n.topic = c.topic
+    WHERE n.crashes >= 2 OR n.recent_crashes >= 4
+    ORDER BY c.topic
     ON CONFLICT (name) DO UPDATE SET probation = greatest(t.probation, excluded.probation)
 )
 SELECT count(*) FROM ended
 `
 
-// Removes sessions that ended uncleanly, and puts their topics on probation.
+// Removes sessions that ended uncleanly, and counts a crash for each of their topics.
+// One is usually a deploy, so probation starts at the second with no delivery between.
+// Other batches may well succeed between the crashes that one message causes, so it
+// also starts at the fourth in quick succession.
 // A server restart drops the locks of live clients too, so those get until their expiry.
 func (q *Queries) ReapSessions(ctx context.Context, maxRows int32) (int64, error) {
 	row := q.db.QueryRow(ctx, reapSessions, maxRows)

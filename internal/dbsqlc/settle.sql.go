@@ -45,6 +45,17 @@ func (q *Queries) ClearSuspect(ctx context.Context, topic string, iD int64) erro
 	return err
 }
 
+const clearTroubles = `-- name: ClearTroubles :exec
+UPDATE outbox.troubles t SET crashes = 0, grace_used = $1::boolean
+WHERE t.topic = (SELECT x.topic FROM outbox.troubles x WHERE x.topic = $2::text FOR UPDATE SKIP LOCKED)
+`
+
+// Follows a delivery. If the row is locked, the next delivery does it.
+func (q *Queries) ClearTroubles(ctx context.Context, graceUsed bool, topic string) error {
+	_, err := q.db.Exec(ctx, clearTroubles, graceUsed, topic)
+	return err
+}
+
 const endProbation = `-- name: EndProbation :exec
 UPDATE outbox.topics SET probation = 0 WHERE name = $1::text
 `
@@ -83,6 +94,7 @@ WITH input AS (
         from_id = least(h.from_id, excluded.from_id),
         message_id = CASE WHEN excluded.message_id = 0 THEN h.message_id ELSE excluded.message_id END,
         due_at = CASE WHEN excluded.message_id = 0 THEN h.due_at ELSE excluded.due_at END
+    WHERE excluded.message_id <> 0 OR excluded.from_id < h.from_id
 ), dead AS (
     INSERT INTO outbox.dead (id, inserted_at, event_id, attempts, lane, topic, key, last_error, headers, payload)
     SELECT i.id, i.inserted_at, i.event_id, i.attempts, i.lane, $1::text, i.key, i.last_error, i.headers, i.payload
@@ -142,4 +154,20 @@ ON CONFLICT (name) DO UPDATE SET probation = greatest(t.probation, excluded.prob
 func (q *Queries) StartProbation(ctx context.Context, topic string, messages int32) error {
 	_, err := q.db.Exec(ctx, startProbation, topic, messages)
 	return err
+}
+
+const useGrace = `-- name: UseGrace :execrows
+INSERT INTO outbox.troubles AS t (topic, grace_used)
+SELECT $1::text, true WHERE pg_try_advisory_xact_lock($2::bigint)
+ON CONFLICT (topic) DO UPDATE SET grace_used = true WHERE NOT t.grace_used OR $3::boolean
+`
+
+// Takes the one death that OutageGrace allows between two deliveries. renewed says
+// that the caller has just delivered. It gives way to a claim that is doing the same.
+func (q *Queries) UseGrace(ctx context.Context, topic string, lockKey int64, renewed bool) (int64, error) {
+	result, err := q.db.Exec(ctx, useGrace, topic, lockKey, renewed)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected(), nil
 }

@@ -26,16 +26,30 @@ func (q *Queries) CountWorkers(ctx context.Context, topic string) (int32, error)
 const dueHolds = `-- name: DueHolds :many
 SELECT h.key, h.lane FROM outbox.holds h
 WHERE h.topic = $1::text AND h.due_at >= $2::timestamptz AND h.due_at <= statement_timestamp()
-ORDER BY h.due_at LIMIT $3::integer
+  AND (h.message_id <> 0) = $3::boolean
+ORDER BY h.due_at LIMIT $4::integer
 `
+
+type DueHoldsParams struct {
+	Topic    string
+	DueFloor pgtype.Timestamptz
+	Retrying bool
+	MaxRows  int32
+}
 
 type DueHoldsRow struct {
 	Key  string
 	Lane int16
 }
 
-func (q *Queries) DueHolds(ctx context.Context, topic string, dueFloor pgtype.Timestamptz, maxRows int32) ([]DueHoldsRow, error) {
-	rows, err := q.db.Query(ctx, dueHolds, topic, dueFloor, maxRows)
+// The holds that have been due longest: those that wait for a retry, or the others.
+func (q *Queries) DueHolds(ctx context.Context, arg DueHoldsParams) ([]DueHoldsRow, error) {
+	rows, err := q.db.Query(ctx, dueHolds,
+		arg.Topic,
+		arg.DueFloor,
+		arg.Retrying,
+		arg.MaxRows,
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -63,13 +77,15 @@ SELECT concat_ws(',', current_setting('enable_seqscan'), current_setting('enable
                  set_config('idle_in_transaction_session_timeout', $1::text, true),
                  CASE WHEN $2::boolean THEN set_config('synchronous_commit', 'off', true) END,
                  pg_advisory_xact_lock_shared($3::bigint),
-                 CASE WHEN $4::bigint <> 0 THEN pg_advisory_xact_lock_shared($4::bigint)::text END)::integer AS ignored
+                 CASE WHEN $4::bigint <> 0 THEN pg_advisory_xact_lock_shared($4::bigint)::text END,
+                 CASE WHEN $5::bigint <> 0 THEN pg_advisory_xact_lock_shared($5::bigint)::text END)::integer AS ignored
 `
 
 type EnterParams struct {
 	IdleTimeout string
 	Async       bool
 	Gate        int64
+	SessionTag  int64
 	Tag         int64
 }
 
@@ -80,13 +96,14 @@ type EnterRow struct {
 
 // Starts a claim. With statistics from an empty table the planner would scan
 // the whole backlog, so it is left only the index; its settings are returned, to
-// be restored for the flusher. Then the claim takes the gate and, under a lease,
-// the holder's tag: see claim.Locks. num_nulls only folds the results into one column.
+// be restored for the flusher. Then the claim takes the gate, its session's tag
+// and, under a lease, the holder's: see claim.Locks. num_nulls only folds the results into one column.
 func (q *Queries) Enter(ctx context.Context, arg EnterParams) (EnterRow, error) {
 	row := q.db.QueryRow(ctx, enter,
 		arg.IdleTimeout,
 		arg.Async,
 		arg.Gate,
+		arg.SessionTag,
 		arg.Tag,
 	)
 	var i EnterRow
@@ -117,6 +134,39 @@ func (q *Queries) LockSlots(ctx context.Context, lanes []int16, slotBase int64, 
 			return nil, err
 		}
 		items = append(items, l_lane)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const newestDueHolds = `-- name: NewestDueHolds :many
+SELECT h.key, h.lane FROM outbox.holds h
+WHERE h.topic = $1::text AND h.due_at >= $2::timestamptz AND h.due_at <= statement_timestamp()
+  AND h.message_id <> 0
+ORDER BY h.due_at DESC LIMIT $3::integer
+`
+
+type NewestDueHoldsRow struct {
+	Key  string
+	Lane int16
+}
+
+// The holds whose retry has only just come due.
+func (q *Queries) NewestDueHolds(ctx context.Context, topic string, dueFloor pgtype.Timestamptz, maxRows int32) ([]NewestDueHoldsRow, error) {
+	rows, err := q.db.Query(ctx, newestDueHolds, topic, dueFloor, maxRows)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []NewestDueHoldsRow
+	for rows.Next() {
+		var i NewestDueHoldsRow
+		if err := rows.Scan(&i.Key, &i.Lane); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
 	}
 	if err := rows.Err(); err != nil {
 		return nil, err
@@ -274,6 +324,8 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
        coalesce(t.token, 0)::bigint AS token,
        coalesce(t.probation > 0, false)::boolean AS probation,
        coalesce(t.archive_for > interval '0', false)::boolean AS archive,
+       coalesce(x.crashes > 0, false)::boolean AS crashed,
+       coalesce(x.grace_used, false)::boolean AS grace_used,
        ARRAY(SELECT coalesce((SELECT m.id FROM outbox.messages m
                               WHERE m.topic = $1::text AND m.lane = f.n - 1 AND m.id >= f.id
                               ORDER BY m.id LIMIT 1), 0)
@@ -287,6 +339,7 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
             ORDER BY h.due_at LIMIT 1))::timestamptz[] AS dues
 FROM (SELECT 1) one
 LEFT JOIN outbox.topics t ON t.name = $1::text
+LEFT JOIN outbox.troubles x ON x.topic = $1::text
 `
 
 type SurveyRow struct {
@@ -298,6 +351,8 @@ type SurveyRow struct {
 	Token     int64
 	Probation bool
 	Archive   bool
+	Crashed   bool
+	GraceUsed bool
 	Heads     []int64
 	Dues      []pgtype.Timestamptz
 }
@@ -317,8 +372,43 @@ func (q *Queries) Survey(ctx context.Context, topic string, floors []int64, dueF
 		&i.Token,
 		&i.Probation,
 		&i.Archive,
+		&i.Crashed,
+		&i.GraceUsed,
 		&i.Heads,
 		&i.Dues,
 	)
+	return i, err
+}
+
+const surveyUntried = `-- name: SurveyUntried :one
+SELECT (ARRAY(SELECT (SELECT w.due_at FROM outbox.waiting w
+                      WHERE w.topic = $1::text AND w.lane = p.n - 1 AND w.due_at BETWEEN p.due_at AND statement_timestamp()
+                        AND w.last_error = ''
+                      ORDER BY w.due_at LIMIT 1)
+              FROM unnest(($2::timestamptz[])[1:4]) WITH ORDINALITY AS p (due_at, n) ORDER BY p.n)
+        || (SELECT h.due_at FROM outbox.holds h
+            WHERE h.topic = $1::text AND h.due_at BETWEEN ($2::timestamptz[])[5] AND statement_timestamp()
+              AND h.message_id = 0
+            ORDER BY h.due_at LIMIT 1))::timestamptz[] AS dues,
+       (SELECT min((SELECT coalesce(min(a.due_at) FILTER (WHERE a.untried), max(a.due_at))
+                    FROM (SELECT w.due_at, w.last_error = '' AS untried FROM outbox.waiting w
+                          WHERE w.topic = $1::text AND w.lane = p.lane AND w.due_at > statement_timestamp()
+                          ORDER BY w.due_at LIMIT 64) a))
+        FROM (SELECT generate_series(0, 3) AS lane) p)::timestamptz AS next_due
+`
+
+type SurveyUntriedRow struct {
+	Dues    []pgtype.Timestamptz
+	NextDue pgtype.Timestamptz
+}
+
+// Follows a Survey that found something due, which may be a crowd of overdue retries.
+// It looks behind those for what has never failed: delayed messages, and the holds
+// that name no message. It returns the earliest of each kind that is due, as Survey
+// does, and when to look again. For that it reads ahead only a little.
+func (q *Queries) SurveyUntried(ctx context.Context, topic string, dueFloors []pgtype.Timestamptz) (SurveyUntriedRow, error) {
+	row := q.db.QueryRow(ctx, surveyUntried, topic, dueFloors)
+	var i SurveyUntriedRow
+	err := row.Scan(&i.Dues, &i.NextDue)
 	return i, err
 }

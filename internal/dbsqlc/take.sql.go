@@ -9,31 +9,51 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 )
 
-const advanceHolds = `-- name: AdvanceHolds :exec
+const advanceHolds = `-- name: AdvanceHolds :many
 WITH left_over AS MATERIALIZED (
-    SELECT h.ctid AS tid, h.from_id,
-           (SELECT w.id FROM outbox.waiting w
-            WHERE w.topic = h.topic AND w.key = h.key AND w.due_at IS NULL AND w.id >= h.from_id
-            ORDER BY w.id LIMIT 1) AS next_id
+    SELECT h.tid, h.from_id, w.id AS next_id, w.failed
     FROM (SELECT unnest($1::text[]) AS key) k, LATERAL (
-        SELECT x.ctid, x.topic, x.key, x.from_id FROM outbox.holds x WHERE x.topic = $2::text AND x.key = k.key FOR UPDATE
-    ) h
-), unblocked AS (
-    DELETE FROM outbox.holds h WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id IS NULL))
+        SELECT x.ctid AS tid, x.topic, x.key, x.from_id FROM outbox.holds x WHERE x.topic = $2::text AND x.key = k.key FOR UPDATE
+    ) h LEFT JOIN LATERAL (
+        SELECT y.id, y.last_error <> '' AS failed FROM outbox.waiting y
+        WHERE y.topic = h.topic AND y.key = h.key AND y.due_at IS NULL AND y.id >= h.from_id
+        ORDER BY y.id LIMIT 1
+    ) w ON true
+), advanced AS (
+    UPDATE outbox.holds h SET due_at = greatest(h.due_at, clock_timestamp()),
+        from_id = (SELECT l.next_id FROM left_over l WHERE l.tid = h.ctid),
+        message_id = (SELECT CASE WHEN l.failed THEN l.next_id ELSE 0 END FROM left_over l WHERE l.tid = h.ctid)
+    WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id > l.from_id))
 )
-UPDATE outbox.holds h SET from_id = (SELECT l.next_id FROM left_over l WHERE l.tid = h.ctid)
-WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id > l.from_id))
+DELETE FROM outbox.holds h WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id IS NULL))
+RETURNING h.key
 `
 
-// Follows TakeHeld. A key with nothing left waiting loses its hold. The others
-// keep theirs, which now starts at their next message.
-func (q *Queries) AdvanceHolds(ctx context.Context, keys []string, topic string) error {
-	_, err := q.db.Exec(ctx, advanceHolds, keys, topic)
-	return err
+// Follows TakeHeld. A key with nothing left waiting loses its hold, and is returned.
+// One that was taken from goes to the back of the line, and starts at its next
+// message. That is a retry only if it has failed too.
+func (q *Queries) AdvanceHolds(ctx context.Context, keys []string, topic string) ([]string, error) {
+	rows, err := q.db.Query(ctx, advanceHolds, keys, topic)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var key string
+		if err := rows.Scan(&key); err != nil {
+			return nil, err
+		}
+		items = append(items, key)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }
 
 const findTakeable = `-- name: FindTakeable :many
-SELECT m.id, m.lane, octet_length(m.payload)::bigint AS size FROM outbox.messages m
+SELECT m.id, m.lane, (octet_length(m.payload) + coalesce(octet_length(m.headers), 0))::bigint AS size FROM outbox.messages m
 WHERE m.topic = $1::text AND m.lane = ANY ($2::smallint[]) AND m.id = ANY ($3::bigint[])
   AND CASE WHEN m.lane >= 4 OR (m.lane = 0 AND $4::boolean) THEN
       (SELECT true FROM outbox.holds h WHERE h.topic = m.topic AND h.key = m.key) IS NULL
@@ -89,6 +109,46 @@ func (q *Queries) FindTakeable(ctx context.Context, arg FindTakeableParams) ([]F
 	return items, nil
 }
 
+const retake = `-- name: Retake :one
+WITH wanted AS (
+    SELECT unnest($1::smallint[]) AS lane, unnest($2::bigint[]) AS id, unnest($3::boolean[]) AS waited
+), ready AS (
+    DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
+        SELECT r.tid FROM wanted x, LATERAL (
+            SELECT a.ctid AS tid FROM outbox.messages a
+            WHERE NOT x.waited AND a.topic = $4::text AND a.lane = x.lane AND a.id = x.id FOR UPDATE SKIP LOCKED) r))
+    RETURNING 1
+), later AS (
+    DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
+        SELECT r.tid FROM wanted x, LATERAL (
+            SELECT a.ctid AS tid FROM outbox.waiting a
+            WHERE x.waited AND a.topic = $4::text AND a.lane = x.lane AND a.id = x.id FOR UPDATE SKIP LOCKED) r))
+    RETURNING 1
+)
+SELECT ((SELECT count(*) FROM ready) + (SELECT count(*) FROM later))::bigint
+`
+
+type RetakeParams struct {
+	Lanes  []int16
+	Ids    []int64
+	Waited []bool
+	Topic  string
+}
+
+// Takes again rows that the caller has just rolled back, and counts them. It has
+// their contents already.
+func (q *Queries) Retake(ctx context.Context, arg RetakeParams) (int64, error) {
+	row := q.db.QueryRow(ctx, retake,
+		arg.Lanes,
+		arg.Ids,
+		arg.Waited,
+		arg.Topic,
+	)
+	var column_1 int64
+	err := row.Scan(&column_1)
+	return column_1, err
+}
+
 const takeByID = `-- name: TakeByID :exec
 DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
     SELECT r.tid FROM (SELECT unnest($1::smallint[]) AS lane, unnest($2::bigint[]) AS id) wanted, LATERAL (
@@ -106,49 +166,47 @@ func (q *Queries) TakeByID(ctx context.Context, lanes []int16, ids []int64, topi
 	return err
 }
 
-const takeDue = `-- name: TakeDue :exec
+const takeDelayed = `-- name: TakeDelayed :exec
 DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
         FROM (
-            SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.waiting r
+            SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.waiting r
             WHERE r.topic = $1::text AND r.lane = $2::smallint
-              AND r.due_at BETWEEN $3::timestamptz AND statement_timestamp()
+              AND r.due_at BETWEEN $3::timestamptz AND statement_timestamp() AND r.last_error = ''
             ORDER BY r.due_at, r.id
             LIMIT (SELECT greatest(count(*), 1)
-                   FROM (SELECT sum(octet_length(a.payload)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
-                         FROM (SELECT a.payload FROM outbox.waiting a
+                   FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                         FROM (SELECT octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.waiting a
                                WHERE a.topic = $1::text AND a.lane = $2::smallint
-                                 AND a.due_at BETWEEN $3::timestamptz AND statement_timestamp()
+                                 AND a.due_at BETWEEN $3::timestamptz AND statement_timestamp() AND a.last_error = ''
                                ORDER BY a.due_at, a.id LIMIT $4::integer) a) ahead
                    WHERE ahead.bytes <= $5::bigint)
             FOR UPDATE SKIP LOCKED
         ) picked
         WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
     ) sized
-    WHERE sized.bytes <= $5::bigint OR (sized.n = 1 AND $6::boolean)
+    WHERE sized.bytes <= $5::bigint OR sized.n = 1
 ))
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at
 `
 
-type TakeDueParams struct {
+type TakeDelayedParams struct {
 	Topic    string
 	Lane     int16
 	DueFloor pgtype.Timestamptz
 	MaxRows  int32
 	MaxBytes int64
-	First    bool
 }
 
-// TakeUnordered for the delayed and retrying messages of one priority that are due.
-func (q *Queries) TakeDue(ctx context.Context, arg TakeDueParams) error {
-	_, err := q.db.Exec(ctx, takeDue,
+// The delayed messages of one priority that are due, and have never failed.
+func (q *Queries) TakeDelayed(ctx context.Context, arg TakeDelayedParams) error {
+	_, err := q.db.Exec(ctx, takeDelayed,
 		arg.Topic,
 		arg.Lane,
 		arg.DueFloor,
 		arg.MaxRows,
 		arg.MaxBytes,
-		arg.First,
 	)
 	return err
 }
@@ -160,18 +218,18 @@ DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
         FROM (
             SELECT r.tid, r.size
             FROM (SELECT unnest($1::text[]) AS key) k, LATERAL (
-                SELECT a.ctid AS tid, octet_length(a.payload) AS size FROM outbox.waiting a
+                SELECT a.ctid AS tid, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.waiting a
                 WHERE a.topic = $2::text AND a.key = k.key AND a.due_at IS NULL
                   AND a.id >= (SELECT h.from_id FROM outbox.holds h
-                               WHERE h.topic = $2::text AND h.key = k.key
+                               WHERE h.topic = $2::text AND h.key = k.key AND (h.message_id = 0 OR $3::boolean)
                                  AND greatest(h.due_at, statement_timestamp()) = statement_timestamp())
-                ORDER BY a.id LIMIT $3::integer
+                ORDER BY a.id LIMIT $4::integer
             ) r
-            LIMIT $3::integer
+            LIMIT $5::integer
         ) picked
         WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
     ) sized
-    WHERE sized.bytes <= $4::bigint OR (sized.n = 1 AND $5::boolean)
+    WHERE sized.bytes <= $6::bigint OR sized.n = 1
 ))
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at
 `
@@ -179,21 +237,23 @@ RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers
 type TakeHeldParams struct {
 	Keys     []string
 	Topic    string
+	Retrying bool
+	PerKey   int32
 	MaxRows  int32
 	MaxBytes int64
-	First    bool
 }
 
-// The waiting messages of keys whose hold is due. The caller has locked their
-// slots. The due time is checked again, since another claim may have renewed the
-// hold; greatest() keeps the planner from looking it up by that time.
+// Up to per_key waiting messages of each key whose hold is due. The caller has
+// locked their slots. The hold is checked again, since another claim may have renewed
+// it; greatest() keeps the planner from looking it up by its time.
 func (q *Queries) TakeHeld(ctx context.Context, arg TakeHeldParams) error {
 	_, err := q.db.Exec(ctx, takeHeld,
 		arg.Keys,
 		arg.Topic,
+		arg.Retrying,
+		arg.PerKey,
 		arg.MaxRows,
 		arg.MaxBytes,
-		arg.First,
 	)
 	return err
 }
@@ -202,7 +262,7 @@ const takeLaneZero = `-- name: TakeLaneZero :exec
 
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
     SELECT CASE WHEN sum(picked.size) <= $1::bigint THEN array_agg(picked.tid) END
-    FROM (SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+    FROM (SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.messages r
           WHERE r.topic = $2::text AND r.lane = 0 AND r.id >= $3::bigint
             AND NOT EXISTS (SELECT 1 FROM outbox.topics t WHERE t.name = $2::text AND (t.paused OR t.exclusive))
           ORDER BY r.id LIMIT $4::integer
@@ -235,7 +295,7 @@ func (q *Queries) TakeLaneZero(ctx context.Context, arg TakeLaneZeroParams) erro
 const takeLaneZeroExclusive = `-- name: TakeLaneZeroExclusive :exec
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
     SELECT CASE WHEN sum(picked.size) <= $1::bigint THEN array_agg(picked.tid) END
-    FROM (SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+    FROM (SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.messages r
           WHERE r.topic = $2::text AND r.lane = 0 AND r.id >= $3::bigint
             AND (SELECT pg_try_advisory_xact_lock($4::bigint) FROM outbox.topics t
                  WHERE t.name = $2::text AND t.token = $5::bigint AND NOT t.paused)
@@ -267,23 +327,113 @@ func (q *Queries) TakeLaneZeroExclusive(ctx context.Context, arg TakeLaneZeroExc
 	return err
 }
 
+const takeNewestDue = `-- name: TakeNewestDue :exec
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
+    SELECT sized.tid FROM (
+        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+        FROM (
+            SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.waiting r
+            WHERE r.topic = $1::text AND r.lane = $2::smallint
+              AND r.due_at BETWEEN $3::timestamptz AND statement_timestamp()
+            ORDER BY r.due_at DESC, r.id DESC
+            LIMIT (SELECT greatest(count(*), 1)
+                   FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                         FROM (SELECT octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.waiting a
+                               WHERE a.topic = $1::text AND a.lane = $2::smallint
+                                 AND a.due_at BETWEEN $3::timestamptz AND statement_timestamp()
+                               ORDER BY a.due_at DESC, a.id DESC LIMIT $4::integer) a) ahead
+                   WHERE ahead.bytes <= $5::bigint)
+            FOR UPDATE SKIP LOCKED
+        ) picked
+        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+    ) sized
+    WHERE sized.bytes <= $5::bigint OR sized.n = 1
+))
+RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at
+`
+
+type TakeNewestDueParams struct {
+	Topic    string
+	Lane     int16
+	DueFloor pgtype.Timestamptz
+	MaxRows  int32
+	MaxBytes int64
+}
+
+// The retries of one priority that have only just come due.
+func (q *Queries) TakeNewestDue(ctx context.Context, arg TakeNewestDueParams) error {
+	_, err := q.db.Exec(ctx, takeNewestDue,
+		arg.Topic,
+		arg.Lane,
+		arg.DueFloor,
+		arg.MaxRows,
+		arg.MaxBytes,
+	)
+	return err
+}
+
+const takeOldestDue = `-- name: TakeOldestDue :exec
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
+    SELECT sized.tid FROM (
+        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+        FROM (
+            SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.waiting r
+            WHERE r.topic = $1::text AND r.lane = $2::smallint
+              AND r.due_at BETWEEN $3::timestamptz AND statement_timestamp()
+            ORDER BY r.due_at, r.id
+            LIMIT (SELECT greatest(count(*), 1)
+                   FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                         FROM (SELECT octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.waiting a
+                               WHERE a.topic = $1::text AND a.lane = $2::smallint
+                                 AND a.due_at BETWEEN $3::timestamptz AND statement_timestamp()
+                               ORDER BY a.due_at, a.id LIMIT $4::integer) a) ahead
+                   WHERE ahead.bytes <= $5::bigint)
+            FOR UPDATE SKIP LOCKED
+        ) picked
+        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+    ) sized
+    WHERE sized.bytes <= $5::bigint OR sized.n = 1
+))
+RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at
+`
+
+type TakeOldestDueParams struct {
+	Topic    string
+	Lane     int16
+	DueFloor pgtype.Timestamptz
+	MaxRows  int32
+	MaxBytes int64
+}
+
+// The retries of one priority that have been due longest.
+func (q *Queries) TakeOldestDue(ctx context.Context, arg TakeOldestDueParams) error {
+	_, err := q.db.Exec(ctx, takeOldestDue,
+		arg.Topic,
+		arg.Lane,
+		arg.DueFloor,
+		arg.MaxRows,
+		arg.MaxBytes,
+	)
+	return err
+}
+
 const takeSlot = `-- name: TakeSlot :exec
 DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
         FROM (
-            SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+            SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.messages r
             WHERE r.topic = $1::text AND r.lane = $2::smallint AND r.id >= $3::bigint
             ORDER BY r.id LIMIT $4::integer
         ) picked
         WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
     ) sized
-    WHERE sized.bytes <= $5::bigint OR (sized.n = 1 AND $6::boolean)
+    WHERE sized.bytes <= $5::bigint OR sized.n = 1
 ))
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
     (SELECT true FROM outbox.holds h
      WHERE h.topic = m.topic AND h.key = m.key
-       AND (SELECT true FROM outbox.holds x WHERE x.topic = $1::text AND x.due_at >= $7::timestamptz ORDER BY x.due_at LIMIT 1))
+       AND (SELECT true FROM outbox.holds x WHERE x.topic = $1::text AND x.due_at >= $6::timestamptz ORDER BY x.due_at LIMIT 1))
 `
 
 type TakeSlotParams struct {
@@ -292,7 +442,6 @@ type TakeSlotParams struct {
 	Floor    int64
 	MaxRows  int32
 	MaxBytes int64
-	First    bool
 	DueFloor pgtype.Timestamptz
 }
 
@@ -305,7 +454,6 @@ func (q *Queries) TakeSlot(ctx context.Context, arg TakeSlotParams) error {
 		arg.Floor,
 		arg.MaxRows,
 		arg.MaxBytes,
-		arg.First,
 		arg.DueFloor,
 	)
 	return err
@@ -317,50 +465,50 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
         FROM (
             SELECT r.tid, r.size FROM (
-                (SELECT ctid AS tid, id, octet_length(payload) AS size FROM outbox.messages WHERE topic = $1::text AND lane = 0 AND id >= ($2::bigint[])[1] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 4 AND id >= ($2::bigint[])[5] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 5 AND id >= ($2::bigint[])[6] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 6 AND id >= ($2::bigint[])[7] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 7 AND id >= ($2::bigint[])[8] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 8 AND id >= ($2::bigint[])[9] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 9 AND id >= ($2::bigint[])[10] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 10 AND id >= ($2::bigint[])[11] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 11 AND id >= ($2::bigint[])[12] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 12 AND id >= ($2::bigint[])[13] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 13 AND id >= ($2::bigint[])[14] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 14 AND id >= ($2::bigint[])[15] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 15 AND id >= ($2::bigint[])[16] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 16 AND id >= ($2::bigint[])[17] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 17 AND id >= ($2::bigint[])[18] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 18 AND id >= ($2::bigint[])[19] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 19 AND id >= ($2::bigint[])[20] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 20 AND id >= ($2::bigint[])[21] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 21 AND id >= ($2::bigint[])[22] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 22 AND id >= ($2::bigint[])[23] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 23 AND id >= ($2::bigint[])[24] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 24 AND id >= ($2::bigint[])[25] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 25 AND id >= ($2::bigint[])[26] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 26 AND id >= ($2::bigint[])[27] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 27 AND id >= ($2::bigint[])[28] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 28 AND id >= ($2::bigint[])[29] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 29 AND id >= ($2::bigint[])[30] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 30 AND id >= ($2::bigint[])[31] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 31 AND id >= ($2::bigint[])[32] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 32 AND id >= ($2::bigint[])[33] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 33 AND id >= ($2::bigint[])[34] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 34 AND id >= ($2::bigint[])[35] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = $1::text AND lane = 35 AND id >= ($2::bigint[])[36] ORDER BY id)
+                (SELECT ctid AS tid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a WHERE topic = $1::text AND lane = 0 AND id >= ($2::bigint[])[1] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 4 AND id >= ($2::bigint[])[5] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 5 AND id >= ($2::bigint[])[6] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 6 AND id >= ($2::bigint[])[7] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 7 AND id >= ($2::bigint[])[8] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 8 AND id >= ($2::bigint[])[9] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 9 AND id >= ($2::bigint[])[10] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 10 AND id >= ($2::bigint[])[11] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 11 AND id >= ($2::bigint[])[12] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 12 AND id >= ($2::bigint[])[13] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 13 AND id >= ($2::bigint[])[14] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 14 AND id >= ($2::bigint[])[15] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 15 AND id >= ($2::bigint[])[16] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 16 AND id >= ($2::bigint[])[17] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 17 AND id >= ($2::bigint[])[18] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 18 AND id >= ($2::bigint[])[19] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 19 AND id >= ($2::bigint[])[20] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 20 AND id >= ($2::bigint[])[21] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 21 AND id >= ($2::bigint[])[22] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 22 AND id >= ($2::bigint[])[23] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 23 AND id >= ($2::bigint[])[24] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 24 AND id >= ($2::bigint[])[25] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 25 AND id >= ($2::bigint[])[26] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 26 AND id >= ($2::bigint[])[27] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 27 AND id >= ($2::bigint[])[28] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 28 AND id >= ($2::bigint[])[29] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 29 AND id >= ($2::bigint[])[30] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 30 AND id >= ($2::bigint[])[31] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 31 AND id >= ($2::bigint[])[32] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 32 AND id >= ($2::bigint[])[33] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 33 AND id >= ($2::bigint[])[34] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 34 AND id >= ($2::bigint[])[35] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 35 AND id >= ($2::bigint[])[36] ORDER BY id)
             ) r
             ORDER BY r.id LIMIT $3::integer
         ) picked
         WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
     ) sized
-    WHERE sized.bytes <= $4::bigint OR (sized.n = 1 AND $5::boolean)
+    WHERE sized.bytes <= $4::bigint OR sized.n = 1
 ))
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
     (SELECT true FROM outbox.holds h
      WHERE h.topic = m.topic AND h.key = m.key
-       AND (SELECT true FROM outbox.holds x WHERE x.topic = $1::text AND x.due_at >= $6::timestamptz ORDER BY x.due_at LIMIT 1))
+       AND (SELECT true FROM outbox.holds x WHERE x.topic = $1::text AND x.due_at >= $5::timestamptz ORDER BY x.due_at LIMIT 1))
 `
 
 type TakeSlotsParams struct {
@@ -368,7 +516,6 @@ type TakeSlotsParams struct {
 	Floors   []int64
 	MaxRows  int32
 	MaxBytes int64
-	First    bool
 	DueFloor pgtype.Timestamptz
 }
 
@@ -381,7 +528,53 @@ func (q *Queries) TakeSlots(ctx context.Context, arg TakeSlotsParams) error {
 		arg.Floors,
 		arg.MaxRows,
 		arg.MaxBytes,
-		arg.First,
+		arg.DueFloor,
+	)
+	return err
+}
+
+const takeSlotsEvenly = `-- name: TakeSlotsEvenly :exec
+DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
+    SELECT sized.tid FROM (
+        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+        FROM (
+            SELECT r.tid, r.size
+            FROM (SELECT unnest($1::smallint[]) AS lane, unnest($2::bigint[]) AS id) f, LATERAL (
+                SELECT a.ctid AS tid, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a
+                WHERE a.topic = $3::text AND a.lane = f.lane AND a.id >= f.id
+                ORDER BY a.id LIMIT $4::integer
+            ) r
+            LIMIT $5::integer
+        ) picked
+        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+    ) sized
+    WHERE sized.bytes <= $6::bigint OR sized.n = 1
+))
+RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
+    (SELECT true FROM outbox.holds h
+     WHERE h.topic = m.topic AND h.key = m.key
+       AND (SELECT true FROM outbox.holds x WHERE x.topic = $3::text AND x.due_at >= $7::timestamptz ORDER BY x.due_at LIMIT 1))
+`
+
+type TakeSlotsEvenlyParams struct {
+	Lanes    []int16
+	Floors   []int64
+	Topic    string
+	PerSlot  int32
+	MaxRows  int32
+	MaxBytes int64
+	DueFloor pgtype.Timestamptz
+}
+
+// TakeSlot over several slots, with up to per_slot messages from each.
+func (q *Queries) TakeSlotsEvenly(ctx context.Context, arg TakeSlotsEvenlyParams) error {
+	_, err := q.db.Exec(ctx, takeSlotsEvenly,
+		arg.Lanes,
+		arg.Floors,
+		arg.Topic,
+		arg.PerSlot,
+		arg.MaxRows,
+		arg.MaxBytes,
 		arg.DueFloor,
 	)
 	return err
@@ -392,12 +585,12 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
         FROM (
-            SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+            SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.messages r
             WHERE r.topic = $1::text AND r.lane = $2::smallint AND r.id >= $3::bigint
             ORDER BY r.id
             LIMIT (SELECT greatest(count(*), 1)
-                   FROM (SELECT sum(octet_length(a.payload)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
-                         FROM (SELECT a.payload FROM outbox.messages a
+                   FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                         FROM (SELECT octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a
                                WHERE a.topic = $1::text AND a.lane = $2::smallint AND a.id >= $3::bigint
                                ORDER BY a.id LIMIT $4::integer) a) ahead
                    WHERE ahead.bytes <= $5::bigint)
@@ -405,7 +598,7 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
         ) picked
         WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
     ) sized
-    WHERE sized.bytes <= $5::bigint OR (sized.n = 1 AND $6::boolean)
+    WHERE sized.bytes <= $5::bigint OR sized.n = 1
 ))
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload
 `
@@ -416,7 +609,6 @@ type TakeUnorderedParams struct {
 	Floor    int64
 	MaxRows  int32
 	MaxBytes int64
-	First    bool
 }
 
 // The ready messages of one priority. A row that was locked and then did not
@@ -428,7 +620,6 @@ func (q *Queries) TakeUnordered(ctx context.Context, arg TakeUnorderedParams) er
 		arg.Floor,
 		arg.MaxRows,
 		arg.MaxBytes,
-		arg.First,
 	)
 	return err
 }

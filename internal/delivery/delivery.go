@@ -1,19 +1,21 @@
 package delivery
 
 import (
-	"cmp"
 	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-	"github.com/pgoutbox/pgoutbox/internal/support/health"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
+
+// SettleGrace is how long after its timeout a flush, or a detached call, may still
+// be settled. Then its messages are freed for others.
+const SettleGrace = 5 * time.Second
 
 // Flusher is the user's flusher, inside its middleware.
 type Flusher func(ctx *FlushContext, msgs []*sqlc.Message) error
@@ -35,73 +37,41 @@ type Deliverer struct {
 	Log      zerolog.Logger
 }
 
-// Topic is what the rules remember of a topic from one batch to the next.
-type Topic struct {
-	Name   string
-	Policy *Policy // nil for none
-	// Destination counts the batches in a row of which nothing got through.
-	Destination health.Streak
-
-	// resumeWith, unless it is 0, is the size of the next batch's first flush. It
-	// carries a bisection over a wait that the flusher asked for with RetryAfter.
-	resumeWith atomic.Int32
-	// retriesFailed is set when failing retries have ended a batch early.
-	retriesFailed atomic.Bool
-}
-
-// TakeReadyFirst reports whether the next claim should leave out the messages
-// that have waited. Retries go first in a batch, so a crowd of failing ones would
-// otherwise keep new messages from ever being tried. It says yes once.
-func (t *Topic) TakeReadyFirst() bool { return t.retriesFailed.Swap(false) }
-
 // Job is a claimed batch, and how to flush it.
 type Job struct {
 	Topic   *Topic
+	Plan    rules.Plan
 	Batch   *claim.Claim // not empty
 	Flusher Flusher
 	// Timeout bounds each call of the flusher.
 	Timeout time.Duration
 	// Token is the fencing token of the claim's lease, or 0.
 	Token int64
+	// MayGrow lets the batch take on the messages behind a retry that succeeds.
+	MayGrow bool
+	// Calls takes the calls that are detached, which are cancelled when any of
+	// CallsEndWith ends. With nil, the flush waits for every call.
+	Calls        *Calls
+	CallsEndWith []context.Context
 }
-
-// fate is what the flushes of a batch have shown about one of its messages.
-type fate uint8
-
-const (
-	// undecided goes back as it was. It was not tried, or is not to blame.
-	undecided fate = iota
-	delivered
-	// failed is charged an attempt, and then waits or is dead.
-	failed
-	// postponed waits as long as the flusher asked, and is not charged.
-	postponed
-)
-
-// piece is a part of a batch, as positions in its rows, in order.
-type piece []int
 
 // Delivery is one batch on its way, from its first flush to its commit.
 type Delivery struct {
 	Job
 	deliverer *Deliverer
+	// verdicts says what to flush, and what becomes of each message.
+	verdicts rules.Batch
 
-	// These are by position in the batch.
-	fates  []fate
-	causes map[int]error   // why a message did not go
-	sent   []*sqlc.Message // the copy that the flusher was last given
-	// stoppedAt has, for each key, the position of its first message that did not go.
-	stoppedAt map[string]int
-
-	evidence evidence
-	// halted says that no more of the batch will be flushed.
-	halted bool
-	// backOff says that the topic should back off whatever else succeeded, and
-	// for at least leastWait.
-	backOff   bool
-	leastWait time.Duration
-	// lastErr is the last failure, and nil while every flush has succeeded.
+	// sent has the copy of each message that the flusher was last given, and
+	// detached the calls that are still running. Both are by position in the batch.
+	sent     []*sqlc.Message
+	detached map[int]*call
+	// given counts the messages given to the flusher, each time.
+	given int
+	// lastErr is the last failure, and nil while there has been none.
 	lastErr error
+	// mustCommit says that the claim has more to store than its messages' fates.
+	mustCommit bool
 
 	tx    txState
 	txErr error // why the transaction is lost
@@ -110,22 +80,42 @@ type Delivery struct {
 // Flush gives the batch to the flusher until each message has a fate, or there
 // is no point in going on. The caller must then call [Delivery.Settle].
 func (dr *Deliverer) Flush(ctx context.Context, job Job) *Delivery {
-	n := len(job.Batch.Rows)
-	d := &Delivery{Job: job, deliverer: dr, fates: make([]fate, n), sent: make([]*sqlc.Message, n)}
-	rest := make(piece, n)
-	for i := range rest {
-		rest[i] = i
-	}
+	d := dr.newDelivery(job)
+	d.verdicts.Flush = func(p rules.Piece) rules.Outcome { return d.flush(ctx, p) }
 	if d.Batch.OnProbation {
-		d.tryOnProbation(ctx, rest[:1])
-	} else {
-		// This is one flush of the whole batch, unless a bisection is being resumed.
-		for size := cmp.Or(int(d.Topic.resumeWith.Swap(0)), n); len(rest) > 0; size *= 2 {
-			next := rest[:min(size, len(rest))]
-			d.try(ctx, next)
-			rest = rest[len(next):]
+		d.tryOnProbation(ctx)
+		return d
+	}
+	d.runUpTo(len(d.Batch.Rows))
+	if keys := d.verdicts.Recovered(); keys != nil && d.MayGrow && !d.stopping(ctx) {
+		d.loseTx(d.Batch.TakeFollowers(ctx, keys))
+		d.runUpTo(len(d.Batch.Rows))
+	}
+	return d
+}
+
+func (dr *Deliverer) newDelivery(job Job) *Delivery {
+	return &Delivery{Job: job, deliverer: dr, detached: map[int]*call{}, verdicts: rules.Batch{
+		Policy: job.Topic.Policy, Plan: job.Plan, Exclusive: job.Batch.Exclusive, MaxBytes: job.Batch.MaxBytes(),
+	}}
+}
+
+// runUpTo gives the rules the rows before end that they have not had yet.
+func (d *Delivery) runUpTo(end int) {
+	rows := d.Batch.Rows[len(d.sent):end]
+	msgs := make([]rules.Message, len(rows))
+	for i := range rows {
+		row := &rows[i]
+		msgs[i] = rules.Message{
+			ID: row.ID, Key: row.Key, Size: row.Size(), Attempts: int(row.Attempts), FailingFor: d.Batch.FailingFor(row),
+			Group: row.Group, Parked: row.Waited && row.Ordered,
 		}
 	}
-	d.chargeOneIfOutage()
-	return d
+	d.sent = append(d.sent, make([]*sqlc.Message, len(rows))...)
+	d.verdicts.Run(msgs)
+}
+
+// stopping reports whether the pass should end with what it has done so far.
+func (d *Delivery) stopping(ctx context.Context) bool {
+	return ctx.Err() != nil || d.deliverer.Life.Stage() != lifecycle.Open
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
@@ -33,21 +34,34 @@ type Each struct {
 // Flush makes the calls. Those of one key go in order, and stop at its first failure.
 func (e Each) Flush(ctx TxContext, msgs []*sqlc.Message) error {
 	run := &eachRun{Each: e, ctx: ctx, flush: flushOf(ctx), exclusive: FencingToken(ctx) != 0}
+	var start eachStart
+	if run.flush != nil {
+		start = run.flush.eachStarting(msgs, e.DetachAfter > 0)
+	}
+	if start.refused {
+		return errTangled
+	}
 	// A middleware may pass on a context of its own, which the calls must get as it
 	// is. It may also filter, split or reorder the messages. Either way, the flush
 	// can no longer tell which of its messages a write is for.
-	intact := run.flush != nil && ctx == TxContext(run.flush) && run.flush.hasExactly(msgs)
-	if intact {
+	intact := start.exact && ctx == TxContext(run.flush)
+	if e.DetachAfter > 0 {
+		run.ctx = withoutTx(ctx)
+	} else if intact {
 		run.ctx = newCallContext(run.flush)
 	}
-	if e.Concurrency == 1 {
+
+	switch {
+	case start.positions != nil:
+		(&detachingRun{eachRun: run, delivery: start.delivery, positions: start.positions}).run(msgs)
+	case e.Concurrency == 1:
 		run.oneByOne(msgs)
-	} else {
+	default:
 		run.sideBySide(msgs)
 	}
 	err := run.failures.Err()
-	if intact {
-		run.flush.eachEnded(err)
+	if run.flush != nil {
+		run.flush.eachEnded(run, msgs, start.exact, intact, err)
 	}
 	return err
 }
@@ -99,7 +113,7 @@ func (r *eachRun) byKey(msgs []*sqlc.Message) [][]*sqlc.Message {
 	queueOf := map[string]int{}
 	for _, msg := range msgs {
 		i, known := queueOf[msg.Key]
-		if !known || !inOrder(msg.Key, r.exclusive) {
+		if !known || !rules.InOrder(msg.Key, r.exclusive) {
 			i, queues = len(queues), append(queues, nil)
 			queueOf[msg.Key] = i
 		}
@@ -116,7 +130,7 @@ func (r *eachRun) oneByOne(msgs []*sqlc.Message) {
 		}
 		if err := r.call(msg); err != nil {
 			r.failures.Add(msg.ID, err)
-			stopped[msg.Key] = inOrder(msg.Key, r.exclusive)
+			stopped[msg.Key] = rules.InOrder(msg.Key, r.exclusive)
 		}
 	}
 }
@@ -125,18 +139,30 @@ var errTxAborted = errors.New("not tried: a statement for an earlier message fai
 
 // call makes one call, unless it is bound to fail.
 func (r *eachRun) call(msg *sqlc.Message) error {
+	if err := r.refusal(); err != nil {
+		return err
+	}
+	given := *msg // Whatever the call does to its copy, a failure names the right id and key.
+	return r.noteResult(protect(func() error { return r.Call(r.ctx, &given) }))
+}
+
+// refusal returns why no more calls should be started, or nil.
+func (r *eachRun) refusal() error {
 	if unavailable := r.unavailable.Load(); unavailable != nil {
 		return *unavailable
 	}
 	err := r.ctx.Err()
+	if deadline, ok := r.ctx.Deadline(); err == nil && ok && r.DetachAfter > 0 && !time.Now().Before(deadline) {
+		err = context.DeadlineExceeded // A call's own timer has fired before the flush's.
+	}
 	if err == nil && r.Concurrency == 1 && r.flush != nil && r.flush.txAborted() {
 		err = errTxAborted
 	}
-	if err != nil {
-		return verdict.Attach(err, verdict.Verdict{Untried: true})
-	}
-	given := *msg // Whatever the call does to its copy, a failure names the right id and key.
-	err = protect(func() error { return r.Call(r.ctx, &given) })
+	return verdict.Attach(err, verdict.Verdict{Untried: true})
+}
+
+// noteResult returns a call's error, and remembers it if no call should follow it.
+func (r *eachRun) noteResult(err error) error {
 	if verdict.Of(err).Unavailable {
 		r.unavailable.Store(&err)
 	}

@@ -6,9 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/headers"
 	"github.com/pgoutbox/pgoutbox/internal/lane"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
@@ -39,41 +43,127 @@ func (d *Delivery) loseTx(err error) {
 	}
 }
 
-// flush calls the flusher once, on a piece of the batch. undone says that it
-// used Tx(), and that its writes were rolled back.
-func (d *Delivery) flush(ctx context.Context, p piece) (undone bool, err error) {
+var (
+	errStranger = errors.New("the flusher named a message that is not in the batch")
+	errStopping = errors.New("the pass is ending")
+)
+
+// flush calls the flusher once, on a piece of the batch, and says what came of it.
+func (d *Delivery) flush(ctx context.Context, p rules.Piece) rules.Outcome {
+	// A client that is shutting down leaves the rest of a failed batch to another.
+	if d.txErr != nil || d.given > 0 && ctx.Err() != nil || d.lastErr != nil && d.stopping(ctx) {
+		return rules.Outcome{Err: errStopping, End: rules.Cancelled}
+	}
 	if d.loseTx(d.Batch.KeepAlive(ctx)); d.txErr != nil {
-		return false, nil
+		return rules.Outcome{Err: errStopping, End: rules.Cancelled}
 	}
 	msgs := d.messages(p)
+	d.given += len(msgs)
 	observed, finished := d.deliverer.Observer.FlushStarted(ctx, d.Topic.Name, msgs)
 	if observed != nil {
 		ctx = observed
 	}
-	if finished != nil {
-		defer func() { finished(cmp.Or(err, d.txErr)) }()
+	out := d.call(ctx, p, msgs)
+	failure := failureOf(out)
+	if d.lastErr = cmp.Or(failure, d.lastErr); finished != nil {
+		finished(cmp.Or(failure, d.txErr))
 	}
+	if d.txErr != nil {
+		return rules.Outcome{Err: errStopping, End: rules.Cancelled}
+	}
+	return out
+}
 
+// failureOf returns a flush's error, unless that only names calls with no result yet.
+func failureOf(out rules.Outcome) error {
+	for _, cause := range out.Named {
+		if verdict.Of(cause).Call == 0 {
+			return out.Err
+		}
+	}
+	if len(out.Named) > 0 {
+		return nil
+	}
+	return out.Err
+}
+
+// call runs the flusher within its timeout, and takes the transaction back from it.
+func (d *Delivery) call(ctx context.Context, p rules.Piece, msgs []*sqlc.Message) (out rules.Outcome) {
 	limited, cancel := context.WithTimeout(ctx, d.Timeout)
 	defer cancel()
-	flush := newFlushContext(limited, d.Batch, p, d.Token)
-	err = protect(func() error { return d.Flusher(flush, msgs) })
-	writes, rejected, broken := flush.finish(err)
+	flush := newFlushContext(limited, d, p)
+	d.Topic.flushStarted(d)
+	err := protect(func() error { return d.Flusher(flush, msgs) })
 
+	// The clock is asked too. A call with a copy of the deadline may return before the context has ended.
 	d.tx = txOpen
-	if ctx.Err() == nil && limited.Err() != nil {
-		d.tx = txOverrun
+	if deadline, _ := limited.Deadline(); ctx.Err() != nil {
+		out.End = rules.Cancelled
+	} else if !time.Now().Before(deadline) {
+		out.End, d.tx = rules.TimedOut, txOverrun
 	}
+	out.Took = d.Topic.flushEnded(d, out.End == rules.TimedOut)
+
+	tangled := !flush.honoursOpen(err)
+	if tangled {
+		err = errors.Join(errTangled, err)
+	}
+	writes, notes, rejected, broken := flush.finish(err)
 	if d.loseTx(broken); broken != nil && writes != noWrites && ctx.Err() == nil {
 		d.tx = txLostInFlush
 	}
-
+	out.Err, out.Undone = cmp.Or(err, rejected), writes == writesUndone
 	// Calling Commit or Rollback fails the whole flush, whatever else the flusher said.
 	if errors.Is(rejected, errTxEnded) && !errors.Is(err, errTxEnded) {
-		return true, errors.Join(rejected, err)
+		out.Err = errors.Join(rejected, err)
 	}
-	return writes == writesUndone, cmp.Or(err, rejected)
+	d.readNames(p, &out, &notes)
+
+	for i, running := range notes.open {
+		if running != nil {
+			d.detached[i] = running
+		}
+	}
+	if len(notes.open) > 0 && out.Named == nil {
+		// Splitting would send messages whose calls are running. So all of it comes again.
+		d.recall(func(i int) bool { _, here := notes.open[i]; return !here })
+		d.stopDetaching()
+		out.End = rules.Cancelled
+	}
+	return out
 }
+
+// readNames fills in which messages of the piece the outcome's error names, if it names any.
+func (d *Delivery) readNames(p rules.Piece, out *rules.Outcome, notes *eachNotes) {
+	byID, partial := verdict.Failed(out.Err)
+	if !partial {
+		return
+	}
+	named, found := make(map[int]error, len(byID)), 0
+	for _, i := range p {
+		cause, ok := byID[d.Batch.Rows[i].ID]
+		if !ok {
+			continue
+		}
+		// One that failed only because a statement for another had aborted Tx() goes again.
+		if found++; !out.Undone || len(p) == 1 || dbwrap.Code(cause) != dbwrap.InFailedTransaction {
+			named[i] = cause
+		}
+	}
+	if found < len(byID) {
+		// What the flusher meant is unknown, so nothing counts as delivered. Only
+		// the text is kept, since the verdicts in the error are about other messages.
+		out.Err = opaque{errors.Join(errStranger, out.Err)}
+		return
+	}
+	out.Named, out.Unsent = named, d.unsent(p, notes, out.Err)
+}
+
+// opaque is an error whose verdicts cannot be read. errors.Is still sees through it.
+type opaque struct{ err error }
+
+func (o opaque) Error() string        { return o.err.Error() }
+func (o opaque) Is(target error) bool { return errors.Is(o.err, target) }
 
 // protect turns a panic in the user's code into an error, with the stack.
 func protect(fn func() error) (err error) {
@@ -82,12 +172,12 @@ func protect(fn func() error) (err error) {
 			err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
 		}
 	}()
-	return fn()
+	return verdict.Usable(fn())
 }
 
 // messages copies the piece's rows for the flusher, which may change or keep
 // them. The payloads share one allocation, and so do the messages.
-func (d *Delivery) messages(p piece) []*sqlc.Message {
+func (d *Delivery) messages(p rules.Piece) []*sqlc.Message {
 	size := 0
 	for _, i := range p {
 		size += len(d.Batch.Rows[i].Payload)

@@ -3,17 +3,15 @@ package delivery
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
-	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
 // FlushContext is the context of one call of the flusher. It lends out the
@@ -21,27 +19,27 @@ import (
 // only if the flusher asks.
 type FlushContext struct {
 	context.Context
-	batch *claim.Claim
-	piece piece // the part of the batch that is being flushed
 	token int64
 
-	mu           sync.Mutex
-	tx           *lentTx // nil until it is asked for
-	savepointErr error   // why tx is not usable
+	mu sync.Mutex
+	// delivery is nil once the flush has finished, since a detached call keeps this context.
+	delivery     *Delivery
+	piece        rules.Piece // the part of the batch that is being flushed
+	tx           *lentTx     // nil until it is asked for
+	savepointErr error       // why tx is not usable
 	finished     bool
 
-	// These say which messages the writes in tx may be for. See writesCanStand.
+	// askedForBatch says that the writes in tx may be for any message. See writesCanStand.
 	askedForBatch bool
-	eachRuns      int
-	eachFailures  error
+	each          eachNotes
 }
 
 // flushKey finds the flush in any context that was derived from its own. A
 // middleware may well pass on a context of another type.
 type flushKey struct{}
 
-func newFlushContext(ctx context.Context, batch *claim.Claim, p piece, token int64) *FlushContext {
-	f := &FlushContext{batch: batch, piece: p, token: token}
+func newFlushContext(ctx context.Context, d *Delivery, p rules.Piece) *FlushContext {
+	f := &FlushContext{delivery: d, piece: p, token: d.Token}
 	f.Context = dbwrap.WithTxOnDemand(context.WithValue(ctx, flushKey{}, f), func() dbwrap.Tx { return f.Tx() })
 	return f
 }
@@ -77,7 +75,7 @@ func (f *FlushContext) lend(forBatch bool) pgx.Tx {
 	if f.tx == nil {
 		ctx, cancel := dbwrap.Uninterrupted(f, 30*time.Second)
 		defer cancel()
-		tx, err := f.batch.Savepoint(ctx)
+		tx, err := f.delivery.Batch.Savepoint(ctx)
 		if err != nil {
 			tx, f.savepointErr = dbwrap.FailedTx(err), err
 		}
@@ -94,21 +92,6 @@ func (f *FlushContext) txAborted() bool {
 	return f.tx != nil && f.savepointErr == nil && f.tx.Conn().PgConn().TxStatus() == 'E'
 }
 
-// hasExactly reports whether msgs are the flush's own messages, in their order.
-func (f *FlushContext) hasExactly(msgs []*sqlc.Message) bool {
-	return slices.EqualFunc(f.piece, msgs, func(i int, msg *sqlc.Message) bool {
-		return f.batch.Rows[i].ID == msg.ID && f.batch.Rows[i].Key == msg.Key
-	})
-}
-
-// eachEnded records that an [Each] has gone through exactly the flush's messages,
-// and what it returned.
-func (f *FlushContext) eachEnded(failures error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.eachRuns, f.eachFailures = f.eachRuns+1, failures
-}
-
 // writesCanStand reports whether the writes of a flush that returned err may be
 // kept. They may if no write can be for a message that will come again.
 //
@@ -121,8 +104,8 @@ func (f *FlushContext) writesCanStand(err error) bool {
 		return true
 	}
 	named, partial := verdict.Failed(err)
-	namedByEach, _ := verdict.Failed(f.eachFailures)
-	if !partial || f.askedForBatch || f.eachRuns != 1 || len(named) != len(namedByEach) {
+	namedByEach, _ := verdict.Failed(f.each.lastErr)
+	if !partial || f.askedForBatch || f.each.intactRuns != 1 || f.each.sent != nil || len(named) != len(namedByEach) {
 		return false
 	}
 	for id, cause := range named {
@@ -145,22 +128,23 @@ const (
 // finish takes the transaction back from a flusher that returned err. rejected
 // is a reason to fail the flush that the flusher may not have noticed. broken
 // says that the transaction is lost.
-func (f *FlushContext) finish(err error) (_ writes, rejected, broken error) {
+func (f *FlushContext) finish(err error) (_ writes, notes eachNotes, rejected, broken error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.finished = true
+	batch, notes := f.delivery.Batch, f.each
+	defer func() { f.finished, f.delivery, f.each = true, nil, eachNotes{} }()
 	if f.tx == nil || f.savepointErr != nil {
-		return noWrites, nil, f.savepointErr
+		return noWrites, notes, nil, f.savepointErr
 	}
 	misused := f.tx.misused.Load()
 	keep := !misused && f.writesCanStand(err)
-	if rejected, broken = f.batch.EndSavepoint(f, f.tx.Tx, keep); misused {
+	if rejected, broken = batch.EndSavepoint(f, f.tx.Tx, keep); misused {
 		rejected = errTxEnded
 	}
 	if keep && rejected == nil {
-		return writesKept, nil, broken
+		return writesKept, notes, nil, broken
 	}
-	return writesUndone, rejected, broken
+	return writesUndone, notes, rejected, broken
 }
 
 var errTxEnded = errors.New("the flusher called Commit or Rollback on Tx(), which belongs to the outbox")

@@ -5,14 +5,17 @@ import (
 	"errors"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/claim"
+	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 )
 
 // A message can crash the process that flushes it. The crash rolls back the
 // claim, so no attempt is counted, and the message would crash every successor
 // for ever.
 //
-// So when a session ends uncleanly, its topics that have a retry policy go on
+// So when sessions keep ending uncleanly, their topics that have a retry policy go on
 // probation, for as many messages as one batch holds. Each is then claimed and
 // flushed alone, and is recorded as a suspect first, in a transaction of its own.
 // A message that is a suspect already when its turn comes was in flight at a crash,
@@ -20,8 +23,8 @@ import (
 
 var errCrashed = errors.New("the process or its connection ended while this message was being flushed")
 
-// probationLimit bounds each of the statements here.
-const probationLimit = 10 * time.Second
+// statementLimit bounds a short transaction that must not be interrupted.
+const statementLimit = 10 * time.Second
 
 // Suspects stores the suspects. It must not need a connection from the pool: the
 // claim has one, and there may be no other.
@@ -31,28 +34,57 @@ type Suspects interface {
 	ClearSuspect(ctx context.Context, topic string, id int64) error
 }
 
-// tryOnProbation flushes a batch of one message.
-func (d *Delivery) tryOnProbation(ctx context.Context, only piece) {
-	suspects, id := d.deliverer.Suspects, d.Batch.Rows[only[0]].ID
-	adding, cancel := dbwrap.Uninterrupted(ctx, probationLimit)
-	fresh, err := suspects.AddSuspect(adding, id)
-	cancel()
-	switch {
-	case err != nil:
-		d.loseTx(err) // It is not safe to flush, so the claim is given up.
-		return
-	case fresh:
-		if d.try(ctx, only); d.tx == txLostInFlush {
-			return // That leaves no more trace than a crash, so the message stays a suspect.
-		}
-	default:
+// tryOnProbation flushes the first message of the batch.
+func (d *Delivery) tryOnProbation(ctx context.Context) {
+	id := d.Batch.Rows[0].ID
+	fresh, acquit, err := d.addSuspect(ctx, id)
+	if d.loseTx(err); err != nil {
+		return // It is not safe to flush, so the claim is given up.
+	}
+	if !fresh {
 		d.lastErr = errCrashed
-		d.blame(only[0], errCrashed)
+		d.verdicts.Flush = func(rules.Piece) rules.Outcome {
+			return rules.Outcome{Err: errCrashed, Named: map[int]error{0: errCrashed}}
+		}
+	}
+	// A flush that takes its transaction down leaves no more trace than a crash, so
+	// then the message stays a suspect.
+	if d.runUpTo(1); d.tx != txLostInFlush {
+		acquit()
+	}
+}
+
+// addSuspect records the message, and returns the way to undo that. fresh is false
+// if it was a suspect already.
+func (d *Delivery) addSuspect(ctx context.Context, id int64) (fresh bool, acquit func(), err error) {
+	dr, topic := d.deliverer, d.Topic.Name
+	adding, cancel := dbwrap.Uninterrupted(ctx, statementLimit)
+	defer cancel()
+	if fresh, err = dr.Suspects.AddSuspect(adding, id); err == nil {
+		return fresh, func() { d.clearSuspect(ctx, dr.Suspects, id) }, nil
 	}
 
-	clearing, cancel := dbwrap.Uninterrupted(ctx, probationLimit)
+	// No other connection is to be had, as when the role is at its limit.
+	adding, cancel = dbwrap.Uninterrupted(ctx, statementLimit)
 	defer cancel()
-	if err := suspects.ClearSuspect(clearing, d.Topic.Name, id); err != nil {
+	err = d.Batch.Interrupt(adding, func(q *dbsqlc.Queries) (err error) {
+		fresh, err = q.AddSuspect(adding, id)
+		return err
+	})
+	if fresh && errors.Is(err, claim.ErrOvertaken) {
+		d.Batch.Close(ctx)
+		d.clearSuspect(ctx, dr.DB, id)
+	}
+	return fresh, func() {
+		d.mustCommit = true
+		d.Batch.WithCommit(func(q *dbsqlc.Queries, ctx context.Context) error { return q.ClearSuspect(ctx, topic, id) })
+	}, err
+}
+
+func (d *Delivery) clearSuspect(ctx context.Context, suspects Suspects, id int64) {
+	ctx, cancel := dbwrap.Uninterrupted(ctx, statementLimit)
+	defer cancel()
+	if err := suspects.ClearSuspect(ctx, d.Topic.Name, id); err != nil {
 		d.deliverer.Log.Warn().Err(err).Str("topic", d.Topic.Name).Int64("id", id).Msg("pgoutbox: could not clear a probation suspect")
 	}
 }
@@ -61,9 +93,9 @@ func (d *Delivery) tryOnProbation(ctx context.Context, only piece) {
 // that times out in a query, or leaves rows open. Like a crash, that leaves no
 // trace of the attempt.
 func (d *Delivery) startProbation(ctx context.Context) {
-	ctx, cancel := dbwrap.Uninterrupted(ctx, probationLimit)
+	ctx, cancel := dbwrap.Uninterrupted(ctx, statementLimit)
 	defer cancel()
-	if err := d.deliverer.DB.StartProbation(ctx, d.Topic.Name, int32(len(d.fates))); err != nil {
+	if err := d.deliverer.DB.StartProbation(ctx, d.Topic.Name, int32(len(d.Batch.Rows))); err != nil {
 		d.deliverer.Log.Warn().Err(err).Str("topic", d.Topic.Name).Msg("pgoutbox: could not start probation")
 	}
 }

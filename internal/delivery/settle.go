@@ -2,15 +2,13 @@ package delivery
 
 import (
 	"context"
-	"math"
-	"slices"
+	"errors"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
-	"github.com/pgoutbox/pgoutbox/internal/support/errs"
-	"github.com/pgoutbox/pgoutbox/internal/verdict"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
@@ -24,13 +22,9 @@ type Ending int
 const (
 	// Unsettled says that the transaction was lost. The batch is back as it was.
 	Unsettled Ending = iota + 1
-	// Working says that the destination took or refused messages. There is no
-	// reason to slow down.
+	// Working gives no reason to slow down. Whatever failed has stepped aside.
 	Working
-	// OneFailed says that one message failed and nothing got through. It may just
-	// be a bad message, and it has a delay of its own.
-	OneFailed
-	// DestinationFailed says that the destination is down, or looks it.
+	// DestinationFailed says that the topic should back off.
 	DestinationFailed
 )
 
@@ -40,8 +34,8 @@ type Result struct {
 	Counts
 	// Messages are those that were delivered.
 	Messages []*sqlc.Message
-	// FailedID is the message of OneFailed.
-	FailedID int64
+	// Given counts the messages that the flusher was given, each time that it was.
+	Given int
 	// LeastWait is how long the flusher asked the topic to wait, with DestinationFailed.
 	LeastWait time.Duration
 	// FlushErr is the flusher's last error, and SettleErr the database's.
@@ -51,129 +45,99 @@ type Result struct {
 // Settle stores each message's fate, commits, and closes the claim. It goes
 // ahead even if ctx has ended.
 func (d *Delivery) Settle(ctx context.Context) Result {
-	placements, counts := d.place()
-	// If every message goes back as it was, a rollback does that for free.
-	if d.txErr == nil && slices.ContainsFunc(d.fates, func(f fate) bool { return f != undecided }) {
-		d.loseTx(d.Batch.Commit(ctx, placements))
+	d.recall(func(i int) bool { return d.fate(i).State == rules.Detached || d.txErr != nil })
+	var stored bool
+	if d.txErr == nil {
+		stored = d.store(ctx)
 	}
 	d.Batch.Close(ctx)
+	result := Result{Counts: Counts{Claimed: len(d.Batch.Rows)}, Given: d.given, FlushErr: d.lastErr, SettleErr: d.txErr}
 	if d.txErr != nil {
-		if d.tx == txLostInFlush && d.Topic.Policy != nil {
+		d.Topic.Record(d.Plan, d.Batch.Backlog, nil)
+		if d.handOver(ctx, false); d.tx == txLostInFlush && d.Topic.Policy != nil {
 			d.startProbation(ctx)
 		}
-		return Result{Ending: Unsettled, Counts: Counts{Claimed: counts.Claimed}, FlushErr: d.lastErr, SettleErr: d.txErr}
+		result.Ending = Unsettled
+		return result
 	}
 
-	result := Result{Ending: d.ending(counts), Counts: counts, LeastWait: d.leastWait, FlushErr: d.lastErr}
-	if result.Ending == OneFailed {
-		result.FailedID = d.Batch.Rows[d.evidence.unconfirmed[0]].ID
+	d.Topic.Record(d.Plan, d.Batch.Backlog, &d.verdicts)
+	if stored {
+		d.report(ctx, &result)
 	}
-	if counts.Delivered > 0 {
-		result.Messages = d.sent[:0]
-		for i, msg := range d.sent {
-			if d.fates[i] == delivered {
-				result.Messages = append(result.Messages, msg)
-			}
-		}
+	d.handOver(ctx, stored)
+	// If a failure moved nothing, the next batch would be the same.
+	if result.Ending, result.LeastWait = Working, d.verdicts.LeastWait; d.verdicts.BackOff || !stored && d.lastErr != nil {
+		result.Ending = DestinationFailed
 	}
-	if d.destinationWorks(counts) {
+	if sign := d.verdicts.Destination(); sign == rules.Works {
 		d.Topic.Destination.Record(nil)
-	} else if ctx.Err() == nil { // A caller that gave up says nothing of the destination.
+	} else if sign == rules.Fails && ctx.Err() == nil { // A caller that gave up says nothing of the destination.
 		d.Topic.Destination.Record(d.lastErr)
 	}
-	d.report(ctx, placements, result)
 	return result
 }
 
-// place turns fates into places. If one message of a key has to wait, all of that
-// key's undelivered messages wait behind it, so that they come back in order.
-func (d *Delivery) place() (placements []claim.Placement, counts Counts) {
-	counts.Claimed = len(d.fates)
-	held := map[string]bool{}
-	for i, fate := range d.fates {
-		p := claim.Placement{Row: &d.Batch.Rows[i]}
-		switch fate {
-		case delivered:
-			if counts.Delivered++; !d.Batch.Archive {
-				continue
-			}
-			p.Place = claim.Archived
-		case undecided:
-			p.Place = claim.Ready
-		case failed, postponed:
-			if delay, dead := d.recordFailure(i); dead {
-				counts.Dead++
-				p.Place = claim.Dead
-			} else {
-				counts.Retried++
-				p.Place, p.Delay = waitingPlace(p.Row, held), delay
-			}
-		}
-		placements = append(placements, p)
+// fate is Untouched for a row that the rules were never given.
+func (d *Delivery) fate(i int) rules.Fate {
+	if i >= len(d.verdicts.Fates) {
+		return rules.Fate{}
 	}
-
-	// A row that came from waiting cannot go back to its lane: its id may be
-	// below a floor, and it may have attempts to keep. It waits again, with no delay.
-	for i, p := range placements {
-		if p.Place == claim.Ready && p.Row.Waited {
-			placements[i].Place = waitingPlace(p.Row, held)
-		}
-	}
-	// Only now is every held key known.
-	for i, p := range placements {
-		if p.Place == claim.Ready && p.Row.Ordered && held[p.Row.Key] {
-			placements[i].Place = claim.Behind
-		}
-	}
-	return placements, counts
+	return d.verdicts.Fates[i]
 }
 
-// waitingPlace says where a row waits. The first row of a key puts a hold on it,
-// which is noted in held.
-func waitingPlace(row *claim.Row, held map[string]bool) claim.Place {
-	switch {
-	case !row.Ordered:
-		return claim.Timer
-	case held[row.Key]:
-		return claim.Behind
+// store commits the fates, in the way that writes least. It reports false if the
+// batch is back as it was.
+func (d *Delivery) store(ctx context.Context) bool {
+	delivered := d.verdicts.Delivered() > 0
+	d.verdicts.Decide(func() bool {
+		granted, err := d.Batch.UseGrace(ctx, delivered)
+		d.loseTx(err)
+		return granted
+	})
+	moved, unmoved := d.place()
+	var err error
+	switch onlyFailures := !delivered && !d.mustCommit && !d.Batch.UsedGrace(); {
+	case d.txErr != nil, onlyFailures && len(moved) == 0:
+		return false // The rollback puts every row back, and writes nothing.
+	case onlyFailures && len(unmoved) > len(moved) && len(d.detached) == 0:
+		if err = d.Batch.CommitOnly(ctx, moved); errors.Is(err, claim.ErrOvertaken) {
+			return false
+		}
 	default:
-		held[row.Key] = true
-		return claim.Blocking
-	}
-}
-
-// recordFailure writes a message's error into its row, and charges it an attempt
-// unless it was only postponed.
-func (d *Delivery) recordFailure(i int) (delay time.Duration, dead bool) {
-	row, v, policy := &d.Batch.Rows[i], verdict.Of(d.causes[i]), d.Topic.Policy
-	row.LastError = errs.Storable(d.causes[i].Error())
-	if d.fates[i] == postponed {
-		return v.After, false
-	}
-	row.Attempts = min(row.Attempts, math.MaxInt32-1) + 1
-	if v.Permanent || policy.exhausted(int(row.Attempts)) {
-		return 0, true
-	}
-	return max(policy.messageDelay(int(row.Attempts)), v.After), false
-}
-
-// report tells the log and the observer what was committed.
-func (d *Delivery) report(ctx context.Context, placements []claim.Placement, result Result) {
-	name, observer := d.Topic.Name, d.deliverer.Observer
-	charged := map[*claim.Row]bool{}
-	for i := range d.causes {
-		charged[&d.Batch.Rows[i]] = d.fates[i] == failed
-	}
-	for _, p := range placements {
-		if !charged[p.Row] {
-			continue
+		if delivered {
+			d.Batch.NoteDelivery()
 		}
+		err = d.Batch.Commit(ctx, append(moved, unmoved...))
+	}
+	d.loseTx(err)
+	return err == nil
+}
+
+// report counts what was committed into result, and tells the log and the observer.
+func (d *Delivery) report(ctx context.Context, result *Result) {
+	name, observer, logged := d.Topic.Name, d.deliverer.Observer, false
+	for i, fate := range d.verdicts.Fates {
 		level, what := zerolog.WarnLevel, "pgoutbox: a message failed, and will be retried"
-		if p.Place == claim.Dead {
+		switch fate.State {
+		case rules.Delivered:
+			d.sent[result.Delivered] = d.sent[i]
+			result.Delivered++
+			result.Messages = d.sent[:result.Delivered]
+		case rules.Waits:
+			result.Retried++
+		case rules.Dead:
+			result.Dead++
 			level, what = zerolog.ErrorLevel, "pgoutbox: a message was dead-lettered"
 		}
-		d.deliverer.Log.WithLevel(level).Str("topic", name).Int64("id", p.Row.ID).Str("event_id", p.Row.EventID.String()).
-			Int32("attempt", p.Row.Attempts).Str("error", p.Row.LastError).Msg(what)
+		if row := &d.Batch.Rows[i]; fate.Charged {
+			logged = true
+			d.deliverer.Log.WithLevel(level).Str("topic", name).Int64("id", row.ID).Str("event_id", row.EventID.String()).
+				Int32("attempt", row.Attempts).Str("error", row.LastError).Msg(what)
+		}
+	}
+	if d.tx == txOverrun && result.Retried > 0 && !logged {
+		d.deliverer.Log.Warn().Err(d.lastErr).Str("topic", name).Int("count", result.Retried).Msg("pgoutbox: a flush timed out, and its messages will be retried")
 	}
 
 	observer.Delivered(ctx, name, result.Messages)

@@ -25,18 +25,31 @@ type View struct {
 	// IDs has the floor of each lane.
 	IDs  [lane.Count]int64
 	dues [Holds + 1]int64 // in Unix microseconds
+	// untried are floors for the due times of rows that have never failed. They let a
+	// claim find those behind a crowd of overdue retries, without passing it each time.
+	untried [Holds + 1]int64
 }
 
 // Due returns the floor of one kind of due time.
 func (v *View) Due(i int) pgtype.Timestamptz { return microseconds(v.dues[i]) }
 
 // Dues returns the floors of all the due times.
-func (v *View) Dues() []pgtype.Timestamptz {
-	dues := make([]pgtype.Timestamptz, len(v.dues))
-	for i := range dues {
-		dues[i] = v.Due(i)
+func (v *View) Dues() []pgtype.Timestamptz { return everyKind(v.Due) }
+
+// UntriedDue is [View.Due] for the rows that have never failed.
+func (v *View) UntriedDue(i int) pgtype.Timestamptz {
+	return microseconds(max(v.dues[i], v.untried[i]))
+}
+
+// UntriedDues is [View.Dues] for the rows that have never failed.
+func (v *View) UntriedDues() []pgtype.Timestamptz { return everyKind(v.UntriedDue) }
+
+func everyKind(floor func(int) pgtype.Timestamptz) []pgtype.Timestamptz {
+	floors := make([]pgtype.Timestamptz, Holds+1)
+	for i := range floors {
+		floors[i] = floor(i)
 	}
-	return dues
+	return floors
 }
 
 // Lowest returns floors that hold for every lane.
@@ -54,6 +67,8 @@ type Scan struct {
 	Epoch int64
 	Heads []int64              // 0 for an empty lane
 	Dues  []pgtype.Timestamptz // not Valid for none
+	// Untried is Dues for the rows that have never failed, or nil if those were not looked for.
+	Untried []pgtype.Timestamptz
 }
 
 // Floors holds one topic's floors. The zero value is ready.
@@ -69,7 +84,7 @@ func (f *Floors) View() *View {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if time.Since(f.duesSince) > dueFloorLife {
-		f.view.dues, f.duesSince = [Holds + 1]int64{}, time.Now()
+		f.view.dues, f.view.untried, f.duesSince = [Holds + 1]int64{}, [Holds + 1]int64{}, time.Now()
 	}
 	view := f.view
 	return &view
@@ -105,13 +120,22 @@ func (f *Floors) Raise(safe Safe, scan Scan) {
 			f.view.IDs[i] = max(f.view.IDs[i], raised)
 		}
 	}
-	for i, head := range scan.Dues {
-		raised := safe.due
-		if head.Valid {
-			raised = min(raised, head.Time.UnixMicro())
-		}
-		if scan.From.dues[i] <= f.view.dues[i] {
-			f.view.dues[i] = max(f.view.dues[i], raised)
+	for i, head := range scan.Untried {
+		if !scan.From.UntriedDue(i).Time.After(f.view.UntriedDue(i).Time) {
+			f.view.untried[i] = max(f.view.untried[i], safe.dueUpTo(head))
 		}
 	}
+	for i, head := range scan.Dues {
+		if scan.From.dues[i] <= f.view.dues[i] {
+			f.view.dues[i] = max(f.view.dues[i], safe.dueUpTo(head))
+		}
+	}
+}
+
+// dueUpTo returns the horizon of due times, or head if that is lower.
+func (s Safe) dueUpTo(head pgtype.Timestamptz) int64 {
+	if head.Valid {
+		return min(s.due, head.Time.UnixMicro())
+	}
+	return s.due
 }

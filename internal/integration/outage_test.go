@@ -114,14 +114,15 @@ func TestUnavailableNeitherSplitsNorCharges(t *testing.T) {
 	equal(t, "attempts", flusher.messages()[0].Attempts, 0)
 }
 
-func TestAllFailedBatchChargesOneProbeAndRotates(t *testing.T) {
+func TestAllFailedBatchStepsAsideAndChargesOne(t *testing.T) {
 	f := setup(t, pgoutbox.WithRetry(retryLater))
 	all := numbered("m", 20)
 	f.add(topic, plain(all...)...)
 	for step := 1; step <= 3; step++ {
 		f.failOnce(topic, errBoom, all...)
-		sequence(t, "attempts charged", column[int](f, "SELECT DISTINCT attempts FROM {schema}.waiting WHERE attempts > 0"), 1)
-		equal(t, "messages charged", scalar[int](f, "SELECT count(*) FROM {schema}.waiting WHERE attempts > 0"), step)
+		equal(t, "messages set aside", f.rows("waiting"), len(all))
+		equal(t, "attempts charged", scalar[int](f, "SELECT sum(attempts) FROM {schema}.waiting"), step)
+		f.retryNow("")
 	}
 }
 

@@ -65,7 +65,7 @@ func (m *Manager) takeOver(ctx context.Context, topic string, term *session.Term
 		return 0, err
 	}
 	if deposing {
-		err := m.Session.EndTaggedBackends(reserve, locks.HolderTag)
+		err := m.Session.EndTaggedBackends(reserve, []int64{locks.HolderTag})
 		if dbwrap.Code(err) == dbwrap.InsufficientPrivilege {
 			m.Log.Warn().Err(err).Str("topic", topic).Msg("pgoutbox: cannot end the lapsed holder's flush; waiting for its timeout")
 		} else if err != nil {

@@ -51,6 +51,7 @@ type Config struct {
 	DB       *dbwrap.DB
 	Setup    *schema.Setup
 	Session  *session.Session
+	Reaper   session.Reaper
 	Observer Observer
 	Log      zerolog.Logger
 	// Announce wakes a topic's subscriptions.

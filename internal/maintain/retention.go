@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 )
 
 // sweep removes one kind of row that has outlived its use.
@@ -14,17 +12,20 @@ type sweep struct {
 	// what names the rows, in the log and in errors.
 	what string
 	// remove deletes up to size of them, and says how many.
-	remove func(q *dbsqlc.Queries, ctx context.Context, size int32) (int64, error)
+	remove func(ctx context.Context, size int32) (int64, error)
 }
 
 // sweeps are run by every client that does maintenance. They skip each other's rows.
-var sweeps = []sweep{
-	{"ended sessions", (*dbsqlc.Queries).ReapSessions},
-	{"dead letters", (*dbsqlc.Queries).SweepDead},
-	{"archived messages", (*dbsqlc.Queries).SweepArchive},
-	{"dedup keys", (*dbsqlc.Queries).SweepDedup},
-	{"inbox entries", (*dbsqlc.Queries).SweepInbox},
-	{"probation suspects", (*dbsqlc.Queries).SweepSuspects},
+func (m *Maintainer) sweeps() []sweep {
+	return []sweep{
+		{"ended sessions", m.Reaper.Reap},
+		{"dead letters", m.DB.SweepDead},
+		{"archived messages", m.DB.SweepArchive},
+		{"dedup keys", m.DB.SweepDedup},
+		{"inbox entries", m.DB.SweepInbox},
+		{"probation suspects", m.DB.SweepSuspects},
+		{"old counts of crashes", m.DB.SweepTroubles},
+	}
 }
 
 // sweepAll runs every sweep, even after one has failed. It returns how long
@@ -38,10 +39,10 @@ func (m *Maintainer) sweepAll(ctx context.Context) (next time.Duration, err erro
 	}
 	next = min(m.Interval, max(shortest/2, shortestSleep))
 
-	for _, s := range sweeps {
+	for _, s := range m.sweeps() {
 		var total int64
 		more, sweepErr := inPages(ctx, func(ctx context.Context, size int32) (bool, error) {
-			n, err := s.remove(m.DB.Queries, ctx, size)
+			n, err := s.remove(ctx, size)
 			total += n
 			return n == int64(size), err
 		})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 	"github.com/pgoutbox/pgoutbox/internal/support/progress"
@@ -83,12 +84,13 @@ func (o *Operator) DeleteMessage(ctx context.Context, topic string, id int64) er
 // removeMessage keeps the message as a dead letter unless deadReason is empty.
 //
 // If a flush has the message, the statement waits for it. That flush may store it
-// again as a new row, which the statement cannot see. Then it is run once more.
+// again as a new row, which the statement cannot see. Then it is run once more, as
+// it is for as long as the message has a detached call.
 func (o *Operator) removeMessage(ctx context.Context, topic string, id int64, deadReason string) error {
 	if err := limits.CheckTopic(topic); err != nil {
 		return err
 	}
-	for {
+	for tries := 1; ; tries++ {
 		result, err := o.DB.RemoveMessage(ctx, topic, id, deadReason)
 		if err == nil && !result.Removed && !result.Seen {
 			err = errs.ErrMessageNotFound
@@ -100,7 +102,14 @@ func (o *Operator) removeMessage(ctx context.Context, topic string, id int64, de
 			o.Announce(ctx, topic)
 			return nil
 		}
+		pauseBeforeTry(ctx, tries)
 	}
+}
+
+// pauseBeforeTry waits a little for a consumer to get out of the way. If ctx ends,
+// the next statement reports that.
+func pauseBeforeTry(ctx context.Context, tries int) {
+	backoff.Sleep(ctx, backoff.Delay(tries, time.Millisecond, 200*time.Millisecond))
 }
 
 // CountPending counts the messages that Purge would remove.
@@ -124,8 +133,18 @@ func (o *Operator) Purge(ctx context.Context, topic string) (total int64, err er
 		progress.Report(ctx, total)
 	}
 	if err == nil {
-		err = o.DB.ReleaseOrphanedHolds(ctx, topic)
+		err = o.releaseOrphanedHolds(ctx, topic)
 		o.Announce(ctx, topic)
 	}
 	return total, errs.Topic(topic, "purge", err)
+}
+
+// releaseOrphanedHolds frees the keys whose failed message has been purged.
+func (o *Operator) releaseOrphanedHolds(ctx context.Context, topic string) error {
+	for tries := 1; ; tries++ {
+		if locked, err := o.DB.ReleaseOrphanedHolds(ctx, topic); err != nil || locked == 0 {
+			return err
+		}
+		pauseBeforeTry(ctx, tries)
+	}
 }

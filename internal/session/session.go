@@ -111,13 +111,14 @@ func New(config Config) *Session {
 
 // Term returns the current term, starting one if need be.
 func (s *Session) Term(ctx context.Context) (*Term, error) {
-	if term := s.current(); term != nil {
+	if term := s.Current(); term != nil {
 		return term, nil
 	}
 	return s.beat(ctx, func() bool { return false })
 }
 
-func (s *Session) current() *Term {
+// Current returns the term, or nil if there is none just now. It never waits for the database.
+func (s *Session) Current() *Term {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.term == nil || s.term.Err() != nil {
@@ -139,7 +140,7 @@ func (s *Session) beat(ctx context.Context, needed func() bool) (*Term, error) {
 	if s.life.Err() != nil {
 		return nil, errs.ErrClosed
 	}
-	if term := s.current(); term != nil && !needed() {
+	if term := s.Current(); term != nil && !needed() {
 		return term, nil
 	}
 	if !s.running {
@@ -168,7 +169,7 @@ func (s *Session) patience() time.Duration {
 
 // renew sends one heartbeat, for the current term or a new one.
 func (s *Session) renew(ctx context.Context) (*Term, error) {
-	term := s.current()
+	term := s.Current()
 	if term == nil {
 		term = s.newTerm()
 	}

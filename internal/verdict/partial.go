@@ -68,6 +68,7 @@ func (c *Collector) Add(id int64, cause error) {
 	if cause == nil {
 		cause = errNoCause
 	}
+	cause = Usable(cause)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if _, named := c.failed.byID[id]; named {

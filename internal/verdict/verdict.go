@@ -25,7 +25,21 @@ type Verdict struct {
 	After time.Duration
 	// Untried says that the message was never sent, so it costs no attempt.
 	Untried bool
+	// Call is set by a flusher that detaches slow calls, for a message that has no result yet.
+	Call Call
 }
+
+// Call says why a message's call has no result yet.
+type Call uint8
+
+const (
+	// Detached is still running.
+	Detached Call = iota + 1
+	// Deferred was not started. Its key is slow, and slow keys have used up their share.
+	Deferred
+	// NoPlace was not started, because detached calls have all the concurrency.
+	NoPlace
+)
 
 // judged is an error with a verdict attached.
 type judged struct {
@@ -57,6 +71,7 @@ func Of(err error) Verdict {
 		}
 		v.After = max(v.After, j.verdict.After)
 		v.Untried = v.Untried || j.verdict.Untried
+		v.Call = max(v.Call, j.verdict.Call)
 		err = j.error
 	}
 }

@@ -6,7 +6,7 @@
 -- cheaper to work out than how much would fit.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
     SELECT CASE WHEN sum(picked.size) <= @max_bytes::bigint THEN array_agg(picked.tid) END
-    FROM (SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+    FROM (SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.messages r
           WHERE r.topic = @topic::text AND r.lane = 0 AND r.id >= @floor::bigint
             AND NOT EXISTS (SELECT 1 FROM outbox.topics t WHERE t.name = @topic::text AND (t.paused OR t.exclusive))
           ORDER BY r.id LIMIT @max_rows::integer
@@ -19,7 +19,7 @@ RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers
 -- claims away, so the rows need no locks of their own before the delete.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
     SELECT CASE WHEN sum(picked.size) <= @max_bytes::bigint THEN array_agg(picked.tid) END
-    FROM (SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+    FROM (SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.messages r
           WHERE r.topic = @topic::text AND r.lane = 0 AND r.id >= @floor::bigint
             AND (SELECT pg_try_advisory_xact_lock(@slot_base::bigint) FROM outbox.topics t
                  WHERE t.name = @topic::text AND t.token = @token::bigint AND NOT t.paused)
@@ -34,12 +34,12 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
         FROM (
-            SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+            SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.messages r
             WHERE r.topic = @topic::text AND r.lane = @lane::smallint AND r.id >= @floor::bigint
             ORDER BY r.id
             LIMIT (SELECT greatest(count(*), 1)
-                   FROM (SELECT sum(octet_length(a.payload)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
-                         FROM (SELECT a.payload FROM outbox.messages a
+                   FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                         FROM (SELECT octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a
                                WHERE a.topic = @topic::text AND a.lane = @lane::smallint AND a.id >= @floor::bigint
                                ORDER BY a.id LIMIT @max_rows::integer) a) ahead
                    WHERE ahead.bytes <= @max_bytes::bigint)
@@ -47,23 +47,48 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
         ) picked
         WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
     ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR (sized.n = 1 AND @first::boolean)
+    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
 ))
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload;
 
--- name: TakeDue :exec
--- TakeUnordered for the delayed and retrying messages of one priority that are due.
+-- name: TakeDelayed :exec
+-- The delayed messages of one priority that are due, and have never failed.
 DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
         FROM (
-            SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.waiting r
+            SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.waiting r
+            WHERE r.topic = @topic::text AND r.lane = @lane::smallint
+              AND r.due_at BETWEEN @due_floor::timestamptz AND statement_timestamp() AND r.last_error = ''
+            ORDER BY r.due_at, r.id
+            LIMIT (SELECT greatest(count(*), 1)
+                   FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                         FROM (SELECT octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.waiting a
+                               WHERE a.topic = @topic::text AND a.lane = @lane::smallint
+                                 AND a.due_at BETWEEN @due_floor::timestamptz AND statement_timestamp() AND a.last_error = ''
+                               ORDER BY a.due_at, a.id LIMIT @max_rows::integer) a) ahead
+                   WHERE ahead.bytes <= @max_bytes::bigint)
+            FOR UPDATE SKIP LOCKED
+        ) picked
+        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+    ) sized
+    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
+))
+RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at;
+
+-- name: TakeOldestDue :exec
+-- The retries of one priority that have been due longest.
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
+    SELECT sized.tid FROM (
+        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+        FROM (
+            SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.waiting r
             WHERE r.topic = @topic::text AND r.lane = @lane::smallint
               AND r.due_at BETWEEN @due_floor::timestamptz AND statement_timestamp()
             ORDER BY r.due_at, r.id
             LIMIT (SELECT greatest(count(*), 1)
-                   FROM (SELECT sum(octet_length(a.payload)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
-                         FROM (SELECT a.payload FROM outbox.waiting a
+                   FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                         FROM (SELECT octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.waiting a
                                WHERE a.topic = @topic::text AND a.lane = @lane::smallint
                                  AND a.due_at BETWEEN @due_floor::timestamptz AND statement_timestamp()
                                ORDER BY a.due_at, a.id LIMIT @max_rows::integer) a) ahead
@@ -72,51 +97,81 @@ DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
         ) picked
         WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
     ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR (sized.n = 1 AND @first::boolean)
+    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
+))
+RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at;
+
+-- name: TakeNewestDue :exec
+-- The retries of one priority that have only just come due.
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
+    SELECT sized.tid FROM (
+        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+        FROM (
+            SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.waiting r
+            WHERE r.topic = @topic::text AND r.lane = @lane::smallint
+              AND r.due_at BETWEEN @due_floor::timestamptz AND statement_timestamp()
+            ORDER BY r.due_at DESC, r.id DESC
+            LIMIT (SELECT greatest(count(*), 1)
+                   FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                         FROM (SELECT octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.waiting a
+                               WHERE a.topic = @topic::text AND a.lane = @lane::smallint
+                                 AND a.due_at BETWEEN @due_floor::timestamptz AND statement_timestamp()
+                               ORDER BY a.due_at DESC, a.id DESC LIMIT @max_rows::integer) a) ahead
+                   WHERE ahead.bytes <= @max_bytes::bigint)
+            FOR UPDATE SKIP LOCKED
+        ) picked
+        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+    ) sized
+    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
 ))
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at;
 
 -- name: TakeHeld :exec
--- The waiting messages of keys whose hold is due. The caller has locked their
--- slots. The due time is checked again, since another claim may have renewed the
--- hold; greatest() keeps the planner from looking it up by that time.
+-- Up to per_key waiting messages of each key whose hold is due. The caller has
+-- locked their slots. The hold is checked again, since another claim may have renewed
+-- it; greatest() keeps the planner from looking it up by its time.
 DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
         FROM (
             SELECT r.tid, r.size
             FROM (SELECT unnest(@keys::text[]) AS key) k, LATERAL (
-                SELECT a.ctid AS tid, octet_length(a.payload) AS size FROM outbox.waiting a
+                SELECT a.ctid AS tid, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.waiting a
                 WHERE a.topic = @topic::text AND a.key = k.key AND a.due_at IS NULL
                   AND a.id >= (SELECT h.from_id FROM outbox.holds h
-                               WHERE h.topic = @topic::text AND h.key = k.key
+                               WHERE h.topic = @topic::text AND h.key = k.key AND (h.message_id = 0 OR @retrying::boolean)
                                  AND greatest(h.due_at, statement_timestamp()) = statement_timestamp())
-                ORDER BY a.id LIMIT @max_rows::integer
+                ORDER BY a.id LIMIT @per_key::integer
             ) r
             LIMIT @max_rows::integer
         ) picked
         WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
     ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR (sized.n = 1 AND @first::boolean)
+    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
 ))
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at;
 
--- name: AdvanceHolds :exec
--- Follows TakeHeld. A key with nothing left waiting loses its hold. The others
--- keep theirs, which now starts at their next message.
+-- name: AdvanceHolds :many
+-- Follows TakeHeld. A key with nothing left waiting loses its hold, and is returned.
+-- One that was taken from goes to the back of the line, and starts at its next
+-- message. That is a retry only if it has failed too.
 WITH left_over AS MATERIALIZED (
-    SELECT h.ctid AS tid, h.from_id,
-           (SELECT w.id FROM outbox.waiting w
-            WHERE w.topic = h.topic AND w.key = h.key AND w.due_at IS NULL AND w.id >= h.from_id
-            ORDER BY w.id LIMIT 1) AS next_id
+    SELECT h.tid, h.from_id, w.id AS next_id, w.failed
     FROM (SELECT unnest(@keys::text[]) AS key) k, LATERAL (
-        SELECT x.ctid, x.topic, x.key, x.from_id FROM outbox.holds x WHERE x.topic = @topic::text AND x.key = k.key FOR UPDATE
-    ) h
-), unblocked AS (
-    DELETE FROM outbox.holds h WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id IS NULL))
+        SELECT x.ctid AS tid, x.topic, x.key, x.from_id FROM outbox.holds x WHERE x.topic = @topic::text AND x.key = k.key FOR UPDATE
+    ) h LEFT JOIN LATERAL (
+        SELECT y.id, y.last_error <> '' AS failed FROM outbox.waiting y
+        WHERE y.topic = h.topic AND y.key = h.key AND y.due_at IS NULL AND y.id >= h.from_id
+        ORDER BY y.id LIMIT 1
+    ) w ON true
+), advanced AS (
+    UPDATE outbox.holds h SET due_at = greatest(h.due_at, clock_timestamp()),
+        from_id = (SELECT l.next_id FROM left_over l WHERE l.tid = h.ctid),
+        message_id = (SELECT CASE WHEN l.failed THEN l.next_id ELSE 0 END FROM left_over l WHERE l.tid = h.ctid)
+    WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id > l.from_id))
 )
-UPDATE outbox.holds h SET from_id = (SELECT l.next_id FROM left_over l WHERE l.tid = h.ctid)
-WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id > l.from_id));
+DELETE FROM outbox.holds h WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id IS NULL))
+RETURNING h.key;
 
 -- name: TakeSlot :exec
 -- The ready messages of one slot, which the caller has locked. It waits for a
@@ -125,13 +180,13 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
         FROM (
-            SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+            SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.messages r
             WHERE r.topic = @topic::text AND r.lane = @lane::smallint AND r.id >= @floor::bigint
             ORDER BY r.id LIMIT @max_rows::integer
         ) picked
         WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
     ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR (sized.n = 1 AND @first::boolean)
+    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
 ))
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
     (SELECT true FROM outbox.holds h
@@ -147,45 +202,68 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
         SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
         FROM (
             SELECT r.tid, r.size FROM (
-                (SELECT ctid AS tid, id, octet_length(payload) AS size FROM outbox.messages WHERE topic = @topic::text AND lane = 0 AND id >= (@floors::bigint[])[1] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 4 AND id >= (@floors::bigint[])[5] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 5 AND id >= (@floors::bigint[])[6] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 6 AND id >= (@floors::bigint[])[7] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 7 AND id >= (@floors::bigint[])[8] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 8 AND id >= (@floors::bigint[])[9] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 9 AND id >= (@floors::bigint[])[10] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 10 AND id >= (@floors::bigint[])[11] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 11 AND id >= (@floors::bigint[])[12] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 12 AND id >= (@floors::bigint[])[13] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 13 AND id >= (@floors::bigint[])[14] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 14 AND id >= (@floors::bigint[])[15] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 15 AND id >= (@floors::bigint[])[16] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 16 AND id >= (@floors::bigint[])[17] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 17 AND id >= (@floors::bigint[])[18] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 18 AND id >= (@floors::bigint[])[19] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 19 AND id >= (@floors::bigint[])[20] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 20 AND id >= (@floors::bigint[])[21] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 21 AND id >= (@floors::bigint[])[22] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 22 AND id >= (@floors::bigint[])[23] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 23 AND id >= (@floors::bigint[])[24] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 24 AND id >= (@floors::bigint[])[25] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 25 AND id >= (@floors::bigint[])[26] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 26 AND id >= (@floors::bigint[])[27] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 27 AND id >= (@floors::bigint[])[28] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 28 AND id >= (@floors::bigint[])[29] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 29 AND id >= (@floors::bigint[])[30] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 30 AND id >= (@floors::bigint[])[31] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 31 AND id >= (@floors::bigint[])[32] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 32 AND id >= (@floors::bigint[])[33] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 33 AND id >= (@floors::bigint[])[34] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 34 AND id >= (@floors::bigint[])[35] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(payload) FROM outbox.messages WHERE topic = @topic::text AND lane = 35 AND id >= (@floors::bigint[])[36] ORDER BY id)
+                (SELECT ctid AS tid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a WHERE topic = @topic::text AND lane = 0 AND id >= (@floors::bigint[])[1] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 4 AND id >= (@floors::bigint[])[5] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 5 AND id >= (@floors::bigint[])[6] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 6 AND id >= (@floors::bigint[])[7] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 7 AND id >= (@floors::bigint[])[8] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 8 AND id >= (@floors::bigint[])[9] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 9 AND id >= (@floors::bigint[])[10] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 10 AND id >= (@floors::bigint[])[11] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 11 AND id >= (@floors::bigint[])[12] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 12 AND id >= (@floors::bigint[])[13] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 13 AND id >= (@floors::bigint[])[14] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 14 AND id >= (@floors::bigint[])[15] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 15 AND id >= (@floors::bigint[])[16] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 16 AND id >= (@floors::bigint[])[17] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 17 AND id >= (@floors::bigint[])[18] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 18 AND id >= (@floors::bigint[])[19] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 19 AND id >= (@floors::bigint[])[20] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 20 AND id >= (@floors::bigint[])[21] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 21 AND id >= (@floors::bigint[])[22] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 22 AND id >= (@floors::bigint[])[23] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 23 AND id >= (@floors::bigint[])[24] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 24 AND id >= (@floors::bigint[])[25] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 25 AND id >= (@floors::bigint[])[26] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 26 AND id >= (@floors::bigint[])[27] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 27 AND id >= (@floors::bigint[])[28] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 28 AND id >= (@floors::bigint[])[29] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 29 AND id >= (@floors::bigint[])[30] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 30 AND id >= (@floors::bigint[])[31] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 31 AND id >= (@floors::bigint[])[32] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 32 AND id >= (@floors::bigint[])[33] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 33 AND id >= (@floors::bigint[])[34] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 34 AND id >= (@floors::bigint[])[35] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = @topic::text AND lane = 35 AND id >= (@floors::bigint[])[36] ORDER BY id)
             ) r
             ORDER BY r.id LIMIT @max_rows::integer
         ) picked
         WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
     ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR (sized.n = 1 AND @first::boolean)
+    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
+))
+RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
+    (SELECT true FROM outbox.holds h
+     WHERE h.topic = m.topic AND h.key = m.key
+       AND (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1));
+
+-- name: TakeSlotsEvenly :exec
+-- TakeSlot over several slots, with up to per_slot messages from each.
+DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
+    SELECT sized.tid FROM (
+        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+        FROM (
+            SELECT r.tid, r.size
+            FROM (SELECT unnest(@lanes::smallint[]) AS lane, unnest(@floors::bigint[]) AS id) f, LATERAL (
+                SELECT a.ctid AS tid, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a
+                WHERE a.topic = @topic::text AND a.lane = f.lane AND a.id >= f.id
+                ORDER BY a.id LIMIT @per_slot::integer
+            ) r
+            LIMIT @max_rows::integer
+        ) picked
+        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+    ) sized
+    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
 ))
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
     (SELECT true FROM outbox.holds h
@@ -194,7 +272,7 @@ RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers
 
 -- name: FindTakeable :many
 -- Those of the ids that can go now without overtaking a message not among them.
-SELECT m.id, m.lane, octet_length(m.payload)::bigint AS size FROM outbox.messages m
+SELECT m.id, m.lane, (octet_length(m.payload) + coalesce(octet_length(m.headers), 0))::bigint AS size FROM outbox.messages m
 WHERE m.topic = @topic::text AND m.lane = ANY (@lanes::smallint[]) AND m.id = ANY (@ids::bigint[])
   AND CASE WHEN m.lane >= 4 OR (m.lane = 0 AND @exclusive::boolean) THEN
       (SELECT true FROM outbox.holds h WHERE h.topic = m.topic AND h.key = m.key) IS NULL
@@ -218,3 +296,23 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
     ) r
 ))
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload;
+
+-- name: Retake :one
+-- Takes again rows that the caller has just rolled back, and counts them. It has
+-- their contents already.
+WITH wanted AS (
+    SELECT unnest(@lanes::smallint[]) AS lane, unnest(@ids::bigint[]) AS id, unnest(@waited::boolean[]) AS waited
+), ready AS (
+    DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
+        SELECT r.tid FROM wanted x, LATERAL (
+            SELECT a.ctid AS tid FROM outbox.messages a
+            WHERE NOT x.waited AND a.topic = @topic::text AND a.lane = x.lane AND a.id = x.id FOR UPDATE SKIP LOCKED) r))
+    RETURNING 1
+), later AS (
+    DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
+        SELECT r.tid FROM wanted x, LATERAL (
+            SELECT a.ctid AS tid FROM outbox.waiting a
+            WHERE x.waited AND a.topic = @topic::text AND a.lane = x.lane AND a.id = x.id FOR UPDATE SKIP LOCKED) r))
+    RETURNING 1
+)
+SELECT ((SELECT count(*) FROM ready) + (SELECT count(*) FROM later))::bigint;

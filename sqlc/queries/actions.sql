@@ -26,15 +26,20 @@ FROM page p LEFT JOIN outbox.holds h ON p.ordered AND h.topic = @topic::text AND
 ORDER BY p.id;
 
 -- name: RetryNow :one
--- Rows that a flush has locked are being retried already.
+-- A hold that is not due is never locked for long, so that one is waited for. What
+-- is due and locked is being retried already, and so is a message with a running call.
 WITH held AS (
-    UPDATE outbox.holds h SET due_at = clock_timestamp() WHERE h.ctid = ANY (ARRAY(
-        SELECT x.ctid FROM outbox.holds x WHERE x.topic = @topic::text AND x.key = @key::text FOR UPDATE SKIP LOCKED))
+    UPDATE outbox.holds h SET due_at = clock_timestamp()
+    WHERE h.topic = @topic::text AND h.key = @key::text
+      AND (SELECT true FROM outbox.running_calls c WHERE c.id = h.message_id) IS NULL
+      AND (h.due_at > statement_timestamp()
+           OR (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.key = @key::text FOR UPDATE SKIP LOCKED))
     RETURNING 1
 ), timed AS (
     UPDATE outbox.waiting w SET due_at = clock_timestamp() WHERE w.ctid = ANY (ARRAY(
         SELECT x.ctid FROM outbox.waiting x
         WHERE @key::text = '' AND x.topic = @topic::text AND x.due_at IS NOT NULL AND x.last_error <> ''
+          AND (SELECT true FROM outbox.running_calls c WHERE c.id = x.id) IS NULL
         FOR UPDATE SKIP LOCKED))
     RETURNING 1
 )
@@ -42,12 +47,15 @@ SELECT ((SELECT count(*) FROM held) + (SELECT count(*) FROM timed))::bigint;
 
 -- name: RemoveMessage :one
 -- Waits for a flush that has the message. If that flush stores it again,
--- nothing is removed though the message was seen, and the caller tries again.
+-- nothing is removed though the message was seen, and the caller tries again. So
+-- too while it has a detached call. A hold that names the message is locked only
+-- by a claim that is about to commit, so that is waited for as well.
 WITH lanes AS (SELECT ARRAY(SELECT generate_series(0, 35))::smallint[] AS every), ready AS (
     DELETE FROM outbox.messages m WHERE m.topic = @topic::text AND m.lane = ANY ((SELECT l.every FROM lanes l)::smallint[]) AND m.id = @id::bigint
     RETURNING m.id, m.inserted_at, m.event_id, 0 AS attempts, m.lane, m.key, m.headers, m.payload
 ), later AS (
     DELETE FROM outbox.waiting w WHERE w.topic = @topic::text AND w.lane = ANY ((SELECT l.every FROM lanes l)::smallint[]) AND w.id = @id::bigint
+      AND (SELECT true FROM outbox.running_calls c WHERE c.id = @id::bigint) IS NULL
     RETURNING w.id, w.inserted_at, w.event_id, w.attempts, w.lane, w.key, w.headers, w.payload
 ), gone AS (
     SELECT * FROM ready UNION ALL SELECT * FROM later
@@ -56,9 +64,8 @@ WITH lanes AS (SELECT ARRAY(SELECT generate_series(0, 35))::smallint[] AS every)
     SELECT g.id, g.inserted_at, g.event_id, g.attempts, g.lane, @topic::text, g.key, @reason::text, g.headers, g.payload
     FROM gone g WHERE @reason::text <> ''
 ), released AS (
-    UPDATE outbox.holds h SET due_at = clock_timestamp() WHERE h.ctid = ANY (ARRAY(
-        SELECT x.ctid FROM outbox.holds x
-        WHERE x.topic = @topic::text AND x.key = (SELECT l.key FROM later l) AND x.message_id = @id::bigint FOR UPDATE SKIP LOCKED))
+    UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = 0
+    WHERE h.topic = @topic::text AND h.key = (SELECT l.key FROM later l) AND h.message_id = @id::bigint
 )
 SELECT EXISTS (SELECT 1 FROM gone) AS removed,
        (EXISTS (SELECT 1 FROM outbox.messages m WHERE m.topic = @topic::text AND m.lane = ANY ((SELECT l.every FROM lanes l)::smallint[]) AND m.id = @id::bigint)
@@ -78,15 +85,26 @@ WITH ready AS (
 ), later AS (
     DELETE FROM outbox.waiting WHERE ctid = ANY (ARRAY(
         SELECT w.ctid FROM outbox.waiting w WHERE w.topic = @topic::text AND w.id <= @last_id::bigint
+          AND (SELECT true FROM outbox.running_calls c WHERE c.id = w.id) IS NULL
         LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED))
     RETURNING 1
 )
 SELECT ((SELECT count(*) FROM ready) + (SELECT count(*) FROM later))::bigint;
 
--- name: ReleaseOrphanedHolds :exec
--- Makes the holds due whose failed message is gone. The next claim removes them.
-UPDATE outbox.holds h SET due_at = clock_timestamp() WHERE h.ctid = ANY (ARRAY(
-    SELECT x.ctid FROM outbox.holds x
-    WHERE x.topic = @topic::text
+-- name: ReleaseOrphanedHolds :one
+-- Makes the holds due whose failed message is gone, for the next claim to remove.
+-- Waiting for several could deadlock with a claim. So it skips those that are locked,
+-- and returns how many of them are not yet due.
+WITH orphaned AS MATERIALIZED (
+    SELECT x.key, x.message_id, x.due_at > statement_timestamp() AS early FROM outbox.holds x
+    WHERE x.topic = @topic::text AND x.message_id <> 0
       AND (SELECT true FROM outbox.waiting w WHERE w.topic = x.topic AND w.lane = x.lane AND w.id = x.message_id) IS NULL
-    FOR UPDATE SKIP LOCKED));
+), released AS (
+    UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = 0
+    WHERE h.topic = @topic::text AND h.key = ANY (ARRAY(
+        SELECT locked.key FROM orphaned o, LATERAL (
+            SELECT y.key FROM outbox.holds y
+            WHERE y.topic = @topic::text AND y.key = o.key AND y.message_id = o.message_id FOR UPDATE SKIP LOCKED) locked))
+    RETURNING h.key
+)
+SELECT count(*) FROM orphaned o WHERE o.early AND o.key NOT IN (SELECT r.key FROM released r);

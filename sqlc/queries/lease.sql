@@ -14,11 +14,11 @@ WHERE t.holder IS NULL OR t.holder = excluded.holder
 RETURNING t.deposing;
 
 -- name: EndTaggedBackends :exec
--- Ends the connections that have the holder's tag. pg_locks shows an advisory
+-- Ends the connections that have one of the tags. pg_locks shows an advisory
 -- lock's key in two halves.
 SELECT pg_terminate_backend(l.pid) FROM pg_catalog.pg_locks l
 WHERE l.locktype = 'advisory' AND l.objsubid = 1 AND l.pid IS NOT NULL
-  AND (l.classid::bigint << 32 | l.objid::bigint) = @tag::bigint
+  AND (l.classid::bigint << 32 | l.objid::bigint) = ANY (@tags::bigint[])
   AND l.database = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = current_database());
 
 -- name: AwaitGate :exec

@@ -43,6 +43,8 @@ SELECT topic::text, lane::smallint, since::timestamptz, clock_timestamp()::times
 -- name: Expire :one
 -- Expires a page of one lane, or with lane -1 of the waiting messages. The ttl
 -- is read here, so that a change takes hold in the middle of a long sweep.
+-- A message that holds back its key goes only together with that hold. If a claim
+-- has the hold locked, the message is left for the next round.
 WITH rule AS (
     SELECT CASE WHEN x.ttl > interval '0' THEN statement_timestamp() - x.ttl END AS cutoff, x.keep
     FROM (SELECT coalesce(nullif(t.ttl, interval '0'), @default_ttl::interval) AS ttl, coalesce(t.dead_on_expiry, false) AS keep
@@ -57,11 +59,18 @@ WITH rule AS (
     DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
         SELECT x.ctid FROM outbox.messages x WHERE x.ctid = ANY (ARRAY(SELECT o.tid FROM old o)) FOR UPDATE SKIP LOCKED))
     RETURNING m.id, m.inserted_at, m.event_id, 0 AS attempts, m.lane, m.key, m.headers, m.payload
+), old_waiting AS MATERIALIZED (
+    SELECT x.ctid AS tid, x.id, x.key FROM outbox.waiting x
+    WHERE @lane::smallint < 0 AND x.topic = @topic::text AND x.queued_at <= (SELECT r.cutoff FROM rule r)
+      AND (SELECT true FROM outbox.running_calls c WHERE c.id = x.id) IS NULL
+    ORDER BY x.queued_at LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED
 ), later AS (
     DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
-        SELECT x.ctid FROM outbox.waiting x
-        WHERE @lane::smallint < 0 AND x.topic = @topic::text AND x.queued_at <= (SELECT r.cutoff FROM rule r)
-        ORDER BY x.queued_at LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED))
+        SELECT o.tid FROM old_waiting o
+        WHERE coalesce(
+            (SELECT true FROM outbox.holds y WHERE y.topic = @topic::text AND y.key = o.key AND y.message_id = o.id FOR UPDATE SKIP LOCKED),
+            (SELECT false FROM outbox.holds y WHERE y.topic = @topic::text AND y.key = o.key AND y.message_id = o.id),
+            true)))
     RETURNING w.id, w.inserted_at, w.event_id, w.attempts, w.lane, w.key, w.headers, w.payload
 ), gone AS (
     SELECT * FROM ready UNION ALL SELECT * FROM later
@@ -70,10 +79,8 @@ WITH rule AS (
     SELECT g.id, g.inserted_at, g.event_id, g.attempts, g.lane, @topic::text, g.key, 'expired', g.headers, g.payload
     FROM gone g WHERE (SELECT r.keep FROM rule r)
 ), released AS (
-    UPDATE outbox.holds h SET due_at = clock_timestamp() WHERE h.ctid = ANY (ARRAY(
-        SELECT x.tid FROM later l, LATERAL (
-            SELECT y.ctid AS tid FROM outbox.holds y
-            WHERE y.topic = @topic::text AND y.key = l.key AND y.message_id = l.id FOR UPDATE SKIP LOCKED) x))
+    UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = 0
+    WHERE h.topic = @topic::text AND h.key = ANY (ARRAY(SELECT l.key FROM later l)) AND h.message_id = ANY (ARRAY(SELECT l.id FROM later l))
     RETURNING 1
 ), counted AS (
     INSERT INTO outbox.topics AS t (name, expired) SELECT @topic::text, count(*) FROM gone HAVING count(*) > 0
@@ -119,4 +126,10 @@ DELETE FROM outbox.archive WHERE ctid = ANY (ARRAY(
 -- A suspect's row is left over when its message was expired, purged or deleted.
 DELETE FROM outbox.suspects WHERE id = ANY (ARRAY(
     SELECT s.id FROM outbox.suspects s WHERE s.marked_at <= statement_timestamp() - interval '7 days'
+    LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED));
+
+-- name: SweepTroubles :execrows
+DELETE FROM outbox.troubles WHERE topic = ANY (ARRAY(
+    SELECT t.topic FROM outbox.troubles t
+    WHERE NOT t.grace_used AND t.crashes = 0 AND t.crashed_at <= statement_timestamp() - interval '1 day'
     LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED));

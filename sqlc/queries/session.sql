@@ -26,8 +26,17 @@ ON CONFLICT (topic, session_id) DO UPDATE SET
     workers = excluded.workers, workers_until = excluded.workers_until, probation = excluded.probation, last_error = excluded.last_error,
     failing_since = CASE WHEN excluded.last_error <> '' THEN coalesce(c.failing_since, excluded.failing_since) END;
 
+-- name: FindAbandoned :one
+-- Whether anything is left of clients that are gone or frozen. Mostly nothing is.
+SELECT ARRAY(SELECT s.id FROM outbox.sessions s WHERE s.expires_at <= clock_timestamp())::bigint[] AS lapsed,
+       ((SELECT count(*) FROM outbox.sessions) > (SELECT count(*) FROM outbox.live_sessions))::boolean AS sessions,
+       EXISTS (SELECT 1 FROM outbox.calls c WHERE (SELECT true FROM outbox.running_calls r WHERE r.id = c.id) IS NULL) AS calls;
+
 -- name: ReapSessions :one
--- Removes sessions that ended uncleanly, and puts their topics on probation.
+-- Removes sessions that ended uncleanly, and counts a crash for each of their topics.
+-- One is usually a deploy, so probation starts at the second with no delivery between.
+-- Other batches may well succeed between the crashes that one message causes, so it
+-- also starts at the fourth in quick succession.
 -- A server restart drops the locks of live clients too, so those get until their expiry.
 WITH ended AS (
     DELETE FROM outbox.sessions WHERE id = ANY (ARRAY(
@@ -36,11 +45,22 @@ WITH ended AS (
           AND (s.seen_at > pg_postmaster_start_time() OR s.expires_at <= clock_timestamp())
         LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED))
     RETURNING id
+), crashed AS (
+    SELECT c.topic, count(*) AS crashes, max(c.probation) AS probation FROM outbox.consumers c
+    WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0
+    GROUP BY c.topic
+), counted AS (
+    INSERT INTO outbox.troubles AS t (topic, crashes, recent_crashes, crashed_at)
+    SELECT c.topic, c.crashes, 1, clock_timestamp() FROM crashed c ORDER BY c.topic
+    ON CONFLICT (topic) DO UPDATE SET
+        crashes = t.crashes + excluded.crashes, crashed_at = excluded.crashed_at,
+        recent_crashes = 1 + CASE WHEN t.crashed_at > clock_timestamp() - interval '15 minutes' THEN t.recent_crashes ELSE 0 END
+    RETURNING t.topic, t.crashes, t.recent_crashes
 ), on_probation AS (
     INSERT INTO outbox.topics AS t (name, probation)
-    SELECT c.topic, max(c.probation) FROM outbox.consumers c
-    WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0
-    GROUP BY c.topic ORDER BY c.topic
+    SELECT c.topic, c.probation FROM crashed c JOIN counted n ON n.topic = c.topic
+    WHERE n.crashes >= 2 OR n.recent_crashes >= 4
+    ORDER BY c.topic
     ON CONFLICT (name) DO UPDATE SET probation = greatest(t.probation, excluded.probation)
 )
 SELECT count(*) FROM ended;

@@ -31,6 +31,7 @@ WITH input AS (
         from_id = least(h.from_id, excluded.from_id),
         message_id = CASE WHEN excluded.message_id = 0 THEN h.message_id ELSE excluded.message_id END,
         due_at = CASE WHEN excluded.message_id = 0 THEN h.due_at ELSE excluded.due_at END
+    WHERE excluded.message_id <> 0 OR excluded.from_id < h.from_id
 ), dead AS (
     INSERT INTO outbox.dead (id, inserted_at, event_id, attempts, lane, topic, key, last_error, headers, payload)
     SELECT i.id, i.inserted_at, i.event_id, i.attempts, i.lane, @topic::text, i.key, i.last_error, i.headers, i.payload
@@ -42,6 +43,18 @@ FROM input i WHERE i.place = 'archive';
 
 -- name: CheckToken :exec
 SELECT outbox.check_token(@topic::text, @token::bigint);
+
+-- name: UseGrace :execrows
+-- Takes the one death that OutageGrace allows between two deliveries. renewed says
+-- that the caller has just delivered. It gives way to a claim that is doing the same.
+INSERT INTO outbox.troubles AS t (topic, grace_used)
+SELECT @topic::text, true WHERE pg_try_advisory_xact_lock(@lock_key::bigint)
+ON CONFLICT (topic) DO UPDATE SET grace_used = true WHERE NOT t.grace_used OR @renewed::boolean;
+
+-- name: ClearTroubles :exec
+-- Follows a delivery. If the row is locked, the next delivery does it.
+UPDATE outbox.troubles t SET crashes = 0, grace_used = @grace_used::boolean
+WHERE t.topic = (SELECT x.topic FROM outbox.troubles x WHERE x.topic = @topic::text FOR UPDATE SKIP LOCKED);
 
 -- name: AddSuspect :one
 -- Returns false if the message was a suspect already.

@@ -1,8 +1,8 @@
 -- name: Enter :one
 -- Starts a claim. With statistics from an empty table the planner would scan
 -- the whole backlog, so it is left only the index; its settings are returned, to
--- be restored for the flusher. Then the claim takes the gate and, under a lease,
--- the holder's tag: see claim.Locks. num_nulls only folds the results into one column.
+-- be restored for the flusher. Then the claim takes the gate, its session's tag
+-- and, under a lease, the holder's: see claim.Locks. num_nulls only folds the results into one column.
 SELECT concat_ws(',', current_setting('enable_seqscan'), current_setting('enable_bitmapscan'), current_setting('enable_sort'),
                  current_setting('jit'), current_setting('plan_cache_mode'))::text AS planner,
        num_nulls(set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
@@ -11,6 +11,7 @@ SELECT concat_ws(',', current_setting('enable_seqscan'), current_setting('enable
                  set_config('idle_in_transaction_session_timeout', @idle_timeout::text, true),
                  CASE WHEN @async::boolean THEN set_config('synchronous_commit', 'off', true) END,
                  pg_advisory_xact_lock_shared(@gate::bigint),
+                 CASE WHEN @session_tag::bigint <> 0 THEN pg_advisory_xact_lock_shared(@session_tag::bigint)::text END,
                  CASE WHEN @tag::bigint <> 0 THEN pg_advisory_xact_lock_shared(@tag::bigint)::text END)::integer AS ignored;
 
 -- name: RestorePlanner :exec
@@ -41,6 +42,8 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
        coalesce(t.token, 0)::bigint AS token,
        coalesce(t.probation > 0, false)::boolean AS probation,
        coalesce(t.archive_for > interval '0', false)::boolean AS archive,
+       coalesce(x.crashes > 0, false)::boolean AS crashed,
+       coalesce(x.grace_used, false)::boolean AS grace_used,
        ARRAY(SELECT coalesce((SELECT m.id FROM outbox.messages m
                               WHERE m.topic = @topic::text AND m.lane = f.n - 1 AND m.id >= f.id
                               ORDER BY m.id LIMIT 1), 0)
@@ -53,7 +56,28 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
             WHERE h.topic = @topic::text AND h.due_at >= (@due_floors::timestamptz[])[5]
             ORDER BY h.due_at LIMIT 1))::timestamptz[] AS dues
 FROM (SELECT 1) one
-LEFT JOIN outbox.topics t ON t.name = @topic::text;
+LEFT JOIN outbox.topics t ON t.name = @topic::text
+LEFT JOIN outbox.troubles x ON x.topic = @topic::text;
+
+-- name: SurveyUntried :one
+-- Follows a Survey that found something due, which may be a crowd of overdue retries.
+-- It looks behind those for what has never failed: delayed messages, and the holds
+-- that name no message. It returns the earliest of each kind that is due, as Survey
+-- does, and when to look again. For that it reads ahead only a little.
+SELECT (ARRAY(SELECT (SELECT w.due_at FROM outbox.waiting w
+                      WHERE w.topic = @topic::text AND w.lane = p.n - 1 AND w.due_at BETWEEN p.due_at AND statement_timestamp()
+                        AND w.last_error = ''
+                      ORDER BY w.due_at LIMIT 1)
+              FROM unnest((@due_floors::timestamptz[])[1:4]) WITH ORDINALITY AS p (due_at, n) ORDER BY p.n)
+        || (SELECT h.due_at FROM outbox.holds h
+            WHERE h.topic = @topic::text AND h.due_at BETWEEN (@due_floors::timestamptz[])[5] AND statement_timestamp()
+              AND h.message_id = 0
+            ORDER BY h.due_at LIMIT 1))::timestamptz[] AS dues,
+       (SELECT min((SELECT coalesce(min(a.due_at) FILTER (WHERE a.untried), max(a.due_at))
+                    FROM (SELECT w.due_at, w.last_error = '' AS untried FROM outbox.waiting w
+                          WHERE w.topic = @topic::text AND w.lane = p.lane AND w.due_at > statement_timestamp()
+                          ORDER BY w.due_at LIMIT 64) a))
+        FROM (SELECT generate_series(0, 3) AS lane) p)::timestamptz AS next_due;
 
 -- name: StartEpoch :exec
 INSERT INTO outbox.epoch (value) VALUES (@value) ON CONFLICT DO NOTHING;
@@ -65,9 +89,18 @@ WHERE c.topic = @topic::text AND coalesce(c.workers_until, 'infinity') > stateme
   AND (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id);
 
 -- name: DueHolds :many
+-- The holds that have been due longest: those that wait for a retry, or the others.
 SELECT h.key, h.lane FROM outbox.holds h
 WHERE h.topic = @topic::text AND h.due_at >= @due_floor::timestamptz AND h.due_at <= statement_timestamp()
+  AND (h.message_id <> 0) = @retrying::boolean
 ORDER BY h.due_at LIMIT @max_rows::integer;
+
+-- name: NewestDueHolds :many
+-- The holds whose retry has only just come due.
+SELECT h.key, h.lane FROM outbox.holds h
+WHERE h.topic = @topic::text AND h.due_at >= @due_floor::timestamptz AND h.due_at <= statement_timestamp()
+  AND h.message_id <> 0
+ORDER BY h.due_at DESC LIMIT @max_rows::integer;
 
 -- name: LockSlots :many
 -- Locks up to max_slots of the lanes, trying them in the order given, and returns

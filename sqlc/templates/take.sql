@@ -9,8 +9,15 @@ one buffer. The columns that they return are the lists in internal/claim/row.go.
 {{- /*
 The byte cap. Between begin_cap and end_cap stands a query for (tid, size), in
 the order of delivery. The whole is a list of the tids that fit in max_bytes.
-If the batch is still empty (first), one larger message is let through alone.
+
+Its first message is let through whatever its size. Otherwise a large one would
+wait for ever behind a trickle of small ones that earlier statements take. It then
+gets a flush of its own.
 */ -}}
+{{define "size" -}}
+octet_length({{.}}.payload) + coalesce(octet_length({{.}}.headers), 0)
+{{- end -}}
+
 {{define "begin_cap" -}}
 ARRAY(
     SELECT sized.tid FROM (
@@ -22,7 +29,7 @@ ARRAY(
 {{"        "}}) picked
         WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
     ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR (sized.n = 1 AND @first::boolean)
+    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
 )
 {{- end -}}
 
@@ -51,7 +58,7 @@ runs once, and spares the lookup per row on a topic that has no holds at all.
 -- cheaper to work out than how much would fit.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
     SELECT CASE WHEN sum(picked.size) <= @max_bytes::bigint THEN array_agg(picked.tid) END
-    FROM (SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+    FROM (SELECT r.ctid AS tid, {{template "size" "r"}} AS size FROM outbox.messages r
           WHERE r.topic = @topic::text AND r.lane = 0 AND r.id >= @floor::bigint
             AND NOT EXISTS (SELECT 1 FROM outbox.topics t WHERE t.name = @topic::text AND (t.paused OR t.exclusive))
           ORDER BY r.id LIMIT @max_rows::integer
@@ -64,7 +71,7 @@ RETURNING {{template "ready_columns"}};
 -- claims away, so the rows need no locks of their own before the delete.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
     SELECT CASE WHEN sum(picked.size) <= @max_bytes::bigint THEN array_agg(picked.tid) END
-    FROM (SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+    FROM (SELECT r.ctid AS tid, {{template "size" "r"}} AS size FROM outbox.messages r
           WHERE r.topic = @topic::text AND r.lane = 0 AND r.id >= @floor::bigint
             AND (SELECT pg_try_advisory_xact_lock(@slot_base::bigint) FROM outbox.topics t
                  WHERE t.name = @topic::text AND t.token = @token::bigint AND NOT t.paused)
@@ -76,12 +83,12 @@ RETURNING {{template "ready_columns"}};
 -- The ready messages of one priority. A row that was locked and then did not
 -- fit would be hidden from other claims, so the LIMIT first counts how many fit.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ({{template "begin_cap"}}
-            SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+            SELECT r.ctid AS tid, {{template "size" "r"}} AS size FROM outbox.messages r
             WHERE r.topic = @topic::text AND r.lane = @lane::smallint AND r.id >= @floor::bigint
             ORDER BY r.id
             LIMIT (SELECT greatest(count(*), 1)
-                   FROM (SELECT sum(octet_length(a.payload)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
-                         FROM (SELECT a.payload FROM outbox.messages a
+                   FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                         FROM (SELECT {{template "size" "a"}} AS size FROM outbox.messages a
                                WHERE a.topic = @topic::text AND a.lane = @lane::smallint AND a.id >= @floor::bigint
                                ORDER BY a.id LIMIT @max_rows::integer) a) ahead
                    WHERE ahead.bytes <= @max_bytes::bigint)
@@ -89,64 +96,85 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY ({{template "begin_cap"}}
 {{template "end_cap"}})
 RETURNING {{template "ready_columns"}};
 
--- name: TakeDue :exec
--- TakeUnordered for the delayed and retrying messages of one priority that are due.
+{{- /*
+TakeUnordered for the waiting messages of one priority that are due. The argument
+says which of them, and from which end.
+*/ -}}
+{{define "take_due" -}}
 DELETE FROM outbox.waiting w WHERE w.ctid = ANY ({{template "begin_cap"}}
-            SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.waiting r
+            SELECT r.ctid AS tid, {{template "size" "r"}} AS size FROM outbox.waiting r
             WHERE r.topic = @topic::text AND r.lane = @lane::smallint
-              AND r.due_at BETWEEN @due_floor::timestamptz AND statement_timestamp()
-            ORDER BY r.due_at, r.id
+              AND r.due_at BETWEEN @due_floor::timestamptz AND statement_timestamp(){{if eq . "untried"}} AND r.last_error = ''{{end}}
+            ORDER BY {{if eq . "newest"}}r.due_at DESC, r.id DESC{{else}}r.due_at, r.id{{end}}
             LIMIT (SELECT greatest(count(*), 1)
-                   FROM (SELECT sum(octet_length(a.payload)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
-                         FROM (SELECT a.payload FROM outbox.waiting a
+                   FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                         FROM (SELECT {{template "size" "a"}} AS size FROM outbox.waiting a
                                WHERE a.topic = @topic::text AND a.lane = @lane::smallint
-                                 AND a.due_at BETWEEN @due_floor::timestamptz AND statement_timestamp()
-                               ORDER BY a.due_at, a.id LIMIT @max_rows::integer) a) ahead
+                                 AND a.due_at BETWEEN @due_floor::timestamptz AND statement_timestamp(){{if eq . "untried"}} AND a.last_error = ''{{end}}
+                               ORDER BY {{if eq . "newest"}}a.due_at DESC, a.id DESC{{else}}a.due_at, a.id{{end}} LIMIT @max_rows::integer) a) ahead
                    WHERE ahead.bytes <= @max_bytes::bigint)
             FOR UPDATE SKIP LOCKED
 {{template "end_cap"}})
 RETURNING {{template "waiting_columns"}};
+{{- end}}
+
+-- name: TakeDelayed :exec
+-- The delayed messages of one priority that are due, and have never failed.
+{{template "take_due" "untried"}}
+
+-- name: TakeOldestDue :exec
+-- The retries of one priority that have been due longest.
+{{template "take_due" "oldest"}}
+
+-- name: TakeNewestDue :exec
+-- The retries of one priority that have only just come due.
+{{template "take_due" "newest"}}
 
 -- name: TakeHeld :exec
--- The waiting messages of keys whose hold is due. The caller has locked their
--- slots. The due time is checked again, since another claim may have renewed the
--- hold; greatest() keeps the planner from looking it up by that time.
+-- Up to per_key waiting messages of each key whose hold is due. The caller has
+-- locked their slots. The hold is checked again, since another claim may have renewed
+-- it; greatest() keeps the planner from looking it up by its time.
 DELETE FROM outbox.waiting w WHERE w.ctid = ANY ({{template "begin_cap"}}
             SELECT r.tid, r.size
             FROM (SELECT unnest(@keys::text[]) AS key) k, LATERAL (
-                SELECT a.ctid AS tid, octet_length(a.payload) AS size FROM outbox.waiting a
+                SELECT a.ctid AS tid, {{template "size" "a"}} AS size FROM outbox.waiting a
                 WHERE a.topic = @topic::text AND a.key = k.key AND a.due_at IS NULL
                   AND a.id >= (SELECT h.from_id FROM outbox.holds h
-                               WHERE h.topic = @topic::text AND h.key = k.key
+                               WHERE h.topic = @topic::text AND h.key = k.key AND (h.message_id = 0 OR @retrying::boolean)
                                  AND greatest(h.due_at, statement_timestamp()) = statement_timestamp())
-                ORDER BY a.id LIMIT @max_rows::integer
+                ORDER BY a.id LIMIT @per_key::integer
             ) r
             LIMIT @max_rows::integer
 {{template "end_cap"}})
 RETURNING {{template "waiting_columns"}};
 
--- name: AdvanceHolds :exec
--- Follows TakeHeld. A key with nothing left waiting loses its hold. The others
--- keep theirs, which now starts at their next message.
+-- name: AdvanceHolds :many
+-- Follows TakeHeld. A key with nothing left waiting loses its hold, and is returned.
+-- One that was taken from goes to the back of the line, and starts at its next
+-- message. That is a retry only if it has failed too.
 WITH left_over AS MATERIALIZED (
-    SELECT h.ctid AS tid, h.from_id,
-           (SELECT w.id FROM outbox.waiting w
-            WHERE w.topic = h.topic AND w.key = h.key AND w.due_at IS NULL AND w.id >= h.from_id
-            ORDER BY w.id LIMIT 1) AS next_id
+    SELECT h.tid, h.from_id, w.id AS next_id, w.failed
     FROM (SELECT unnest(@keys::text[]) AS key) k, LATERAL (
-        SELECT x.ctid, x.topic, x.key, x.from_id FROM outbox.holds x WHERE x.topic = @topic::text AND x.key = k.key FOR UPDATE
-    ) h
-), unblocked AS (
-    DELETE FROM outbox.holds h WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id IS NULL))
+        SELECT x.ctid AS tid, x.topic, x.key, x.from_id FROM outbox.holds x WHERE x.topic = @topic::text AND x.key = k.key FOR UPDATE
+    ) h LEFT JOIN LATERAL (
+        SELECT y.id, y.last_error <> '' AS failed FROM outbox.waiting y
+        WHERE y.topic = h.topic AND y.key = h.key AND y.due_at IS NULL AND y.id >= h.from_id
+        ORDER BY y.id LIMIT 1
+    ) w ON true
+), advanced AS (
+    UPDATE outbox.holds h SET due_at = greatest(h.due_at, clock_timestamp()),
+        from_id = (SELECT l.next_id FROM left_over l WHERE l.tid = h.ctid),
+        message_id = (SELECT CASE WHEN l.failed THEN l.next_id ELSE 0 END FROM left_over l WHERE l.tid = h.ctid)
+    WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id > l.from_id))
 )
-UPDATE outbox.holds h SET from_id = (SELECT l.next_id FROM left_over l WHERE l.tid = h.ctid)
-WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id > l.from_id));
+DELETE FROM outbox.holds h WHERE h.ctid = ANY (ARRAY(SELECT l.tid FROM left_over l WHERE l.next_id IS NULL))
+RETURNING h.key;
 
 -- name: TakeSlot :exec
 -- The ready messages of one slot, which the caller has locked. It waits for a
 -- locked row: skipping one could send a key's later message ahead of it.
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ({{template "begin_cap"}}
-            SELECT r.ctid AS tid, octet_length(r.payload) AS size FROM outbox.messages r
+            SELECT r.ctid AS tid, {{template "size" "r"}} AS size FROM outbox.messages r
             WHERE r.topic = @topic::text AND r.lane = @lane::smallint AND r.id >= @floor::bigint
             ORDER BY r.id LIMIT @max_rows::integer
 {{template "end_cap"}})
@@ -159,16 +187,29 @@ RETURNING {{template "slot_columns"}};
 DELETE FROM outbox.messages m WHERE m.ctid = ANY ({{template "begin_cap"}}
             SELECT r.tid, r.size FROM (
             {{- range $i, $slot := .Slots}}
-                {{if $i}}UNION ALL {{end}}(SELECT ctid{{if not $i}} AS tid{{end}}, id, octet_length(payload){{if not $i}} AS size{{end}} FROM outbox.messages WHERE topic = @topic::text AND lane = {{$slot.Lane}} AND id >= (@floors::bigint[])[{{$slot.Subscript}}] ORDER BY id)
+                {{if $i}}UNION ALL {{end}}(SELECT ctid{{if not $i}} AS tid{{end}}, id, {{template "size" "a"}}{{if not $i}} AS size{{end}} FROM outbox.messages a WHERE topic = @topic::text AND lane = {{$slot.Lane}} AND id >= (@floors::bigint[])[{{$slot.Subscript}}] ORDER BY id)
             {{- end}}
             ) r
             ORDER BY r.id LIMIT @max_rows::integer
 {{template "end_cap"}})
 RETURNING {{template "slot_columns"}};
 
+-- name: TakeSlotsEvenly :exec
+-- TakeSlot over several slots, with up to per_slot messages from each.
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ({{template "begin_cap"}}
+            SELECT r.tid, r.size
+            FROM (SELECT unnest(@lanes::smallint[]) AS lane, unnest(@floors::bigint[]) AS id) f, LATERAL (
+                SELECT a.ctid AS tid, {{template "size" "a"}} AS size FROM outbox.messages a
+                WHERE a.topic = @topic::text AND a.lane = f.lane AND a.id >= f.id
+                ORDER BY a.id LIMIT @per_slot::integer
+            ) r
+            LIMIT @max_rows::integer
+{{template "end_cap"}})
+RETURNING {{template "slot_columns"}};
+
 -- name: FindTakeable :many
 -- Those of the ids that can go now without overtaking a message not among them.
-SELECT m.id, m.lane, octet_length(m.payload)::bigint AS size FROM outbox.messages m
+SELECT m.id, m.lane, ({{template "size" "m"}})::bigint AS size FROM outbox.messages m
 WHERE m.topic = @topic::text AND m.lane = ANY (@lanes::smallint[]) AND m.id = ANY (@ids::bigint[])
   AND CASE WHEN m.lane >= 4 OR (m.lane = 0 AND @exclusive::boolean) THEN
       (SELECT true FROM outbox.holds h WHERE h.topic = m.topic AND h.key = m.key) IS NULL
@@ -192,3 +233,23 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
     ) r
 ))
 RETURNING {{template "ready_columns"}};
+
+-- name: Retake :one
+-- Takes again rows that the caller has just rolled back, and counts them. It has
+-- their contents already.
+WITH wanted AS (
+    SELECT unnest(@lanes::smallint[]) AS lane, unnest(@ids::bigint[]) AS id, unnest(@waited::boolean[]) AS waited
+), ready AS (
+    DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
+        SELECT r.tid FROM wanted x, LATERAL (
+            SELECT a.ctid AS tid FROM outbox.messages a
+            WHERE NOT x.waited AND a.topic = @topic::text AND a.lane = x.lane AND a.id = x.id FOR UPDATE SKIP LOCKED) r))
+    RETURNING 1
+), later AS (
+    DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
+        SELECT r.tid FROM wanted x, LATERAL (
+            SELECT a.ctid AS tid FROM outbox.waiting a
+            WHERE x.waited AND a.topic = @topic::text AND a.lane = x.lane AND a.id = x.id FOR UPDATE SKIP LOCKED) r))
+    RETURNING 1
+)
+SELECT ((SELECT count(*) FROM ready) + (SELECT count(*) FROM later))::bigint;

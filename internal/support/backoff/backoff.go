@@ -12,6 +12,11 @@ import (
 // Delay returns the wait after the nth failure in a row, counting from 1. It
 // doubles from base, with up to a quarter more at random, and never passes limit.
 func Delay(n int, base, limit time.Duration) time.Duration {
+	return Spread(n, base, limit, rand.Float64())
+}
+
+// Spread is [Delay] with the random number, from 0 to 1, given.
+func Spread(n int, base, limit time.Duration, random float64) time.Duration {
 	delay := base
 	for ; n > 1; n-- {
 		if delay > limit/2 {
@@ -22,7 +27,7 @@ func Delay(n int, base, limit time.Duration) time.Duration {
 	if delay >= limit {
 		return limit
 	}
-	return delay + min(rand.N(delay/4+1), limit-delay)
+	return delay + min(time.Duration(random*float64(delay/4)), limit-delay)
 }
 
 // Standard is the wait for the library's own loops: 100 ms, growing to 5 s.

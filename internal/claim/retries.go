@@ -1,0 +1,115 @@
+package claim
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
+	"github.com/pgoutbox/pgoutbox/internal/floor"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
+)
+
+// takeWithRetries takes new messages and retries, in the order that the plan gives.
+func (c *Claim) takeWithRetries(ctx context.Context, s *survey) error {
+	plan := c.req.Plan
+	most := min(int32(plan.Retries), c.req.MaxRows)
+	share := min(most, (c.req.MaxRows+1)/2)
+	c.Backlog = rules.Served
+
+	if plan.Turn == rules.RetriesFirst || plan.Turn == rules.RetriesAlone {
+		if err := c.takeRetries(ctx, s, share); err != nil || plan.Turn == rules.RetriesAlone && len(c.Rows) > 0 {
+			return err
+		}
+		return c.takeFresh(ctx, s)
+	}
+
+	if err := c.takeFresh(ctx, s); err != nil {
+		return err
+	}
+	room, ok := c.room()
+	if plan.Turn == rules.RetriesIfIdle && len(c.Rows) > 0 {
+		c.Backlog = rules.CrowdedOut
+		return nil
+	}
+	if !ok || room.rows < share {
+		c.Backlog = rules.CrowdedOut
+	}
+	return c.takeRetries(ctx, s, most)
+}
+
+// takeRetries takes up to most of the retries that are due. Those of each priority
+// and those of held keys are stored apart. The kind that has waited longest goes
+// first, unless the plan asks for the newest.
+func (c *Claim) takeRetries(ctx context.Context, s *survey, most int32) (err error) {
+	var kinds []int
+	for kind, at := range s.Dues {
+		if s.isDue(at) {
+			kinds = append(kinds, kind)
+		}
+	}
+	slices.SortFunc(kinds, func(a, b int) int { return s.Dues[a].Time.Compare(s.Dues[b].Time) })
+	if c.req.Plan.NewestFirst {
+		slices.Reverse(kinds)
+	}
+
+	before := len(c.Rows)
+	for _, kind := range kinds {
+		room, ok := c.room()
+		if room.rows = min(room.rows, most-int32(len(c.Rows)-before)); !ok || room.rows == 0 || err != nil {
+			break
+		}
+		if kind == floor.Holds {
+			err = c.takeHeldRetries(ctx, s, room)
+		} else {
+			err = c.takeTimedRetries(ctx, s, kind, room)
+		}
+	}
+	return err
+}
+
+// takeTimedRetries takes retries that hold back no key.
+func (c *Claim) takeTimedRetries(ctx context.Context, s *survey, priority int, room room) error {
+	params := dbsqlc.TakeOldestDueParams{
+		Topic: c.topic.name, Lane: int16(priority), DueFloor: s.from.Due(priority), MaxRows: room.rows, MaxBytes: room.bytes,
+	}
+	return c.takeTimers(ctx, func(q *dbsqlc.Queries) error {
+		if c.req.Plan.NewestFirst {
+			return q.TakeNewestDue(ctx, dbsqlc.TakeNewestDueParams(params))
+		}
+		return q.TakeOldestDue(ctx, params)
+	})
+}
+
+// takeHeldRetries takes the first message of held keys. The rest of each key stays
+// where it is, so a retry that fails again costs one message, whatever waits behind it.
+func (c *Claim) takeHeldRetries(ctx context.Context, s *survey, room room) error {
+	var holds []hold
+	from, enough := s.from.Due(floor.Holds), holdsToList(room.rows)
+	err := c.countWorkers(ctx, call(func(q *dbsqlc.Queries) (err error) {
+		if !c.req.Plan.NewestFirst {
+			holds, err = q.DueHolds(ctx, dbsqlc.DueHoldsParams{Topic: c.topic.name, DueFloor: from, Retrying: true, MaxRows: enough})
+			return err
+		}
+		newest, err := q.NewestDueHolds(ctx, c.topic.name, from, enough)
+		for _, h := range newest {
+			holds = append(holds, hold(h))
+		}
+		return err
+	}))
+	if err != nil {
+		return err
+	}
+	locked, err := c.lockShare(ctx, distinct(lanesOf(holds), nil), room.rows)
+	keys := c.keysToTake(holds, locked, room.rows)
+	if err != nil || len(keys) == 0 {
+		return err
+	}
+
+	before := len(c.Rows)
+	c.lockedSlots, c.retried = true, keys
+	err = c.send(ctx, c.takingHeld(ctx, keys, rules.Retries, room))
+	for i := before; i < len(c.Rows); i++ {
+		c.Rows[i].Group = rules.Retries
+	}
+	return err
+}

@@ -1,0 +1,46 @@
+package claim
+
+import (
+	"context"
+
+	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+)
+
+// troubles is what has gone wrong on a topic since it last delivered. It is stored,
+// because it must hold across clients and restarts.
+type troubles struct {
+	// crashed and graceUsed are as the claim found them.
+	crashed, graceUsed bool
+	// usedHere says that this claim has used the grace.
+	usedHere bool
+}
+
+// UseGrace reports whether the batch may have the one dead letter that OutageGrace
+// allows between two deliveries. delivered says that the batch has just had one.
+// If it may, the claim must end with [Claim.Commit].
+func (c *Claim) UseGrace(ctx context.Context, delivered bool) (bool, error) {
+	if c.troubles.graceUsed && !delivered {
+		return false, nil
+	}
+	ctx, cancel := dbwrap.Uninterrupted(ctx, settleLimit)
+	defer cancel()
+	err := c.send(ctx, call(func(q *dbsqlc.Queries) error {
+		n, err := q.UseGrace(ctx, c.topic.name, c.topic.locks.Grace, delivered)
+		c.troubles.usedHere = n > 0
+		return err
+	}))
+	return c.troubles.usedHere && err == nil, err
+}
+
+// UsedGrace reports whether UseGrace has said yes.
+func (c *Claim) UsedGrace() bool { return c.troubles.usedHere }
+
+// NoteDelivery has the commit clear the topic's troubles. Mostly there are none, and it writes nothing.
+func (c *Claim) NoteDelivery() {
+	if c.troubles.crashed || c.troubles.graceUsed {
+		c.WithCommit(func(q *dbsqlc.Queries, ctx context.Context) error {
+			return q.ClearTroubles(ctx, c.troubles.usedHere, c.topic.name)
+		})
+	}
+}

@@ -1,0 +1,141 @@
+package delivery
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/pgoutbox/pgoutbox/internal/rules"
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
+	"github.com/pgoutbox/pgoutbox/sqlc"
+)
+
+// An error that names messages says that all others are delivered. But a middleware
+// stands between an [Each] and the outbox. It may have given the Each only part of
+// the batch, or may drop its error. So an Each also tells the flush itself what it did.
+
+// eachNotes is what the Each runs of one flush have told it. FlushContext.mu guards it.
+type eachNotes struct {
+	// intactRuns counts those that had the flush's own context and messages.
+	intactRuns int
+	// lastErr is the error of the last run that had one.
+	lastErr error
+	// sent says, of each message that a run was given, whether it was delivered. It
+	// is nil while every run was given exactly the flush's messages.
+	sent map[int64]bool
+	// open has the positions that were left without a result, with their calls if any.
+	open map[int]*call
+	// tangled says that a run began while another had left messages open.
+	tangled bool
+}
+
+// eachStart is how a run of an Each stands to its flush.
+type eachStart struct {
+	// exact says that it has the flush's own messages, in their order.
+	exact bool
+	// refused says that it must make no call, as that could overtake a detached one.
+	refused bool
+	// positions has the place in the batch of each message, if calls may be detached.
+	positions map[int64]int
+	delivery  *Delivery
+}
+
+func (f *FlushContext) eachStarting(msgs []*sqlc.Message, detaches bool) (start eachStart) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.finished {
+		return start
+	}
+	d := f.delivery
+	start.exact = slices.EqualFunc(f.piece, msgs, func(i int, msg *sqlc.Message) bool {
+		return d.Batch.Rows[i].ID == msg.ID && d.Batch.Rows[i].Key == msg.Key
+	})
+	if len(f.each.open) > 0 {
+		start.refused, f.each.tangled = true, true
+	}
+	if !detaches || d.Calls == nil || d.Calls.off.Load() || d.Batch.Exclusive || d.Batch.OnProbation || f.tx != nil {
+		return start
+	}
+	inPiece := make(map[int64]int, len(f.piece))
+	for _, i := range f.piece {
+		inPiece[d.Batch.Rows[i].ID] = i
+	}
+	positions := make(map[int64]int, len(msgs))
+	for _, msg := range msgs {
+		if i, ok := inPiece[msg.ID]; ok && d.Batch.Rows[i].Key == msg.Key {
+			positions[msg.ID] = i
+		}
+	}
+	if len(positions) == len(msgs) { // Otherwise a middleware has made messages of its own.
+		start.positions, start.delivery = positions, d
+	}
+	return start
+}
+
+// eachEnded records what a run returned.
+func (f *FlushContext) eachEnded(run *eachRun, msgs []*sqlc.Message, exact, intact bool, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if intact {
+		f.each.intactRuns++
+	}
+	if err != nil {
+		f.each.lastErr = err
+	}
+	if exact || f.finished {
+		return
+	}
+	if f.each.sent == nil {
+		f.each.sent = map[int64]bool{}
+	}
+	named, _ := verdict.Failed(err)
+	stopped := map[string]bool{}
+	for _, msg := range msgs {
+		_, failed := named[msg.ID]
+		f.each.sent[msg.ID] = !failed && !stopped[msg.Key]
+		stopped[msg.Key] = !f.each.sent[msg.ID] && rules.InOrder(msg.Key, run.exclusive)
+	}
+}
+
+func (f *FlushContext) noteOpen(position int, running *call) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.each.open == nil {
+		f.each.open = map[int]*call{}
+	}
+	f.each.open[position] = running
+}
+
+// honoursOpen reports whether a flush that returned err can be settled with the
+// messages that were left open. It must name them, and must have made no writes for them.
+func (f *FlushContext) honoursOpen(err error) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.each.open) == 0 {
+		return true
+	}
+	named, _ := verdict.Failed(err)
+	for i := range f.each.open {
+		if verdict.Of(named[f.delivery.Batch.Rows[i].ID]).Call == 0 {
+			return false
+		}
+	}
+	return f.tx == nil && !f.each.tangled
+}
+
+// unsent lists the messages of p that err takes for delivered, though no Each sent
+// them. One that a middleware left out on purpose looks the same, and comes again too.
+// Only a later message of its key that was sent shows that it was not just left for later.
+func (d *Delivery) unsent(p rules.Piece, notes *eachNotes, err error) (unsent map[int]bool) {
+	if notes.sent == nil || notes.lastErr == nil || !errors.Is(err, notes.lastErr) {
+		return nil
+	}
+	unsent = map[int]bool{}
+	passed := map[string]bool{}
+	for _, i := range slices.Backward(p) {
+		row := &d.Batch.Rows[i]
+		sent, given := notes.sent[row.ID]
+		unsent[i] = !sent && (given || !passed[row.Key])
+		passed[row.Key] = passed[row.Key] || sent && row.Key != ""
+	}
+	return unsent
+}

@@ -1,0 +1,99 @@
+package rules
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
+)
+
+// A plain error does not say whether the message is bad or the destination is
+// down. If every failure cost an attempt, an outage would turn a whole backlog
+// into dead letters. So failures count only when something else gets through.
+// While nothing does, one message is charged per step.
+
+// charging says who pays for the failures of a pass that delivers nothing.
+type charging uint8
+
+const (
+	// chargeNobody is for a pass between two steps.
+	chargeNobody charging = iota
+	// chargeOne picks the message with the fewest attempts, so that a long outage
+	// spreads its charges evenly.
+	chargeOne
+	// chargeProbe also charges the retries, if they are few. The pass before this one
+	// delivered something, and they have failed both before and after that.
+	chargeProbe
+)
+
+// Decide charges the attempts, which makes the fates final.
+//
+// Under OutageGrace, one message may die between two deliveries. That holds for all
+// of a topic's clients together, so useGrace is asked whether it is still to be had.
+func (b *Batch) Decide(useGrace func() bool) {
+	if len(b.blamed) == 0 {
+		return
+	}
+	one := slices.MinFunc(b.blamed, func(i, j int) int { return cmp.Compare(b.msgs[i].Attempts, b.msgs[j].Attempts) })
+	isProbe := b.Plan.charging == chargeProbe && len(b.blamed) <= ProbeSize
+	lastDelivered := -1
+	for i, fate := range b.Fates {
+		if fate.State == Delivered {
+			lastDelivered = i
+		}
+	}
+
+	grace, graceAsked := b.Policy.withDefaults().OutageGrace, false
+	for _, i := range b.blamed {
+		m, fate := b.msgs[i], &b.Fates[i]
+		graceOver := m.FailingFor >= grace
+		fate.Charged = b.delivered > 0 || isProbe && m.Group == Retries || i == one && b.Plan.charging != chargeNobody ||
+			grace > 0 && graceOver && b.Policy.exhausted(m.Attempts) // Only the grace had kept this one alive.
+		if !fate.Charged {
+			continue
+		}
+		fate.Delay = max(verdict.Of(fate.Cause).After, b.Policy.messageDelay(m, true))
+		if !b.Policy.exhausted(m.Attempts + 1) {
+			continue
+		}
+		dies := graceOver || i < lastDelivered
+		if !dies && !graceAsked {
+			dies, graceAsked = useGrace(), true
+		}
+		if dies {
+			fate.State = Dead
+		}
+	}
+}
+
+// Delivered returns how many messages were.
+func (b *Batch) Delivered() int { return b.delivered }
+
+// Sign is what a batch has shown of its destination.
+type Sign uint8
+
+const (
+	// NoSign follows calls that were only snoozed, detached or cancelled.
+	NoSign Sign = iota
+	// Works follows a delivery. A permanent refusal shows it as well.
+	Works
+	// Fails says that there were failures, and nothing got through.
+	Fails
+)
+
+// Destination is for health checks. No rule depends on it.
+func (b *Batch) Destination() Sign {
+	switch {
+	case b.delivered > 0:
+		return Works
+	case b.BackOff || b.failed():
+		return Fails
+	case slices.ContainsFunc(b.Fates, func(f Fate) bool { return f.State == Dead }):
+		return Works
+	default:
+		return NoSign
+	}
+}
+
+// failed reports whether the batch had a failure that a retry might mend.
+func (b *Batch) failed() bool { return len(b.blamed) > 0 || b.timedOut != nil }

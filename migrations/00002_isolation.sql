@@ -1,0 +1,50 @@
+-- +goose Up
+
+SET LOCAL lock_timeout = '100ms';
+
+-- This only adds relations. Changing one would have to wait for every open flush.
+
+-- A row per detached call. Its message is in waiting meanwhile, due at ends_at,
+-- so a client that does not know this table still delivers it in the end.
+CREATE TABLE outbox.calls (
+    id         bigint      PRIMARY KEY, -- the message
+    session_id bigint      NOT NULL,
+    token      bigint      NOT NULL, -- tells this call from a later one for the same message
+    ends_at    timestamptz NOT NULL,
+    lane       smallint    NOT NULL,
+    topic      text        COLLATE "C" NOT NULL,
+    key        text        COLLATE "C" NOT NULL
+) WITH (vacuum_truncate = false);
+
+CREATE VIEW outbox.running_calls AS
+SELECT c.id FROM outbox.calls c
+WHERE c.ends_at > statement_timestamp() AND (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id);
+
+-- What has gone wrong on a topic. Its next delivery clears crashes and grace_used.
+CREATE TABLE outbox.troubles (
+    topic          text        COLLATE "C" PRIMARY KEY,
+    grace_used     boolean     NOT NULL DEFAULT false, -- a message has died under OutageGrace
+    crashes        integer     NOT NULL DEFAULT 0,
+    recent_crashes integer     NOT NULL DEFAULT 0, -- in quick succession, deliveries or not
+    crashed_at     timestamptz NOT NULL DEFAULT '-infinity'
+);
+
+-- +goose StatementBegin
+-- Roles that were granted the tables one by one must go on working. Whoever may
+-- use holds may use the new relations in the same way.
+DO $$
+DECLARE
+    granted record;
+BEGIN
+    FOR granted IN
+        SELECT a.privilege_type AS privilege, CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END AS role
+        FROM pg_catalog.pg_class c, aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) a
+        WHERE c.oid = 'outbox.holds'::regclass
+    LOOP
+        EXECUTE format('GRANT %s ON outbox.calls, outbox.running_calls, outbox.troubles TO %s', granted.privilege, granted.role);
+    END LOOP;
+END
+$$;
+-- +goose StatementEnd
+
+UPDATE outbox.settings SET schema_version = 2, oldest_client = 1;
