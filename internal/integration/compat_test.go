@@ -46,6 +46,8 @@ func (f *fixture) fillEveryTable() {
 		_, code := f.runChild("crash on poison")
 		equal(f.t, "exit code", code, crashed)
 	}
+	// What is left of a detached call whose client died, once its time is up.
+	f.exec("INSERT INTO {schema}.calls SELECT message_id, 1, 1, now(), lane, topic, key FROM {schema}.holds")
 }
 
 // TestLatestSchemaHasADump keeps a dump of each schema version in testdata, for later migrations to be tested on.

@@ -1,0 +1,383 @@
+-- Written by: go test -run TestLatestSchemaHasADump ./internal/integration -write-dump
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+CREATE SCHEMA outbox;
+CREATE FUNCTION outbox.add_message(topic text, payload bytea, key text DEFAULT NULL::text, headers jsonb DEFAULT NULL::jsonb, event_id uuid DEFAULT NULL::uuid, delay interval DEFAULT NULL::interval, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, priority integer DEFAULT 0, dedup_key text DEFAULT NULL::text, channel text DEFAULT 'pgoutbox_pubsub'::text) RETURNS bigint
+    LANGUAGE plpgsql
+    AS $$
+#variable_conflict use_variable
+DECLARE
+    rules record;
+    header record;
+    header_bytes bigint := 0;
+    packed bytea;
+    problem text;
+    lane smallint;
+    due timestamptz;
+    id bigint;
+BEGIN
+    SELECT s.max_payload, s.dedup_window INTO STRICT rules FROM "outbox".settings s;
+    key := coalesce(key, '');
+    priority := coalesce(priority, 0);
+    delay := nullif(delay, interval '0');
+    headers := nullif(headers, 'null');
+    problem := CASE
+        WHEN coalesce(octet_length(topic), 0) NOT BETWEEN 1 AND 255 THEN 'the topic must be 1 to 255 bytes'
+        WHEN coalesce(octet_length(payload), 0) = 0 THEN 'the payload is empty'
+        WHEN octet_length(payload) > rules.max_payload THEN
+            format('the payload is %s bytes, over the limit of %s', octet_length(payload), rules.max_payload)
+        WHEN octet_length(key) > 1024 THEN 'the key is over the limit of 1024 bytes'
+        WHEN octet_length(dedup_key) > 1024 THEN 'the dedup key is over the limit of 1024 bytes'
+        WHEN priority NOT BETWEEN 0 AND 3 THEN 'the priority must be 0 to 3'
+        WHEN delay < interval '0' THEN 'the delay is negative'
+        WHEN delay IS NOT NULL AND deliver_at IS NOT NULL THEN 'set delay or deliver_at, not both'
+        WHEN coalesce(deliver_at, now() + delay) NOT BETWEEN '0001-01-01Z' AND '9999-12-31 23:59:59Z' THEN
+            'delay or deliver_at must fall in the years 1 to 9999'
+        WHEN key <> '' AND (delay IS NOT NULL OR deliver_at IS NOT NULL OR priority <> 0) THEN
+            'a key cannot be combined with delay, deliver_at or priority'
+        WHEN jsonb_typeof(headers) <> 'object' THEN 'headers must be a JSON object of strings'
+    END;
+    IF problem IS NULL AND headers IS NOT NULL THEN
+        FOR header IN
+            SELECT h.key AS name, jsonb_typeof(h.value) AS kind,
+                   convert_to(h.key, 'UTF8') AS n, convert_to(h.value #>> '{}', 'UTF8') AS v
+            FROM jsonb_each(headers) h
+        LOOP
+            header_bytes := header_bytes + length(header.n) + length(header.v);
+            problem := CASE
+                WHEN header.kind <> 'string' THEN format('header %s must be a string', to_json(header.name))
+                WHEN header.name = '' THEN 'a header has an empty name'
+                WHEN lower(header.name COLLATE "C") LIKE 'pgoutbox-%' THEN
+                    format('header %s is reserved: it starts with "pgoutbox-"', to_json(header.name))
+                WHEN header_bytes > 65536 THEN 'the headers are over the limit of 65536 bytes'
+            END;
+            EXIT WHEN problem IS NOT NULL;
+            packed := coalesce(packed, '') || int4send(length(header.n)) || header.n || int4send(length(header.v)) || header.v;
+        END LOOP;
+    END IF;
+    IF problem IS NOT NULL THEN
+        RAISE 'pgoutbox: topic %: %', to_json(left(topic, 255)), problem USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+    IF dedup_key <> '' THEN
+        INSERT INTO "outbox".dedup AS d (topic, key) VALUES (topic, dedup_key)
+        ON CONFLICT ON CONSTRAINT dedup_pkey DO UPDATE SET added_at = clock_timestamp()
+        WHERE d.added_at <= clock_timestamp() - rules.dedup_window;
+        IF NOT FOUND THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    -- A UUIDv7: the time in milliseconds, the version, and random bits.
+    event_id := coalesce(nullif(event_id, '00000000-0000-0000-0000-000000000000'), (
+        lpad(to_hex((date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0')
+        || '7' || substr(replace(gen_random_uuid()::text, '-', ''), 14))::uuid);
+    lane := CASE WHEN key = '' THEN priority ELSE 4 + get_byte(sha256(convert_to(key, 'UTF8')), 0) % 32 END;
+    due := coalesce(deliver_at, clock_timestamp() + delay);
+    id := nextval('"outbox".message_ids');
+    IF due IS NULL THEN
+        INSERT INTO "outbox".messages (id, event_id, lane, topic, key, headers, payload)
+        VALUES (id, event_id, lane, topic, key, packed, payload);
+    ELSE
+        INSERT INTO "outbox".waiting (id, queued_at, due_at, event_id, lane, topic, headers, payload)
+        VALUES (id, greatest(due, clock_timestamp()), greatest(due, clock_timestamp()), event_id, lane, topic, packed, payload);
+    END IF;
+    IF channel <> '' THEN
+        PERFORM pg_notify(channel, json_build_object('topic', topic)::text);
+    END IF;
+    RETURN id;
+END
+$$;
+CREATE FUNCTION outbox.add_message(topic text, payload jsonb, key text DEFAULT NULL::text, headers jsonb DEFAULT NULL::jsonb, event_id uuid DEFAULT NULL::uuid, delay interval DEFAULT NULL::interval, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, priority integer DEFAULT 0, dedup_key text DEFAULT NULL::text, channel text DEFAULT 'pgoutbox_pubsub'::text) RETURNS bigint
+    LANGUAGE sql
+    AS $$
+    SELECT "outbox".add_message(topic, payload::text, key, headers, event_id, delay, deliver_at, priority, dedup_key, channel)
+$$;
+CREATE FUNCTION outbox.add_message(topic text, payload text, key text DEFAULT NULL::text, headers jsonb DEFAULT NULL::jsonb, event_id uuid DEFAULT NULL::uuid, delay interval DEFAULT NULL::interval, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, priority integer DEFAULT 0, dedup_key text DEFAULT NULL::text, channel text DEFAULT 'pgoutbox_pubsub'::text) RETURNS bigint
+    LANGUAGE sql
+    AS $$
+    SELECT "outbox".add_message(topic, convert_to(payload, 'UTF8'), key, headers, event_id, delay, deliver_at, priority, dedup_key, channel)
+$$;
+CREATE FUNCTION outbox.check_token(topic text, held bigint) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    PERFORM FROM "outbox".topics t WHERE t.name = topic AND t.token = held FOR SHARE;
+    IF NOT FOUND THEN
+        RAISE 'the lease was taken over' USING ERRCODE = 'OB001';
+    END IF;
+END
+$$;
+CREATE FUNCTION outbox.wake(channel text, note text, lock_key bigint) RETURNS bigint
+    LANGUAGE sql
+    AS $$
+    SELECT CASE
+        WHEN channel = '' THEN 0
+        WHEN lock_key <> 0 AND pg_try_advisory_xact_lock(lock_key) THEN length(pg_notify(channel, note)::text)
+        ELSE pg_current_xact_id()::text::bigint
+    END
+$$;
+SET default_tablespace = '';
+SET default_table_access_method = heap;
+CREATE TABLE outbox.archive (
+    id bigint NOT NULL,
+    inserted_at timestamp with time zone NOT NULL,
+    delivered_at timestamp with time zone DEFAULT statement_timestamp() NOT NULL,
+    event_id uuid NOT NULL,
+    lane smallint NOT NULL,
+    topic text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    headers bytea,
+    payload bytea NOT NULL
+);
+CREATE TABLE outbox.calls (
+    id bigint NOT NULL,
+    session_id bigint NOT NULL,
+    token bigint NOT NULL,
+    ends_at timestamp with time zone NOT NULL,
+    lane smallint NOT NULL,
+    topic text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C"
+)
+WITH (vacuum_truncate='false');
+CREATE TABLE outbox.consumers (
+    topic text NOT NULL COLLATE pg_catalog."C",
+    session_id bigint NOT NULL,
+    workers integer NOT NULL,
+    workers_until timestamp with time zone,
+    probation integer NOT NULL,
+    last_error text NOT NULL,
+    failing_since timestamp with time zone
+);
+CREATE UNLOGGED TABLE outbox.epoch (
+    only_row boolean DEFAULT true NOT NULL,
+    value bigint NOT NULL,
+    CONSTRAINT epoch_only_row_check CHECK (only_row)
+);
+CREATE SEQUENCE outbox.message_ids
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+CREATE VIEW outbox.current_epoch AS
+ SELECT ((epoch.value # (pg_relation_filenode('outbox.message_ids'::regclass))::bigint) # ((date_part('epoch'::text, pg_postmaster_start_time()) * ('1000000'::numeric)::double precision))::bigint) AS value
+   FROM outbox.epoch;
+CREATE TABLE outbox.dead (
+    id bigint NOT NULL,
+    inserted_at timestamp with time zone NOT NULL,
+    dead_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    event_id uuid NOT NULL,
+    attempts integer NOT NULL,
+    lane smallint NOT NULL,
+    topic text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    last_error text NOT NULL,
+    headers bytea,
+    payload bytea NOT NULL
+);
+CREATE TABLE outbox.dedup (
+    topic text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    added_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
+)
+WITH (vacuum_truncate='false');
+CREATE TABLE outbox.holds (
+    topic text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    lane smallint NOT NULL,
+    from_id bigint NOT NULL,
+    message_id bigint NOT NULL,
+    due_at timestamp with time zone NOT NULL
+)
+WITH (vacuum_truncate='false');
+CREATE TABLE outbox.inbox (
+    receiver text NOT NULL COLLATE pg_catalog."C",
+    event_id uuid NOT NULL,
+    handled_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
+)
+WITH (vacuum_truncate='false');
+CREATE TABLE outbox.sessions (
+    id bigint NOT NULL,
+    host text NOT NULL,
+    pid integer NOT NULL,
+    started_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    seen_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    expires_at timestamp with time zone NOT NULL,
+    locked boolean NOT NULL,
+    maintains boolean NOT NULL,
+    default_ttl interval NOT NULL
+);
+CREATE VIEW outbox.live_sessions AS
+ SELECT sessions.id,
+    sessions.host,
+    sessions.pid,
+    sessions.started_at,
+    sessions.seen_at,
+    sessions.maintains,
+    sessions.default_ttl
+   FROM outbox.sessions
+  WHERE ((sessions.expires_at > clock_timestamp()) AND
+        CASE
+            WHEN sessions.locked THEN (NOT pg_try_advisory_xact_lock_shared(sessions.id))
+            ELSE true
+        END);
+CREATE TABLE outbox.messages (
+    id bigint DEFAULT nextval('outbox.message_ids'::regclass) NOT NULL,
+    inserted_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    queued_at timestamp with time zone,
+    event_id uuid NOT NULL,
+    lane smallint NOT NULL,
+    topic text NOT NULL COLLATE pg_catalog."C",
+    key text DEFAULT ''::text NOT NULL COLLATE pg_catalog."C",
+    headers bytea,
+    payload bytea NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.01', autovacuum_vacuum_threshold='10000', autovacuum_vacuum_cost_delay='0', vacuum_truncate='false', toast.vacuum_truncate='false');
+CREATE TABLE outbox.pgoutbox_migrations (
+    id integer NOT NULL,
+    version_id bigint NOT NULL,
+    is_applied boolean NOT NULL,
+    tstamp timestamp without time zone DEFAULT now() NOT NULL
+);
+ALTER TABLE outbox.pgoutbox_migrations ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME outbox.pgoutbox_migrations_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+CREATE VIEW outbox.running_calls AS
+ SELECT c.id
+   FROM outbox.calls c
+  WHERE ((c.ends_at > statement_timestamp()) AND ( SELECT true
+           FROM outbox.live_sessions s
+          WHERE (s.id = c.session_id)));
+CREATE TABLE outbox.settings (
+    only_row boolean DEFAULT true NOT NULL,
+    dedup_window interval DEFAULT '24:00:00'::interval NOT NULL,
+    dead_retention interval DEFAULT '720:00:00'::interval NOT NULL,
+    inbox_retention interval DEFAULT '168:00:00'::interval NOT NULL,
+    max_payload integer DEFAULT 67108864 NOT NULL,
+    schema_version bigint NOT NULL,
+    oldest_client bigint NOT NULL,
+    CONSTRAINT settings_only_row_check CHECK (only_row)
+);
+CREATE TABLE outbox.suspects (
+    id bigint NOT NULL,
+    marked_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
+);
+CREATE TABLE outbox.topics (
+    name text NOT NULL COLLATE pg_catalog."C",
+    paused boolean DEFAULT false NOT NULL,
+    exclusive boolean DEFAULT false NOT NULL,
+    holder bigint,
+    token bigint DEFAULT 0 NOT NULL,
+    deposing boolean DEFAULT false NOT NULL,
+    ttl interval DEFAULT '00:00:00'::interval NOT NULL,
+    dead_on_expiry boolean DEFAULT false NOT NULL,
+    expired bigint DEFAULT 0 NOT NULL,
+    archive_for interval DEFAULT '00:00:00'::interval NOT NULL,
+    probation integer DEFAULT 0 NOT NULL
+);
+CREATE TABLE outbox.troubles (
+    topic text NOT NULL COLLATE pg_catalog."C",
+    grace_used boolean DEFAULT false NOT NULL,
+    crashes integer DEFAULT 0 NOT NULL,
+    recent_crashes integer DEFAULT 0 NOT NULL,
+    crashed_at timestamp with time zone DEFAULT '-infinity'::timestamp with time zone NOT NULL
+);
+CREATE TABLE outbox.waiting (
+    id bigint NOT NULL,
+    inserted_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+    queued_at timestamp with time zone NOT NULL,
+    due_at timestamp with time zone,
+    failed_at timestamp with time zone,
+    event_id uuid NOT NULL,
+    attempts integer DEFAULT 0 NOT NULL,
+    lane smallint NOT NULL,
+    topic text NOT NULL COLLATE pg_catalog."C",
+    key text DEFAULT ''::text NOT NULL COLLATE pg_catalog."C",
+    last_error text DEFAULT ''::text NOT NULL,
+    headers bytea,
+    payload bytea NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false', toast.vacuum_truncate='false');
+INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-25 16:11:42.910629+00', '2026-12-25 16:11:42.943721+00', '01a2adf8-f1a4-768f-b444-7fc63a88358e', 0, 'events', '', NULL, '\x6172636869766564');
+INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key) VALUES (2, 1, 1, '2026-12-25 16:11:44.140047+00', 32, 'events', 'stuck');
+INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 3670127361805439805, 1, NULL, 1000, '', NULL);
+INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-25 16:11:42.656997+00', '2026-12-25 16:11:42.863414+00', '01a2adf8-f0be-7896-839e-d827cf7bffa9', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
+INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-25 16:11:42.906883+00');
+INSERT INTO outbox.epoch (only_row, value) VALUES (true, 5524213881534877416);
+INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-01 16:11:42.949168+00');
+INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-25 16:11:42.965968+00');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-25 16:11:42.961089+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-25 16:11:42.961119+00', NULL, '01a2adf8-f1e9-7af1-8bca-b960d240e3d5', 3, 'events', '', NULL, '\x757267656e74');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-25 16:11:42.986048+00', NULL, '01a2adf8-f208-702c-b571-3f533749e177', 0, 'ledger', '', NULL, '\x6669727374');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-25 16:11:42.986083+00', NULL, '01a2adf8-f208-702e-8590-6c8e86bead92', 0, 'ledger', '', NULL, '\x7365636f6e64');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-25 16:11:42.995667+00', NULL, '01a2adf8-f211-791d-8a30-c7762ae01df6', 0, 'orders', '', NULL, '\x706f69736f6e');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-25 16:11:42.299014');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-25 16:11:42.311605');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-25 16:11:42.508934');
+INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (3670127361805439805, 'vm', 30972, '2026-12-25 16:11:43.939593+00', '2026-12-25 16:11:43.965428+00', '2026-12-25 16:12:13.965428+00', true, true, '00:00:00');
+INSERT INTO outbox.settings (only_row, dedup_window, dead_retention, inbox_retention, max_payload, schema_version, oldest_client) VALUES (true, '876000:00:00', '876000:00:00', '876000:00:00', 67108864, 2, 1);
+INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-25 16:11:44.103682+00');
+INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('events', false, false, NULL, 0, false, '876000:00:00', false, 0, '876000:00:00', 0);
+INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('ledger', false, true, NULL, 1, false, '00:00:00', false, 0, '00:00:00', 0);
+INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('orders', false, false, NULL, 0, false, '00:00:00', false, 0, '00:00:00', 1000);
+INSERT INTO outbox.troubles (topic, grace_used, crashes, recent_crashes, crashed_at) VALUES ('orders', false, 2, 2, '2026-12-25 16:11:44.01204+00');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-25 16:11:42.910584+00', '2026-12-25 16:11:42.910584+00', NULL, '2026-12-25 16:11:42.949605+00', '01a2adf8-f1a4-7688-ac08-e95718e2ddea', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-25 16:11:42.910624+00', '2026-12-25 16:11:42.910624+00', NULL, NULL, '01a2adf8-f1a4-768e-94ac-8a35cf51c9fa', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-25 16:11:42.955987+00', '2126-12-01 16:11:42.955979+00', '2126-12-01 16:11:42.955979+00', NULL, '01a2adf8-f1e9-7af4-aced-21189b609e15', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
+SELECT pg_catalog.setval('outbox.message_ids', 10, true);
+SELECT pg_catalog.setval('outbox.pgoutbox_migrations_id_seq', 3, true);
+ALTER TABLE ONLY outbox.archive
+    ADD CONSTRAINT archive_pkey PRIMARY KEY (topic, delivered_at, id);
+ALTER TABLE ONLY outbox.calls
+    ADD CONSTRAINT calls_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY outbox.consumers
+    ADD CONSTRAINT consumers_pkey PRIMARY KEY (topic, session_id);
+ALTER TABLE ONLY outbox.dead
+    ADD CONSTRAINT dead_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY outbox.dedup
+    ADD CONSTRAINT dedup_pkey PRIMARY KEY (topic, key);
+ALTER TABLE ONLY outbox.epoch
+    ADD CONSTRAINT epoch_pkey PRIMARY KEY (only_row);
+ALTER TABLE ONLY outbox.holds
+    ADD CONSTRAINT holds_pkey PRIMARY KEY (topic, key);
+ALTER TABLE ONLY outbox.inbox
+    ADD CONSTRAINT inbox_pkey PRIMARY KEY (receiver, event_id);
+ALTER TABLE ONLY outbox.messages
+    ADD CONSTRAINT messages_pkey PRIMARY KEY (topic, lane, id);
+ALTER TABLE ONLY outbox.pgoutbox_migrations
+    ADD CONSTRAINT pgoutbox_migrations_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY outbox.sessions
+    ADD CONSTRAINT sessions_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY outbox.settings
+    ADD CONSTRAINT settings_pkey PRIMARY KEY (only_row);
+ALTER TABLE ONLY outbox.suspects
+    ADD CONSTRAINT suspects_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY outbox.topics
+    ADD CONSTRAINT topics_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY outbox.troubles
+    ADD CONSTRAINT troubles_pkey PRIMARY KEY (topic);
+ALTER TABLE ONLY outbox.waiting
+    ADD CONSTRAINT waiting_pkey PRIMARY KEY (topic, lane, id);
+CREATE INDEX consumers_by_session ON outbox.consumers USING btree (session_id);
+CREATE INDEX dead_by_age ON outbox.dead USING btree (dead_at);
+CREATE INDEX dead_by_topic ON outbox.dead USING btree (topic, id);
+CREATE INDEX dedup_by_age ON outbox.dedup USING btree (added_at);
+CREATE INDEX holds_by_due ON outbox.holds USING btree (topic, due_at) WHERE (due_at IS NOT NULL);
+CREATE INDEX inbox_by_age ON outbox.inbox USING btree (handled_at);
+CREATE INDEX waiting_by_age ON outbox.waiting USING btree (topic, queued_at);
+CREATE INDEX waiting_by_due ON outbox.waiting USING btree (topic, lane, due_at, id) WHERE (due_at IS NOT NULL);
+CREATE INDEX waiting_by_key ON outbox.waiting USING btree (topic, key, id) WHERE (due_at IS NULL);
+ALTER TABLE ONLY outbox.consumers
+    ADD CONSTRAINT consumers_session_id_fkey FOREIGN KEY (session_id) REFERENCES outbox.sessions(id) ON DELETE CASCADE;
