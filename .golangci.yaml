@@ -97,6 +97,14 @@ linters:
           deny:
             - { pkg: github.com/pgoutbox/pgoutbox/internal/floor$, desc: this is not below the importer }
             - { pkg: github.com/pgoutbox/pgoutbox/internal/dbwrap$, desc: this is not below the importer }
+            - { pkg: github.com/pgoutbox/pgoutbox/internal/rules$, desc: this is not below the importer }
+        # The rules stay pure, so that a simulation can run them.
+        rules:
+          files:
+            - "${config-path}/internal/rules/**"
+            - "!$test"
+          list-mode: strict
+          allow: [cmp, hash/fnv, math, slices, strconv, time, github.com/pgoutbox/pgoutbox/internal/verdict, github.com/pgoutbox/pgoutbox/internal/support/backoff]
         leaves:
           files:
             - "${config-path}/internal/{floor,lane,headers,verdict,support}/**"

@@ -48,7 +48,11 @@
 // [Client.ListDead], and to send again with [Client.RedriveDead].
 //
 // A flusher can say which messages failed with [Failures], and what kind of failure
-// it was with [Permanent], [RetryAfter] and [Unavailable].
+// it was with [Permanent], [RetryAfter], [Snooze] and [Unavailable].
+//
+// One key's trouble does not delay another. New messages go ahead of retries, however
+// many there are. For keys that are slow there is [WithDetachAfter], and for keys that
+// send bursts [WithFairKeys].
 //
 // # Operating
 //

@@ -19,7 +19,7 @@ import (
 // Flush is given a batch, in the order of delivery. Return nil once the destination
 // has all of it for good, and the batch is removed. Any other error, or a panic,
 // fails the whole batch. To fail only some messages, return the Err of a [Failures].
-// [Permanent], [RetryAfter] and [Unavailable] say what kind of failure it is.
+// [Permanent], [RetryAfter], [Snooze] and [Unavailable] say what kind of failure it is.
 //
 // The messages are copies, which Flush may change or keep. It may be called from
 // several goroutines at once, and must return when ctx ends.
@@ -71,6 +71,7 @@ func (c *Client) AddFlusher(topic string, flusher Flusher) {
 // are delivered: see [Failures]. Return it, wrapped or not, only if that is true of
 // the whole batch. If you gave next only part of it, reordered it, or have work of
 // your own left to do, join it with an error of your own. That fails all of it.
+// Only [EachMessage] knows what it was given, so that the rest comes again regardless.
 //
 // A context of your own for next must be derived from the flush's.
 type Middleware func(topic string, next Flusher) Flusher

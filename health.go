@@ -25,7 +25,8 @@ type Health struct {
 	// Listener says that the wake-ups of [NewPGPubSub] are not arriving. Polling
 	// still delivers, but later.
 	Listener error
-	// Destinations holds the last error of each topic whose flushes all fail.
+	// Destinations holds the last error of each topic whose flushes all fail. It also
+	// has the topics with a flush that has run for a minute, or half its timeout.
 	// Restarting the process would not help, so Err leaves them out.
 	Destinations map[string]error
 }

@@ -15,8 +15,8 @@ import (
 // to drive delivery yourself, from a scheduled job or a test. [Client.Subscribe] does
 // it for you, continuously.
 //
-// The batch is filled by priority. Within one, retries and delayed messages that are
-// due go first, and then the oldest.
+// The batch is filled by priority. Within one, delayed messages that are due go
+// first, and then the oldest. Retries get the room that is left, and a flush of their own.
 //
 // It returns the messages that were delivered, and an error if any failed, so it
 // can return both. With nothing to deliver it returns nil and no error. That is
@@ -67,8 +67,9 @@ func WithBatchSize(n int) ProcessOpt {
 	}
 }
 
-// WithBatchBytes sets the most bytes of payload in a batch. The default is 16 MiB,
-// and more than 256 MiB counts as that. A message that is larger goes alone.
+// WithBatchBytes sets the most bytes of payload and headers in a batch. The default
+// is 16 MiB, and more than 256 MiB counts as that. A message that does not fit gets a
+// flush of its own.
 //
 // Lower it to save memory, as a pass holds its payloads twice, or to stay within
 // what your destination takes in one request.
@@ -137,7 +138,7 @@ type Outcome struct {
 	Claimed int
 	// Delivered counts the messages that were delivered and removed.
 	Delivered int
-	// Retried counts the messages that failed, and now wait to be tried again.
+	// Retried counts the messages that failed or were snoozed, and now wait to be tried again.
 	Retried int
 	// Dead counts the messages that became dead letters.
 	Dead int

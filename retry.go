@@ -78,8 +78,8 @@ func Permanent(err error) error { return verdict.Attach(err, verdict.Verdict{Per
 // sooner than d, as a Retry-After header does. A nil err stays nil.
 //
 // A message that is named in [Failures], or that fails alone under a retry policy,
-// is still charged an attempt. Otherwise no attempt is charged, and both the batch
-// and the subscription that flushed it wait.
+// is still charged an attempt, which [Snooze] is not. Otherwise no attempt is charged,
+// and both the batch and the subscription that flushed it wait.
 func RetryAfter(err error, d time.Duration) error {
 	return verdict.Attach(err, verdict.Verdict{After: d})
 }

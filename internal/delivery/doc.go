@@ -1,19 +1,17 @@
-// Package delivery gives a claimed batch to the flusher, and decides what becomes
-// of each message in it. Every rule about whether and when a message is retried
-// lives here. How a whole subscription slows down is for package consume, which
-// goes by the [Ending] that it is told.
+// Package delivery gives a claimed batch to the flusher, and has package claim
+// store what became of it. Package rules says what to flush, and what each failure
+// means. This one does everything that needs a clock, a goroutine or the database.
 //
-// [Deliverer.Flush] calls the flusher, once if all goes well. After a failure it
-// calls it again on pieces of the batch, to find the message at fault.
-// [Delivery.Settle] then has package claim store the result, and commit.
+// [Deliverer.Flush] calls the flusher, once if all goes well. [Delivery.Settle]
+// then stores the result, and commits.
 //
-//	rules.go      what a flusher's error means for each message, and what to flush next
-//	outage.go     telling a bad message from a destination that is down
-//	policy.go     how long to wait, and when to give up
-//	probation.go  finding a message that crashes the process
 //	flush.go      one call of the flusher; flushtx.go is the transaction that it may use
+//	settle.go     the commit; place.go turns fates into rows
+//	topic.go      what is remembered from one batch to the next
+//	probation.go  finding a message that crashes the process
 //	each.go       a flusher made of one call per message
-//	settle.go     from fates to rows, and the commit
+//	coverage.go   what such a flusher tells the flush, past any middleware
+//	detach.go     not waiting for its slow calls; calls.go follows them to their end
 //
 // # Invariants
 //
@@ -21,6 +19,8 @@
 //   - Once a message has failed, no later one of its key counts as delivered.
 //   - What a flusher wrote through Tx() commits only if every message that it may
 //     have written for is gone with the same commit.
+//   - A detached call runs only while its message is stored as that call's, or is
+//     still in its batch. If the batch does not commit, the call is cancelled.
 //   - A message's fate is logged and observed only after it has committed.
 //
 // # Lock order
@@ -29,4 +29,8 @@
 // on the claim's connection, and no other lock is taken under it. Probation uses
 // the session's connection while the claim is open. That cannot deadlock, since the
 // claim locks the topic's row only in the round trip that commits it.
+//
+// Calls.settling is held across a short transaction on a pooled connection, which
+// needs no permit since it never waits for the user's code. Topic.mu and Calls.mu
+// are taken last, and never together.
 package delivery

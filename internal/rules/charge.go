@@ -35,7 +35,7 @@ func (b *Batch) Decide(useGrace func() bool) {
 		return
 	}
 	one := slices.MinFunc(b.blamed, func(i, j int) int { return cmp.Compare(b.msgs[i].Attempts, b.msgs[j].Attempts) })
-	isProbe := b.Plan.charging == chargeProbe && len(b.blamed) <= ProbeSize
+	isProbe := b.Plan.charging == chargeProbe && len(b.blamed) <= probeSize
 	lastDelivered := -1
 	for i, fate := range b.Fates {
 		if fate.State == Delivered {

@@ -9,8 +9,8 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
-// DefaultGrace is the OutageGrace of the zero policy.
-const DefaultGrace = 72 * time.Hour
+// defaultGrace is the OutageGrace of the zero policy.
+const defaultGrace = 72 * time.Hour
 
 // Policy has the fields of the root package's RetryPolicy, which documents them
 // and is converted to it.
@@ -27,7 +27,7 @@ type Policy struct {
 func (p *Policy) withDefaults() Policy {
 	given := *cmp.Or(p, &Policy{})
 	if given == (Policy{}) {
-		given.OutageGrace = DefaultGrace
+		given.OutageGrace = defaultGrace
 	}
 	return Policy{
 		MaxAttempts: cmp.Or(given.MaxAttempts, 10),

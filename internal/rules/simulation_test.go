@@ -112,14 +112,14 @@ func (a *audit) checkWait(msg *stored) {
 		return len(calls) - before
 	}
 	// One pass may have been under way. Only throttled messages, by succeeding, make that a large one.
-	underWay := ProbeSize
+	underWay := probeSize
 	if a.has(throttled) {
-		underWay = max(a.batchSize, ProbeSize)
+		underWay = max(a.batchSize, probeSize)
 	}
 	if retries, first := since(a.retries), since(a.firstTries); retries > first+2*underWay {
 		a.complain("message %d waited for %d retries, and %d first tries", msg.ID, retries, first)
 	}
-	if len(a.world.retries) > 2*ProbeSize {
+	if len(a.world.retries) > 2*probeSize {
 		a.besideTrouble++
 	}
 }
@@ -191,12 +191,12 @@ func (a *audit) checkEnd() {
 
 	// The steps grow to 5 s, which from the shortest base delay takes 10 of them.
 	steps := 11 + int(a.upAt.Sub(a.downAt)/(5*time.Second))
-	if a.outageCharges > steps+ProbeSize {
+	if a.outageCharges > steps+probeSize {
 		a.complain("%d attempts were charged in an outage of %d steps", a.outageCharges, steps)
 	}
 	// Each message fails once, and each step tries a probe. The first may be a whole
 	// batch. Splitting takes two calls per message, and some to get down to the first.
-	most := len(a.msgs) + a.batchSize + steps*ProbeSize
+	most := len(a.msgs) + a.batchSize + steps*probeSize
 	if !a.names {
 		most = 2*most + steps*bits.Len(uint(a.batchSize))
 	}

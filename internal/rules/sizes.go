@@ -15,7 +15,7 @@ type sizes struct{ rows, retries, parked int }
 func (s *sizes) apply(p *Plan) {
 	p.Rows, p.Retries, p.Parked = cmp.Or(s.rows, math.MaxInt32), cmp.Or(s.retries, math.MaxInt32), cmp.Or(s.parked, math.MaxInt32)
 	if s.retries == 0 && p.caller == Subscriber {
-		p.Retries = ProbeSize // They may all fail again, with new messages waiting.
+		p.Retries = probeSize // They may all fail again, with new messages waiting.
 	}
 }
 
@@ -49,11 +49,11 @@ func (s *sizes) learn(b *Batch) (hadRetries bool) {
 
 	switch {
 	case retries.stopped > retries.delivered && (b.tooLarge != nil || b.Policy != nil || !b.BackOff):
-		s.retries = min(doubled(plan.Retries), ProbeSize)
+		s.retries = min(doubled(plan.Retries), probeSize)
 	case retries.delivered >= plan.Retries && plan.Retries > 0:
 		s.retries = doubled(plan.Retries)
 	case b.delivered == 0 && b.failed():
-		s.retries = min(cmp.Or(s.retries, ProbeSize), ProbeSize)
+		s.retries = min(cmp.Or(s.retries, probeSize), probeSize)
 	}
 
 	// A piece that stepped aside whole is split over the next passes.

@@ -3,8 +3,8 @@ package rules
 import "time"
 
 const (
-	// ProbeSize is how many retries a pass takes while they keep failing.
-	ProbeSize = 8
+	// probeSize is how many retries a pass takes while they keep failing.
+	probeSize = 8
 	// mostCrowdedOut is how many passes in a row may be too full for their retries.
 	mostCrowdedOut = 3
 	// hangShare is how many timeouts' time new messages get to themselves after one.
@@ -169,6 +169,6 @@ func (t *Topic) Record(plan Plan, backlog Backlog, b *Batch, now time.Time) {
 		t.hangsUntil = now.Add(hangShare * b.timeout)
 	}
 	if plan.caller != DetachedCall && t.sizes.learn(b) {
-		t.newestFirst = !plan.NewestFirst && t.sizes.retries <= ProbeSize
+		t.newestFirst = !plan.NewestFirst && t.sizes.retries <= probeSize
 	}
 }
