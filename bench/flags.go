@@ -55,7 +55,7 @@ func parseFlags(args []string, usage io.Writer) (opts options, err error) {
 		return !slices.ContainsFunc(opts.contenders, s.Admits)
 	})
 	if len(opts.scenarios) == 0 {
-		return opts, errors.New("these scenarios measure only pgoutbox: add it to -contenders")
+		return opts, errors.New("these scenarios measure none of these contenders: add pgoutbox to -contenders")
 	}
 	return opts, nil
 }

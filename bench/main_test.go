@@ -56,7 +56,7 @@ func TestBadFlagsAreRefusedByName(t *testing.T) {
 	for args, want := range map[string]string{
 		"-scenarios add,nope":                `unknown scenario "nope": choose from add,`,
 		"-contenders kafka":                  `unknown contender "kafka"`,
-		"-scenarios stats -contenders river": "only pgoutbox",
+		"-scenarios stats -contenders river": "add pgoutbox",
 		"-rounds 0":                          "-rounds",
 		"-scale NaN":                         "-scale",
 		"drain":                              `unexpected argument "drain"`,

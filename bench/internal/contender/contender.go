@@ -20,16 +20,18 @@ type Contender struct {
 	Exclusive bool
 	// Open creates the tables if they are missing.
 	Open func(ctx context.Context, pool *pgxpool.Pool, opts Options) (Queue, error)
+	// OpenEach is Open for a handler that can fail or be slow. Only pgoutbox and River have it.
+	OpenEach func(ctx context.Context, pool *pgxpool.Pool, each Each) (EachQueue, error)
 }
 
 // The contenders.
 var (
-	Pgoutbox = Contender{Name: "pgoutbox", Exclusive: true, Open: openPgoutbox}
+	Pgoutbox = Contender{Name: "pgoutbox", Exclusive: true, Open: openPgoutbox, OpenEach: openPgoutboxEach}
 	raw      = Contender{Name: "raw", Exclusive: true, Open: openRaw}
 	All      = []Contender{
 		Pgoutbox,
 		{Name: "hatchet", Exclusive: true, Open: openHatchet},
-		{Name: "river", Open: openRiver},
+		{Name: "river", Open: openRiver, OpenEach: openRiverEach},
 		{Name: "watermill", Open: openWatermill},
 		raw,
 	}
@@ -66,9 +68,14 @@ func (o Options) pollInterval() time.Duration {
 	return 10 * time.Millisecond
 }
 
+// Adder is the part of a contender that producers use.
+type Adder interface {
+	Add(ctx context.Context, tx pgx.Tx, topic string, payloads [][]byte) error
+}
+
 // Queue is a contender, opened on a database.
 type Queue interface {
-	Add(ctx context.Context, tx pgx.Tx, topic string, payloads [][]byte) error
+	Adder
 	// Consume delivers the messages of every topic until ctx ends, and then returns nil.
 	Consume(ctx context.Context, deliver func(payload []byte)) error
 	Table(topic string) Table

@@ -36,7 +36,8 @@ func OpenOutbox(ctx context.Context, pool *pgxpool.Pool, opts Options, more ...p
 		return nil, err
 	}
 	logger := zerolog.New(os.Stderr).Level(zerolog.WarnLevel)
-	client, err := pgoutbox.New(ctx, pool, append(more, pgoutbox.WithPubSub(pubsub), pgoutbox.WithLogger(logger))...)
+	usual := []pgoutbox.OutboxOpt{pgoutbox.WithPubSub(pubsub), pgoutbox.WithLogger(logger)}
+	client, err := pgoutbox.New(ctx, pool, append(usual, more...)...)
 	if err != nil {
 		stop()
 		return nil, err
@@ -79,6 +80,10 @@ func (o *Outbox) DeliverTo(deliver func([]byte)) {
 // Consume implements Queue.
 func (o *Outbox) Consume(ctx context.Context, deliver func([]byte)) error {
 	o.DeliverTo(deliver)
+	return o.subscribe(ctx)
+}
+
+func (o *Outbox) subscribe(ctx context.Context) error {
 	return eachTopic(ctx, o.topics, func(ctx context.Context, topic string) error {
 		if err := o.Subscribe(ctx, topic, o.SubscribeOpts...); !errors.Is(err, context.Canceled) {
 			return err

@@ -22,29 +22,16 @@ func (riverArgs) Kind() string                   { return "message" }
 func (a riverArgs) MarshalJSON() ([]byte, error) { return a.payload, nil }
 
 type riverQueue struct {
-	client  *river.Client[pgx.Tx]
-	deliver func([]byte)
+	client *river.Client[pgx.Tx]
+	handle func(payload []byte) error
 }
 
 func openRiver(ctx context.Context, pool *pgxpool.Pool, opts Options) (Queue, error) {
-	driver := riverpgxv5.New(pool)
-	logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
-	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: logger})
-	if err != nil {
-		return nil, err
-	}
-	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
-		return nil, err
-	}
-
-	q := &riverQueue{}
 	// The intervals and the number of workers are those of River's own benchmark.
 	config := &river.Config{
 		FetchCooldown:     2 * time.Millisecond,
 		FetchPollInterval: 20 * time.Millisecond,
-		Logger:            logger,
 		Queues:            map[string]river.QueueConfig{},
-		Workers:           river.NewWorkers(),
 	}
 	if opts.Load == Busy {
 		// The cooldown also spaces out its NOTIFYs, and with them the producers' waits for the commit lock.
@@ -53,12 +40,27 @@ func openRiver(ctx context.Context, pool *pgxpool.Pool, opts Options) (Queue, er
 	for _, topic := range opts.Topics {
 		config.Queues[topic] = river.QueueConfig{MaxWorkers: 2000}
 	}
+	q := &riverQueue{}
+	return q, q.open(ctx, pool, config)
+}
+
+// open creates the tables, and a client from config, to which it adds the logger and the worker.
+func (q *riverQueue) open(ctx context.Context, pool *pgxpool.Pool, config *river.Config) error {
+	driver := riverpgxv5.New(pool)
+	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: config.Logger})
+	if err != nil {
+		return err
+	}
+	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
+		return err
+	}
+	config.Workers = river.NewWorkers()
 	river.AddWorker(config.Workers, river.WorkFunc(func(_ context.Context, job *river.Job[riverArgs]) error {
-		q.deliver(job.EncodedArgs)
-		return nil
+		return q.handle(job.EncodedArgs)
 	}))
 	q.client, err = river.NewClient(driver, config)
-	return q, err
+	return err
 }
 
 func (q *riverQueue) Add(ctx context.Context, tx pgx.Tx, topic string, payloads [][]byte) error {
@@ -76,7 +78,14 @@ func (q *riverQueue) Add(ctx context.Context, tx pgx.Tx, topic string, payloads 
 }
 
 func (q *riverQueue) Consume(ctx context.Context, deliver func([]byte)) error {
-	q.deliver = deliver
+	q.handle = func(payload []byte) error {
+		deliver(payload)
+		return nil
+	}
+	return q.Run(ctx)
+}
+
+func (q *riverQueue) Run(ctx context.Context) error {
 	// Cancelling Start's context would abandon the jobs under way.
 	detached := context.WithoutCancel(ctx)
 	if err := q.client.Start(detached); err != nil {

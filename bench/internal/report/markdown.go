@@ -59,7 +59,9 @@ func (s *Sheet) Markdown(rows []Row) string {
 		fmt.Fprintf(&b, "- **Sizes and times are %g of those that the rows name**\n", s.Setup.Scale)
 	}
 	b.WriteString("\n")
-	tables := s.table("Beside the peers", columns, rows, true) + s.table("pgoutbox alone", columns[:1], rows, false)
+	tables := s.table("Beside the peers", columns, rows, func(r Row) bool { return r.Compared }) +
+		s.table("Commit to handler, with troubled neighbours", []column{columns[0], river}, rows, func(r Row) bool { return r.BesideRiver }) +
+		s.table("pgoutbox alone", columns[:1], rows, func(r Row) bool { return !r.Compared && !r.BesideRiver })
 	b.WriteString(tables)
 	b.WriteString("Each figure is the median of the rounds, ± half their range.")
 	if strings.Contains(tables, otherRunMark) {
@@ -68,10 +70,10 @@ func (s *Sheet) Markdown(rows []Row) string {
 	return b.String() + "\n\n"
 }
 
-func (s *Sheet) table(title string, shown []column, rows []Row, compared bool) string {
+func (s *Sheet) table(title string, shown []column, rows []Row, belongs func(Row) bool) string {
 	var body string
 	for _, row := range rows {
-		if row.Compared != compared || !s.has(row) {
+		if !belongs(row) || !s.has(row) {
 			continue
 		}
 		cells := []string{fmt.Sprintf("%s (%s)", row.Label, row.Unit)}

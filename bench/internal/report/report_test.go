@@ -66,6 +66,31 @@ func TestRerunReplacesOnlyItsOwnFigures(t *testing.T) {
 		"| 3,600 | 1,000 |", "| met: 2.40× River †; met: 0.90× raw SQL † |", "| not measured; not measured |")
 }
 
+func TestAnAbsoluteBoundNeverHidesTheRatio(t *testing.T) {
+	rows := []Row{{
+		Label: "Beside", Metric: "beside", Unit: "ms", Cost: true, BesideRiver: true,
+		Targets: []Target{TimesOwn(2, "alone", "alone").OrAbsolute(100)},
+	}}
+	for _, c := range []struct {
+		alone, beside float64
+		want          string
+	}{
+		{10, 20, "met: 2.00× alone"},
+		{80, 120, "met: 1.50× alone"},
+		{10, 100, "met by the 100 ms only: 10.00× alone"},
+		{10, 101, "**missed**: 10.10× alone"},
+	} {
+		sheet := new(Results).Sheet(Setup{Scale: 1})
+		sheet.Record(monday, "alone", ours, c.alone)
+		sheet.Record(monday, "beside", ours, c.beside)
+		sheet.Record(monday, "beside", "river", 7)
+		want := "| Beside (ms) | " + Number(c.beside) + " | 7.00 | ≤ 2× alone, or ≤ 100 ms | " + c.want + " |"
+		if got := sheet.Markdown(rows); !strings.Contains(got, want) {
+			t.Errorf("%q is missing from:\n%s", want, got)
+		}
+	}
+}
+
 func TestPublishRewritesOnlyBetweenTheMarkers(t *testing.T) {
 	page := filepath.Join(t.TempDir(), "speed.md")
 	if err := writeFile(page, "no markers"); err != nil {

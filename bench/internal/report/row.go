@@ -15,10 +15,12 @@ const (
 
 type column struct{ name, label string }
 
+var river = column{"river", "River"}
+
 var columns = []column{
 	{ours, "pgoutbox"},
 	{"hatchet", "hatchet-dev/pgoutbox"},
-	{"river", "River"},
+	river,
 	{"watermill", "watermill-sql"},
 	{limit, "raw SQL"},
 }
@@ -28,6 +30,8 @@ type Row struct {
 	Label, Metric, Unit string
 	// Compared rows have a figure for every contender.
 	Compared bool
+	// BesideRiver rows have a figure for pgoutbox and River only, and a table of their own.
+	BesideRiver bool
 	// Charted rows get a panel in the chart.
 	Charted bool
 	// Cost says that lower is better.
@@ -43,6 +47,14 @@ type Target struct {
 	// against names the baseline; it is empty for an absolute bound.
 	against  string
 	baseline func(s *Sheet, row Row) (_ Series, label string)
+	// orAbsolute, if not 0, is a bound on the figure itself that is enough when the ratio is missed.
+	orAbsolute float64
+}
+
+// OrAbsolute lets a figure within bound meet a target whose ratio it misses. The verdict then says so, and still gives the ratio.
+func (t Target) OrAbsolute(bound float64) Target {
+	t.orAbsolute = bound
+	return t
 }
 
 // Absolute bounds the figure itself.
@@ -50,7 +62,7 @@ func Absolute(bound float64) Target { return Target{bound: bound} }
 
 // TimesBestPeer bounds the ratio to the best of the peers that were measured.
 func TimesBestPeer(bound float64) Target {
-	return Target{bound, "the best peer", func(s *Sheet, row Row) (best Series, label string) {
+	return Target{bound: bound, against: "the best peer", baseline: func(s *Sheet, row Row) (best Series, label string) {
 		for _, peer := range columns[1 : len(columns)-1] {
 			series := s.series(row, peer.name)
 			if series.Values != nil && (best.Values == nil || (Median(series.Values) < Median(best.Values)) == row.Cost) {
@@ -63,12 +75,12 @@ func TimesBestPeer(bound float64) Target {
 
 // TimesRaw bounds the ratio to raw SQL.
 func TimesRaw(bound float64) Target {
-	return Target{bound, "raw SQL", func(s *Sheet, row Row) (Series, string) { return s.series(row, limit), "raw SQL" }}
+	return Target{bound: bound, against: "raw SQL", baseline: func(s *Sheet, row Row) (Series, string) { return s.series(row, limit), "raw SQL" }}
 }
 
 // TimesOwn bounds the ratio to another of pgoutbox's metrics.
 func TimesOwn(bound float64, metric, label string) Target {
-	return Target{bound, label, func(s *Sheet, _ Row) (Series, string) { return s.Metrics[metric][ours], label }}
+	return Target{bound: bound, against: label, baseline: func(s *Sheet, _ Row) (Series, string) { return s.Metrics[metric][ours], label }}
 }
 
 func (s *Sheet) series(row Row, contender string) Series {
@@ -90,6 +102,9 @@ func (s *Sheet) judge(row Row, t Target) (target, verdict string) {
 	if t.baseline == nil {
 		target = fmt.Sprintf("%s %g %s", sign, t.bound, row.Unit)
 	}
+	if t.orAbsolute != 0 {
+		target += fmt.Sprintf(", or %s %g %s", sign, t.orAbsolute, row.Unit)
+	}
 
 	own := s.Metrics[row.Metric][ours]
 	if own.Values == nil {
@@ -107,10 +122,20 @@ func (s *Sheet) judge(row Row, t Target) (target, verdict string) {
 			detail += " " + otherRunMark
 		}
 	}
-	if row.Cost && figure <= t.bound || !row.Cost && figure >= t.bound {
+	switch {
+	case row.within(figure, t.bound):
 		return target, "met" + detail
+	case t.orAbsolute != 0 && row.within(Median(own.Values), t.orAbsolute):
+		return target, fmt.Sprintf("met by the %g %s only%s", t.orAbsolute, row.Unit, detail)
 	}
 	return target, "**missed**" + detail
+}
+
+func (r Row) within(figure, bound float64) bool {
+	if r.Cost {
+		return figure <= bound
+	}
+	return figure >= bound
 }
 
 // cell is the median and half the range of the rounds.

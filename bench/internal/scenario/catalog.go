@@ -1,6 +1,10 @@
 package scenario
 
-import "github.com/pgoutbox/pgoutbox/bench/internal/report"
+import (
+	"slices"
+
+	"github.com/pgoutbox/pgoutbox/bench/internal/report"
+)
 
 var sharedDrain = measurement{"drain-shared", everyone, drain(false, 0)}
 
@@ -60,6 +64,26 @@ var All = []Scenario{
 			charted(cost("Idle latency, commit to flush, p50", "latency.p50", "ms", report.TimesRaw(1.5))),
 			charted(cost("Idle latency, commit to flush, p99", "latency.p99", "ms")),
 		},
+	},
+	{
+		Name: "neighbours",
+		measurements: []measurement{
+			{"neighbours-none", ifEach, neighbours(trouble{})},
+			{"neighbours-failing-1", ifEach, neighbours(trouble{keys: 1})},
+			{"neighbours-failing-100", ifEach, neighbours(trouble{keys: 100})},
+			{"neighbours-failing-10000", ifEach, neighbours(trouble{keys: 10_000})},
+			{"neighbours-slow", ifEach, neighbours(trouble{keys: slowKeys, slow: true})},
+		},
+		Rows: slices.Concat(
+			besideRiver(
+				cost("Healthy keys alone, p50", "neighbours-none.p50", "ms"),
+				cost("Healthy keys alone, p99", "neighbours-none.p99", "ms"),
+			),
+			beside("1 failing key", "neighbours-failing-1", "failed calls"),
+			beside("100 failing keys", "neighbours-failing-100", "failed calls"),
+			beside("10,000 failing keys", "neighbours-failing-10000", "failed calls"),
+			beside("50 keys that take 2 s", "neighbours-slow", "slow calls"),
+		),
 	},
 	{
 		Name:         "delay",
@@ -176,6 +200,24 @@ func wal(label, measurement string) report.Row {
 	row := cost(label, measurement+".wal", "bytes per message")
 	row.Compared = true
 	return row
+}
+
+// beside is the rows for healthy keys beside troubled ones: their latency, and how much trouble there was.
+func beside(troubled, measurement, calls string) []report.Row {
+	label := "Beside " + troubled
+	target := report.TimesOwn(2, "neighbours-none.p99", "alone").OrAbsolute(milliseconds(detachAfter))
+	return besideRiver(
+		cost(label+", p50", measurement+".p50", "ms"),
+		cost(label+", p99", measurement+".p99", "ms", target),
+		report.Row{Label: label + ", in the window", Metric: measurement + ".calls", Unit: calls},
+	)
+}
+
+func besideRiver(rows ...report.Row) []report.Row {
+	for i := range rows {
+		rows[i].BesideRiver = true
+	}
+	return rows
 }
 
 func charted(row report.Row) report.Row {

@@ -25,7 +25,7 @@ const (
 // producers run business transactions side by side, each of which adds messages to one topic.
 type producers struct {
 	pool   *pgxpool.Pool
-	queue  contender.Queue
+	queue  contender.Adder
 	topics []string
 	count  int
 	perTx  int64
@@ -33,11 +33,13 @@ type producers struct {
 	warmUp time.Duration
 	// pace, if set, is the time from one transaction to the next, over all producers.
 	pace time.Duration
+	// committing, if set, is called just before transaction number n commits.
+	committing func(n int64)
 
 	transactions atomic.Int64
 }
 
-func (t *trial) producers(queue contender.Queue, topics []string, count int, perTx int64) *producers {
+func (t *trial) producers(queue contender.Adder, topics []string, count int, perTx int64) *producers {
 	// Even a tiny run has several, but does not spend its time opening connections.
 	count = min(count, int(t.size(int64(count)*100, 2)))
 	return &producers{pool: t.pool, queue: queue, topics: topics, count: count, perTx: perTx, warmUp: warmUp}
@@ -48,6 +50,11 @@ func (p *producers) added() int64 { return p.transactions.Load() * p.perTx }
 
 // run produces for d. Every producer commits at least once.
 func (p *producers) run(ctx context.Context, d time.Duration) error {
+	return p.runUntil(ctx, func(elapsed time.Duration) bool { return elapsed >= d })
+}
+
+// runUntil is run, except that each producer asks done after each commit.
+func (p *producers) runUntil(ctx context.Context, done func(elapsed time.Duration) bool) error {
 	start, first := time.Now(), p.transactions.Load()
 	group, ctx := errgroup.WithContext(ctx)
 	for range p.count {
@@ -57,8 +64,13 @@ func (p *producers) run(ctx context.Context, d time.Duration) error {
 				if p.pace > 0 {
 					time.Sleep(time.Until(start.Add(time.Duration(n-first) * p.pace)))
 				}
-				err := pgx.BeginFunc(ctx, p.pool, func(tx pgx.Tx) error { return p.write(ctx, tx, n) })
-				if err != nil || time.Since(start) >= d {
+				err := pgx.BeginFunc(ctx, p.pool, func(tx pgx.Tx) error {
+					if p.committing != nil {
+						defer p.committing(n)
+					}
+					return p.write(ctx, tx, n)
+				})
+				if err != nil || done(time.Since(start)) {
 					return err
 				}
 			}

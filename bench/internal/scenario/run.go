@@ -42,6 +42,7 @@ type measurement struct {
 func everyone(contender.Contender) bool      { return true }
 func onlyOurs(c contender.Contender) bool    { return c.Name == contender.Pgoutbox.Name }
 func ifExclusive(c contender.Contender) bool { return c.Exclusive }
+func ifEach(c contender.Contender) bool      { return c.OpenEach != nil }
 
 // Runner runs scenarios and records their figures.
 type Runner struct {
@@ -96,7 +97,7 @@ func (r *Runner) measure(ctx context.Context, m measurement, c contender.Contend
 	if err != nil {
 		return err
 	}
-	line := fmt.Sprintf("  %-20s %-10s %5.1fs", m.name, c.Name, time.Since(start).Seconds())
+	line := fmt.Sprintf("  %-24s %-10s %5.1fs", m.name, c.Name, time.Since(start).Seconds())
 	for _, suffix := range slices.Sorted(maps.Keys(result)) {
 		r.Sheet.Record(r.Started, m.name+suffix, c.Name, result[suffix])
 		line += fmt.Sprintf(" %s %9s", strings.TrimPrefix(suffix, "."), report.Number(result[suffix]))

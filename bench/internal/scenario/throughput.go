@@ -36,13 +36,13 @@ func endToEnd(perTx, topics int64) measureFunc {
 		if err != nil {
 			return nil, err
 		}
-		return t.timeEndToEnd(ctx, t.producers(queue, opts.Topics, 32, perTx))
+		return t.timeEndToEnd(ctx, queue, t.producers(queue, opts.Topics, 32, perTx))
 	}
 }
 
-func (t *trial) timeEndToEnd(ctx context.Context, p *producers) (metrics, error) {
+func (t *trial) timeEndToEnd(ctx context.Context, queue contender.Queue, p *producers) (metrics, error) {
 	ledger := &workload.Ledger{}
-	consumer := t.consume(ctx, ledger, ledger.Deliver, p.queue)
+	consumer := t.consume(ctx, ledger, ledger.Deliver, queue)
 	result, err := t.timeProducers(ctx, p, consumer.Wait)
 	if err != nil {
 		return nil, err

@@ -38,7 +38,7 @@ func busyTopics(crowded bool) measureFunc {
 		}
 		p := t.producers(outbox, busy, 32, 1)
 		p.warmUp *= 2 // Or the crowd's setup would warm the pool for one side only.
-		return t.timeEndToEnd(ctx, p)
+		return t.timeEndToEnd(ctx, outbox, p)
 	}
 }
 
