@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -176,6 +177,74 @@ func ExampleFailures() {
 	// Output:
 	// ada got the invoice
 	// some will be retried: true
+}
+
+// One customer is over its quota. Its message waits at no cost, and the others go on.
+func ExampleSnooze() {
+	ctx := context.Background()
+	pool := examplePool(ctx)
+	defer pool.Close()
+	outbox, err := pgoutbox.New(ctx, pool)
+	check(err)
+	defer func() { check(outbox.Close(ctx)) }()
+
+	check(pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		return outbox.AddMessages(ctx, tx, "hooks", []pgoutbox.MessageOpts{
+			{Key: "ada", Payload: []byte("paid")},
+			{Key: "bob", Payload: []byte("paid")},
+		})
+	}))
+	outbox.AddFlusher("hooks", pgoutbox.EachMessage(func(_ context.Context, msg *pgoutbox.Message) error {
+		if msg.Key == "ada" {
+			return pgoutbox.Snooze(errors.New("429 Too Many Requests"), time.Minute)
+		}
+		fmt.Println("sent to", msg.Key)
+		return nil
+	}))
+	_, _ = outbox.ProcessMessages(ctx, "hooks") // It returns ada's error.
+
+	waiting, err := outbox.Peek(ctx, pgoutbox.PeekFilter{Topic: "hooks"})
+	check(err)
+	fmt.Printf("%s waits after %d attempts: %s\n", waiting[0].Key, waiting[0].Attempts, waiting[0].LastError)
+	// Output:
+	// sent to bob
+	// ada waits after 0 attempts: 429 Too Many Requests
+}
+
+// A call that takes long goes on by itself. Other keys do not wait for it, and Close does.
+func ExampleWithDetachAfter() {
+	ctx := context.Background()
+	pool := examplePool(ctx)
+	defer pool.Close()
+	outbox, err := pgoutbox.New(ctx, pool)
+	check(err)
+	add := func(key string) {
+		check(pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+			return outbox.AddMessages(ctx, tx, "reports", []pgoutbox.MessageOpts{{Key: key, Payload: []byte("ready")}})
+		}))
+	}
+
+	slowStarted, quickDone := make(chan struct{}), make(chan struct{})
+	outbox.AddFlusher("reports", pgoutbox.EachMessage(func(_ context.Context, msg *pgoutbox.Message) error {
+		if msg.Key == "slow" {
+			close(slowStarted)
+			<-quickDone
+		} else {
+			defer close(quickDone)
+		}
+		fmt.Println("sent to", msg.Key)
+		return nil
+	}, pgoutbox.WithEachConcurrency(8), pgoutbox.WithDetachAfter(50*time.Millisecond)))
+	add("slow")
+	go func() { _ = outbox.Subscribe(ctx, "reports", pgoutbox.WithPollInterval(10*time.Millisecond)) }()
+
+	<-slowStarted
+	add("quick")
+	<-quickDone
+	check(outbox.Close(ctx))
+	// Output:
+	// sent to quick
+	// sent to slow
 }
 
 // A request can send its own messages straight after its commit. What it fails to send stays for a subscriber.

@@ -120,6 +120,24 @@ func TestDumpedSchemasAreMigratedAndDrained(t *testing.T) {
 	}
 }
 
+func TestRoleKeepsWorkingAfterAnUpgrade(t *testing.T) {
+	script, err := os.ReadFile("testdata/schema-1.sql")
+	noError(t, err)
+	f := inOwnDatabase(t)
+	f.psql(string(script))
+	role := pgtest.Schema(t) // a name that no other test has
+	f.exec(strings.ReplaceAll(`CREATE ROLE {role}; GRANT USAGE ON SCHEMA {schema} TO {role};
+		GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {role};
+		GRANT USAGE, SELECT ON ALL SEQUENCES IN SCHEMA {schema} TO {role}`, "{role}", role))
+	t.Cleanup(func() { f.exec("DROP OWNED BY " + role + "; DROP ROLE " + role) })
+	noError(t, f.migrate())
+
+	worker := f.withPool(runtimeParam("role", role)).start()
+	worker.roundTrip()
+	_, err = worker.RetryNow(f.ctx, "events", "stuck")
+	noError(t, err)
+}
+
 func TestNewerSchemaWorksOrIsRefusedClearly(t *testing.T) {
 	f := setup(t)
 	latest := f.status().Latest

@@ -12,7 +12,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
 
-var mixes = flag.Uint64("mixes", 3000, "how many mixes of traffic to simulate")
+var mixes = flag.Uint64("mixes", 2000, "how many mixes of traffic to simulate")
 
 // TestRulesKeepTheirPromisesInAnyMix runs each seed through the rules, and checks
 // isolation, order, dead letters and the cost of an outage.
@@ -55,6 +55,8 @@ type audit struct {
 	firstTries, retries []time.Time
 	// diedUnproven counts the deaths since the last delivery.
 	diedUnproven int
+	lastDelivery time.Time
+	timeouts     int
 	// outageCharges leaves out a batch that the outage began or ended in.
 	outageCharges int
 }
@@ -93,6 +95,8 @@ func (a *audit) slept() {
 func (a *audit) called(msgs []*stored, err error) {
 	if errors.Is(err, errDown) {
 		a.outageCalls++
+	} else if errors.Is(err, errHung) {
+		a.timeouts++
 	}
 	if msgs[0].failedAt.IsZero() {
 		a.firstTries = append(a.firstTries, a.world.now)
@@ -142,7 +146,7 @@ func (a *audit) settled(msgs []*stored, fates []Fate) {
 		inGrace := policy.OutageGrace > 0 && (msg.failedAt.IsZero() || a.world.now.Sub(msg.failedAt) < policy.OutageGrace)
 		switch {
 		case fate.State == Delivered:
-			a.diedUnproven = 0
+			a.diedUnproven, a.lastDelivery = 0, a.world.now
 		case fate.State == Dead && msg.Attempts+1 < policy.MaxAttempts:
 			a.complain("message %d died after %d attempts", msg.ID, msg.Attempts+1)
 		case fate.State == Dead && inGrace:

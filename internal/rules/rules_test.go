@@ -1,0 +1,120 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+)
+
+// scripted is a mix of n messages for each trouble, all added at the start, each on a key of its own.
+func scripted(policy Policy, batchSize int, names bool, troubles ...map[trouble]int) *mix {
+	m := &mix{policy: policy, batchSize: batchSize, names: names, troubles: map[int64]trouble{}}
+	for _, some := range troubles {
+		for kind, n := range some {
+			for range n {
+				id := int64(len(m.msgs))
+				m.msgs, m.troubles[id] = append(m.msgs, &stored{addedAt: epoch, Message: Message{ID: id, Key: fmt.Sprint(id)}}), kind
+			}
+		}
+	}
+	return m
+}
+
+func run(t *testing.T, m *mix) *audit {
+	t.Helper()
+	a := simulate(m)
+	if len(a.complaints) > 0 {
+		t.Fatal(firstLines(a.complaints))
+	}
+	return a
+}
+
+func TestLoneBadMessageDiesAfterItsAttempts(t *testing.T) {
+	for _, names := range []bool{true, false} {
+		a := run(t, scripted(Policy{}, 1000, names, map[trouble]int{alwaysFails: 1}))
+		if calls := len(a.firstTries) + len(a.retries); calls != 10 || a.gone[0] != Dead {
+			t.Errorf("names %t: state %d after %d calls, want dead after 10", names, a.gone[0], calls)
+		}
+	}
+}
+
+func TestCrowdOfBadKeysIsTriedOnceOnTheWay(t *testing.T) {
+	const bad = 10_000
+	a := run(t, scripted(Policy{}, 1000, true, map[trouble]int{alwaysFails: bad}, map[trouble]int{healthy: 1}))
+	arrived := a.firstTries[bad]
+	if retries, _ := slices.BinarySearchFunc(a.retries, arrived, time.Time.Compare); retries > bad/100 {
+		t.Errorf("%d retries went ahead of the healthy message", retries)
+	}
+}
+
+func TestBacklogDoesNotStarveARetry(t *testing.T) {
+	for _, size := range []int{1, 10, 1000} {
+		a := run(t, scripted(Policy{BaseDelay: callTakes / 2}, size, true, map[trouble]int{alwaysFails: 1}, map[trouble]int{healthy: 20 * size}))
+		if ahead, _ := slices.BinarySearchFunc(a.firstTries, a.retries[0], time.Time.Compare); ahead > 6*size {
+			t.Errorf("batches of %d: the retry waited for %d new messages", size, ahead)
+		}
+	}
+}
+
+func TestSplittingGetsPastAnyRunOfBadMessages(t *testing.T) {
+	a := run(t, scripted(Policy{MaxAttempts: 1}, 100, false, map[trouble]int{alwaysFails: 500}, map[trouble]int{healthy: 1}))
+	if a.gone[500] != Delivered || a.lastDelivery.Sub(epoch) > 2*time.Minute {
+		t.Errorf("the healthy message is in state %d after %v", a.gone[500], a.lastDelivery.Sub(epoch))
+	}
+}
+
+func TestHangingMessageIsFoundInFewTimeouts(t *testing.T) {
+	for _, key := range []string{"", "one key"} {
+		m := scripted(Policy{MaxAttempts: 1}, 1000, false, map[trouble]int{healthy: 600}, map[trouble]int{hangs: 1}, map[trouble]int{healthy: 399})
+		for _, msg := range m.msgs {
+			msg.Key = key
+		}
+		if a := run(t, m); a.timeouts > 12 || a.gone[600] != Dead {
+			t.Errorf("key %q: state %d after %d timeouts", key, a.gone[600], a.timeouts)
+		}
+	}
+}
+
+func TestGraceRunsOut(t *testing.T) {
+	for grace, wantDead := range map[time.Duration]int{time.Hour: 1, 10 * time.Minute: 5, -1: 5} {
+		a := run(t, scripted(Policy{MaxAttempts: 2, OutageGrace: grace}, 1000, true, map[trouble]int{alwaysFails: 5}))
+		if len(a.gone) != wantDead {
+			t.Errorf("a grace of %v: %d dead, want %d", grace, len(a.gone), wantDead)
+		}
+	}
+}
+
+func TestSlowKeysLeaveAQuarterFree(t *testing.T) {
+	for limit, want := range map[int]int{1: 1, 2: 1, 8: 6, 100: 75} {
+		var shares Shares
+		slow, usual := 0, 0
+		for shares.Start(limit, true) {
+			slow++
+		}
+		plan := Plan{Retries: probeSize}
+		shares.Fit(&plan)
+		for shares.Start(limit, false) {
+			usual++
+		}
+		if slow != want || usual != limit-want || plan.Retries != 0 || !shares.Full() {
+			t.Errorf("of %d: %d slow, %d usual, %d more retries planned", limit, slow, usual, plan.Retries)
+		}
+	}
+}
+
+func TestEndlessNewSlowKeysDoNotStarveRetries(t *testing.T) {
+	const limit = 8
+	var shares Shares
+	for range 3 * limit {
+		for shares.Start(limit, false) {
+			shares.TurnedOutSlow()
+		}
+		shares.End()
+		plan := Plan{Retries: probeSize}
+		if shares.Fit(&plan); plan.Turn == RetriesAlone && shares.Start(limit, true) {
+			return
+		}
+	}
+	t.Error("no retry got a place")
+}
