@@ -99,6 +99,7 @@ func (c *Client) assemble(producerDB, db *dbwrap.DB, setup *schema.Setup) {
 	c.wakeUps = notify.NewRouter(db, log, transportOf(config.pubSub))
 	c.session = session.New(session.Config{
 		DB: db, Log: log, Lifetime: config.leaseDuration, Maintains: config.maintains, DefaultTTL: config.defaultTTL,
+		HasCalls:  c.life.Pinned,
 		AfterBeat: func(ctx context.Context, term *session.Term) error { return c.leases.Verify(ctx, term) },
 	})
 	c.leases = lease.NewManager(lease.Config{
@@ -123,12 +124,13 @@ func (c *Client) assemble(producerDB, db *dbwrap.DB, setup *schema.Setup) {
 }
 
 // runBackground maintains until ctx ends. Then it gives up the leases, and last
-// the session that they refer to.
+// the session that they and the detached calls refer to.
 func (c *Client) runBackground(ctx context.Context) {
 	c.maintainer.Run(ctx)
 	<-ctx.Done()
 
 	c.leases.Close()
+	c.life.AwaitPins()
 	ctx, cancel := dbwrap.Uninterrupted(ctx, 10*time.Second)
 	defer cancel()
 	c.sessionErr = c.session.Close(ctx)

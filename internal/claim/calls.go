@@ -32,7 +32,7 @@ func (c *Claim) startingCalls(ctx context.Context, placements []Placement) []dbw
 
 // EndCall opens a claim of the message of a detached call that has ended, so that
 // its result can be stored. The claim is empty if the message is no longer that call's.
-// slow keeps the key among the retries, where it is taken one message at a time.
+// slow leaves the key a hold of that kind, so that it is taken one message at a time.
 //
 // It does not lock the key's slot, which a long flush may have. It need not: the
 // hold stays, and no claim takes from behind a hold until its first message is gone.

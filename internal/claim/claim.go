@@ -113,7 +113,7 @@ const (
 	// LockedByOthers says that there is work, but other claims have it. They may
 	// roll it back without a wake-up, so look again soon.
 	LockedByOthers
-	// RetriesWait says that only retries are due, and the plan allows none.
+	// RetriesWait says that only retries and slow keys are due, and the plan allows none.
 	RetriesWait
 	// OnlyTidied says that the claim locked slots, and at most parked messages
 	// or removed holds there. More may be ready, so claim again without waiting.

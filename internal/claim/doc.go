@@ -25,7 +25,7 @@
 //   - Only a claim that has locked a slot takes from it, or makes or removes the
 //     holds of its keys. It reads the slot in a later statement than the one that
 //     locked it, and skips no row there. That is what keeps a key in order.
-//   - A hold is released, to name no message, only together with a new due time.
+//   - A hold becomes released or slow only together with a new due time.
 //     Otherwise it could lie below the floor of the rows that have never failed.
 //   - A claim under a lease commits only if its fencing token is still the topic's.
 //   - No claim reads below its topic's floors, so it costs one batch however

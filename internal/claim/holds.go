@@ -10,8 +10,17 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/rules"
 )
 
-// A hold that names a message waits for that message's retry. One that names none
-// is released: its key is well again, and has a backlog of parked messages.
+// holdKind says why a key has a hold. The hold's column message_id tells them apart.
+type holdKind int64
+
+const (
+	// slowHold, stored as -1, waits for a place among the detached calls.
+	slowHold holdKind = -1
+	// releasedHold, stored as 0, is of a key that is well again, and has parked messages.
+	releasedHold holdKind = 0
+	// retryHold names the message that failed, or whose call is running.
+	retryHold holdKind = 1
+)
 
 // hold is the key and the lane of one that is due.
 type hold = dbsqlc.DueHoldsRow
@@ -59,7 +68,7 @@ func (c *Claim) takeReleased(ctx context.Context, holds []hold, locked []int16, 
 	if len(keys) == 0 {
 		return nil
 	}
-	return c.send(ctx, c.takingHeld(ctx, keys, rules.Fresh, room), c.advancing(ctx, keys, nil))
+	return c.send(ctx, c.takingHeld(ctx, keys, rules.Fresh, room), c.advancing(ctx, keys, rules.Fresh, nil))
 }
 
 // TakeFollowers adds to the batch the messages that waited behind retries which have
@@ -74,7 +83,7 @@ func (c *Claim) TakeFollowers(ctx context.Context, keys []string) error {
 	defer cancel()
 	before := len(c.Rows)
 	var emptied []string
-	err := c.send(ctx, append(c.reentering(ctx), c.takingHeld(ctx, keys, rules.Followers, room), c.advancing(ctx, keys, &emptied))...)
+	err := c.send(ctx, append(c.reentering(ctx), c.takingHeld(ctx, keys, rules.Followers, room), c.advancing(ctx, keys, rules.Followers, &emptied))...)
 
 	// What this claim was about to park behind those holds can go now too. It is all
 	// or none: a hold for the rest would be taken from before any that went back.
@@ -112,11 +121,11 @@ func (c *Claim) takingHeld(ctx context.Context, keys []string, group rules.Group
 	})
 }
 
-// advancing is a step that moves the holds of keys past what has been taken. If
-// emptied is not nil, it lists the keys that have no hold any more.
-func (c *Claim) advancing(ctx context.Context, keys []string, emptied *[]string) dbwrap.Step {
+// advancing is a step that moves the holds of keys past what a group has taken.
+// If emptied is not nil, it lists the keys that have no hold any more.
+func (c *Claim) advancing(ctx context.Context, keys []string, group rules.Group, emptied *[]string) dbwrap.Step {
 	return call(func(q *dbsqlc.Queries) error {
-		removed, err := q.AdvanceHolds(ctx, keys, c.topic.name)
+		removed, err := q.AdvanceHolds(ctx, keys, c.topic.name, group != rules.Fresh)
 		if emptied != nil {
 			*emptied = removed
 		}

@@ -62,8 +62,6 @@ func (c *Claim) retake(ctx context.Context, rows []*Row, steps ...dbwrap.Step) e
 			c.retried = append(c.retried, row.Key)
 		}
 	}
-	slices.Sort(c.retried)
-	c.retried = slices.Compact(c.retried)
 
 	var taken int64
 	var s survey

@@ -4,15 +4,27 @@ import (
 	"context"
 	"slices"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/floor"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
 )
 
+// mostRetries is how many messages the plan allows in the group of retries. Those
+// of slow keys are in it too. They have not failed, so they need not wait for a step.
+func (c *Claim) mostRetries(s *survey) int32 {
+	most := min(int32(c.req.Plan.Places), c.req.MaxRows)
+	if s.untriedDue(floor.SlowHolds) {
+		return most
+	}
+	return min(most, int32(c.req.Plan.Retries))
+}
+
 // takeWithRetries takes new messages and retries, in the order that the plan gives.
 func (c *Claim) takeWithRetries(ctx context.Context, s *survey) error {
 	plan := c.req.Plan
-	most := min(int32(plan.Retries), c.req.MaxRows)
+	most := c.mostRetries(s)
 	share := min(most, (c.req.MaxRows+1)/2)
 	c.Backlog = rules.Served
 
@@ -37,31 +49,41 @@ func (c *Claim) takeWithRetries(ctx context.Context, s *survey) error {
 	return c.takeRetries(ctx, s, most)
 }
 
-// takeRetries takes up to most of the retries that are due. Those of each priority
-// and those of held keys are stored apart. The kind that has waited longest goes
+// takeRetries takes up to most of the retries that are due. Those of each priority,
+// of held keys and of slow keys are stored apart. The kind that has waited longest goes
 // first, unless the plan asks for the newest.
 func (c *Claim) takeRetries(ctx context.Context, s *survey, most int32) (err error) {
+	dues := append(slices.Clone(s.Dues), s.untried[floor.SlowHolds])
 	var kinds []int
-	for kind, at := range s.Dues {
-		if s.isDue(at) {
+	for kind, at := range dues {
+		if s.isDue(at) || kind == floor.SlowHolds && at.Valid {
 			kinds = append(kinds, kind)
 		}
 	}
-	slices.SortFunc(kinds, func(a, b int) int { return s.Dues[a].Time.Compare(s.Dues[b].Time) })
+	slices.SortStableFunc(kinds, func(a, b int) int { return dues[a].Time.Compare(dues[b].Time) })
 	if c.req.Plan.NewestFirst {
 		slices.Reverse(kinds)
 	}
 
-	before := len(c.Rows)
+	mostFailed := int32(c.req.Plan.Retries)
 	for _, kind := range kinds {
 		room, ok := c.room()
-		if room.rows = min(room.rows, most-int32(len(c.Rows)-before)); !ok || room.rows == 0 || err != nil {
-			break
+		if room.rows = min(room.rows, most); kind != floor.SlowHolds {
+			room.rows = min(room.rows, mostFailed)
 		}
-		if kind == floor.Holds {
-			err = c.takeHeldRetries(ctx, s, room)
-		} else {
+		before := len(c.Rows)
+		switch {
+		case !ok || room.rows == 0 || err != nil:
+		case kind == floor.SlowHolds:
+			err = c.takeFirstOfKeys(ctx, slowHold, s.from.UntriedDue(kind), room)
+		case kind == floor.Holds:
+			err = c.takeFirstOfKeys(ctx, retryHold, s.from.Due(kind), room)
+		default:
 			err = c.takeTimedRetries(ctx, s, kind, room)
+		}
+		taken := int32(len(c.Rows) - before)
+		if most -= taken; kind != floor.SlowHolds {
+			mostFailed -= taken
 		}
 	}
 	return err
@@ -80,14 +102,14 @@ func (c *Claim) takeTimedRetries(ctx context.Context, s *survey, priority int, r
 	})
 }
 
-// takeHeldRetries takes the first message of held keys. The rest of each key stays
+// takeFirstOfKeys takes the first message of held keys. The rest of each key stays
 // where it is, so a retry that fails again costs one message, whatever waits behind it.
-func (c *Claim) takeHeldRetries(ctx context.Context, s *survey, room room) error {
+func (c *Claim) takeFirstOfKeys(ctx context.Context, kind holdKind, from pgtype.Timestamptz, room room) error {
 	var holds []hold
-	from, enough := s.from.Due(floor.Holds), holdsToList(room.rows)
+	enough := holdsToList(room.rows)
 	err := c.countWorkers(ctx, call(func(q *dbsqlc.Queries) (err error) {
-		if !c.req.Plan.NewestFirst {
-			holds, err = q.DueHolds(ctx, dbsqlc.DueHoldsParams{Topic: c.topic.name, DueFloor: from, Retrying: true, MaxRows: enough})
+		if kind == slowHold || !c.req.Plan.NewestFirst {
+			holds, err = q.DueHolds(ctx, dbsqlc.DueHoldsParams{Topic: c.topic.name, DueFloor: from, Kind: int64(kind), MaxRows: enough})
 			return err
 		}
 		newest, err := q.NewestDueHolds(ctx, c.topic.name, from, enough)
@@ -106,7 +128,7 @@ func (c *Claim) takeHeldRetries(ctx context.Context, s *survey, room room) error
 	}
 
 	before := len(c.Rows)
-	c.lockedSlots, c.retried = true, keys
+	c.lockedSlots, c.retried = true, append(c.retried, keys...)
 	err = c.send(ctx, c.takingHeld(ctx, keys, rules.Retries, room))
 	for i := before; i < len(c.Rows); i++ {
 		c.Rows[i].Group = rules.Retries

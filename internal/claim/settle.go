@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
 
@@ -25,6 +26,8 @@ const (
 	Timer Place = "timer"
 	// Blocking is waiting for its delay, with a hold on its key.
 	Blocking Place = "blocking"
+	// Slow is waiting for a place among the detached calls, with a hold on its key.
+	Slow Place = "slow"
 	// Behind is waiting for an earlier message of its key.
 	Behind Place = "behind"
 	// Dead is among the dead letters.
@@ -36,7 +39,7 @@ const (
 // places lists them all. The query would store nothing for a place that it does
 // not know, and the message would be lost. So Commit refuses a place that is not
 // listed, and a test sends a message to each one that is.
-var places = []Place{Ready, Timer, Blocking, Behind, Dead, Archived}
+var places = []Place{Ready, Timer, Blocking, Slow, Behind, Dead, Archived}
 
 // Placement sends one row to a place.
 type Placement struct {
@@ -73,7 +76,7 @@ func (c *Claim) Commit(ctx context.Context, placements []Placement) error {
 		steps = append(steps, call(func(q *dbsqlc.Queries) error { return query(q, ctx) }))
 	}
 	if len(c.retried) > 0 {
-		steps = append(steps, c.advancing(ctx, c.retried, nil))
+		steps = append(steps, c.advancing(ctx, slices.Compact(slices.Sorted(slices.Values(c.retried))), rules.Retries, nil))
 	}
 	if len(placements) > 0 {
 		params := c.placeParams(placements)

@@ -48,7 +48,7 @@ func whereStored(t *testing.T, db *dbwrap.DB) string {
 	err := db.Pool.QueryRow(t.Context(), db.Schema.Qualify(`SELECT ARRAY(
 		SELECT 'messages' FROM outbox.messages
 		UNION ALL SELECT CASE WHEN due_at IS NULL THEN 'waiting for its key' ELSE 'waiting for a time' END FROM outbox.waiting
-		UNION ALL SELECT CASE WHEN message_id = 0 THEN 'hold' ELSE 'hold that names it' END FROM outbox.holds
+		UNION ALL SELECT CASE message_id WHEN 0 THEN 'hold' WHEN -1 THEN 'hold of a slow key' ELSE 'hold that names it' END FROM outbox.holds
 		UNION ALL SELECT 'dead' FROM outbox.dead
 		UNION ALL SELECT 'archive' FROM outbox.archive
 		ORDER BY 1)`)).Scan(&rows)
@@ -63,6 +63,7 @@ func TestEveryPlaceStoresItsMessage(t *testing.T) {
 		Ready:    `["messages"]`,
 		Timer:    `["waiting for a time"]`,
 		Blocking: `["hold that names it" "waiting for its key"]`,
+		Slow:     `["hold of a slow key" "waiting for its key"]`,
 		Behind:   `["hold" "waiting for its key"]`,
 		Dead:     `["dead"]`,
 		Archived: `["archive"]`,

@@ -27,7 +27,7 @@ func (c *Claim) takeSlots(ctx context.Context, s *survey, filled []int16) error 
 	if s.untriedDue(floor.Holds) {
 		listing = append(listing, call(func(q *dbsqlc.Queries) (err error) {
 			holds, err = q.DueHolds(ctx, dbsqlc.DueHoldsParams{
-				Topic: c.topic.name, DueFloor: s.from.UntriedDue(floor.Holds), MaxRows: holdsToList(room.rows),
+				Topic: c.topic.name, DueFloor: s.from.UntriedDue(floor.Holds), Kind: int64(releasedHold), MaxRows: holdsToList(room.rows),
 			})
 			return err
 		}))

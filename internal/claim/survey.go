@@ -181,9 +181,14 @@ func (s *survey) anyDue() bool { return slices.ContainsFunc(s.Dues, s.isDue) }
 // untriedDue reports whether one kind of due time has come for something that has never failed.
 func (s *survey) untriedDue(kind int) bool { return s.untried != nil && s.untried[kind].Valid }
 
-// hasFresh reports whether there is work besides retries.
+// hasFresh reports whether there is work besides retries and slow keys.
 func (s *survey) hasFresh() bool {
-	return slices.Max(s.Heads) != 0 || slices.ContainsFunc(s.untried, func(at pgtype.Timestamptz) bool { return at.Valid })
+	for kind := range floor.SlowHolds {
+		if s.untriedDue(kind) {
+			return true
+		}
+	}
+	return slices.Max(s.Heads) != 0
 }
 
 func (s *survey) hasWork() bool { return s.Heads[0] != 0 || s.hasOtherWork() }

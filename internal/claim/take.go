@@ -133,7 +133,7 @@ func (c *Claim) takeSurveyed(ctx context.Context) error {
 
 // takeAny takes what it can from a topic that has work.
 func (c *Claim) takeAny(ctx context.Context, s *survey) (_ Found, err error) {
-	retriesWait := c.req.Plan.Retries == 0
+	retriesWait := c.mostRetries(s) == 0
 	if s.anyDue() && !retriesWait {
 		err = c.takeWithRetries(ctx, s)
 	} else {

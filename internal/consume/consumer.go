@@ -20,7 +20,6 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
-	"github.com/pgoutbox/pgoutbox/internal/support/nudge"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
@@ -61,7 +60,7 @@ func New(config Config) *Consumer {
 		Config: config, topics: map[string]*topic{},
 		poller: poller{db: config.DB, log: config.Log, findsDelayed: !config.WakeUps.Enabled()},
 	}
-	c.rescuer = rescuer{reaper: c.Reaper, log: c.Log, life: c.Life, subscribed: c.poller.hasSubscriptions, passed: nudge.New()}
+	c.rescuer = rescuer{reaper: c.Reaper, log: c.Log, life: c.Life, subscribed: c.poller.hasSubscriptions}
 	return c
 }
 

@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -10,7 +11,6 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/session"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
-	"github.com/pgoutbox/pgoutbox/internal/support/nudge"
 )
 
 const (
@@ -33,7 +33,7 @@ type rescuer struct {
 	subscribed func() bool
 
 	start  sync.Once
-	passed nudge.Nudge
+	passed atomic.Bool
 
 	mu     sync.Mutex // held while it looks
 	lookAt time.Time
@@ -43,25 +43,21 @@ type rescuer struct {
 // Close waits for the goroutine that the first one starts.
 func (r *rescuer) notePass() {
 	r.start.Do(func() { r.life.InBackground(r.run) })
-	r.passed.Send()
+	r.passed.Store(true)
 }
 
 func (r *rescuer) run(ctx context.Context) {
-	for failing := false; backoff.Sleep(ctx, rescueBusy); {
-		select {
-		case <-r.passed:
-		case <-time.After(rescueIdle - rescueBusy):
-			if !r.subscribed() {
-				continue
-			}
-		case <-ctx.Done():
-			return
+	var failing bool
+	for idle := time.Duration(0); backoff.Sleep(ctx, rescueBusy); {
+		passed := r.passed.Swap(false)
+		if idle += rescueBusy; !passed && (idle < rescueIdle || !r.subscribed()) {
+			continue
 		}
 		err := r.look(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
 			r.log.Warn().Err(err).Msg("pgoutbox: could not look for clients that have died")
 		}
-		failing = err != nil
+		failing, idle = err != nil, 0
 	}
 }
 

@@ -52,7 +52,7 @@ func (c *Consumer) Subscribe(ctx context.Context, name string, opts SubscribeOpt
 		alarm: alarm{rung: nudge.New()}, pace: pace{policy: t.Policy, turn: make(chan struct{}, 1)},
 		limit: t.rateLimit(quota{opts.PerSecond, opts.Burst}),
 	}
-	s.calls = delivery.Calls{Workers: opts.Workers, Claims: t.claims, Ended: func(r delivery.Result) { s.callEnded(ctx, r) }}
+	s.calls = delivery.Calls{Workers: opts.Workers, Claims: t.claims, Freed: s.alarm.ring, Ended: func(r delivery.Result) { s.callEnded(ctx, r) }}
 	err = s.run(ctx)
 	if ctx.Err() != nil {
 		return ctx.Err()
@@ -173,7 +173,7 @@ func (s *subscription) passInTurn(ctx, waiting context.Context) (result passResu
 		s.alarm.rung.Clear() // This pass will see whatever the wake-ups so far were for.
 	}
 	if s.calls.Full() {
-		return passResult{end: passEmpty}, false, nil // The end of a detached call rings the alarm.
+		return passResult{end: passEmpty}, false, nil // The end of a call rings the alarm.
 	}
 
 	result, passErr := s.consumer.pass(ctx, s.topic, order)

@@ -138,7 +138,7 @@ func (q *Queries) Purge(ctx context.Context, topic string, lastID int64, maxRows
 const releaseOrphanedHolds = `-- name: ReleaseOrphanedHolds :one
 WITH orphaned AS MATERIALIZED (
     SELECT x.key, x.message_id, x.due_at > statement_timestamp() AS early FROM outbox.holds x
-    WHERE x.topic = $1::text AND x.message_id <> 0
+    WHERE x.topic = $1::text AND x.message_id > 0
       AND (SELECT true FROM outbox.waiting w WHERE w.topic = x.topic AND w.lane = x.lane AND w.id = x.message_id) IS NULL
 ), released AS (
     UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = 0
@@ -205,6 +205,7 @@ WITH held AS (
     UPDATE outbox.holds h SET due_at = clock_timestamp()
     WHERE h.topic = $1::text AND h.key = $2::text
       AND (SELECT true FROM outbox.running_calls c WHERE c.id = h.message_id) IS NULL
+      AND h.due_at = (SELECT s.due_at FROM outbox.holds s WHERE s.topic = $1::text AND s.key = $2::text)
       AND (h.due_at > statement_timestamp()
            OR (SELECT true FROM outbox.holds x WHERE x.topic = $1::text AND x.key = $2::text FOR UPDATE SKIP LOCKED))
     RETURNING 1
@@ -221,6 +222,7 @@ SELECT ((SELECT count(*) FROM held) + (SELECT count(*) FROM timed))::bigint
 
 // A hold that is not due is never locked for long, so that one is waited for. What
 // is due and locked is being retried already, and so is a message with a running call.
+// A hold that has a new due time after the wait has just been retried, perhaps by such a call.
 func (q *Queries) RetryNow(ctx context.Context, topic string, key string) (int64, error) {
 	row := q.db.QueryRow(ctx, retryNow, topic, key)
 	var column_1 int64

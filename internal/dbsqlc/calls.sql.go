@@ -15,14 +15,14 @@ WITH orphans AS MATERIALIZED (
     WHERE c.ends_at <= statement_timestamp() OR (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL
     LIMIT $1::integer FOR UPDATE SKIP LOCKED
 ), held AS (
-    UPDATE outbox.holds h SET due_at = clock_timestamp()
+    UPDATE outbox.holds h SET due_at = clock_timestamp() + $2::interval
     FROM orphans o, LATERAL (
         SELECT x.topic, x.key FROM outbox.holds x
         WHERE NOT o.overdue AND x.topic = o.topic AND x.key = o.key AND x.message_id = o.id FOR UPDATE SKIP LOCKED) locked
     WHERE h.topic = locked.topic AND h.key = locked.key
     RETURNING h.message_id AS id
 ), timed AS (
-    UPDATE outbox.waiting w SET due_at = clock_timestamp() WHERE w.ctid = ANY (ARRAY(
+    UPDATE outbox.waiting w SET due_at = clock_timestamp() + $2::interval WHERE w.ctid = ANY (ARRAY(
         SELECT locked.tid FROM orphans o, LATERAL (
             SELECT x.ctid AS tid FROM outbox.waiting x
             WHERE NOT o.overdue AND o.key = '' AND x.topic = o.topic AND x.lane = o.lane AND x.id = o.id FOR UPDATE SKIP LOCKED) locked))
@@ -35,10 +35,11 @@ WITH orphans AS MATERIALIZED (
 SELECT DISTINCT f.topic::text FROM freed f
 `
 
-// Makes due the messages whose calls have lost their session, and returns their
-// topics. A call whose row or hold is locked is left for the next time.
-func (q *Queries) FreeCalls(ctx context.Context, maxRows int32) ([]string, error) {
-	rows, err := q.db.Query(ctx, freeCalls, maxRows)
+// Frees the messages whose calls have lost their session, and returns their topics.
+// The client may have lost only a connection, so it is given a moment to notice and
+// cancel the calls. One whose row or hold is locked is left for the next time.
+func (q *Queries) FreeCalls(ctx context.Context, maxRows int32, notice time.Duration) ([]string, error) {
+	rows, err := q.db.Query(ctx, freeCalls, maxRows, notice)
 	if err != nil {
 		return nil, err
 	}
@@ -58,12 +59,11 @@ func (q *Queries) FreeCalls(ctx context.Context, maxRows int32) ([]string, error
 }
 
 const releaseHold = `-- name: ReleaseHold :exec
-UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = CASE WHEN $1::boolean THEN h.message_id ELSE 0 END
+UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = CASE WHEN $1::boolean THEN -1 ELSE 0 END
 WHERE h.topic = $2::text AND h.key = $3::text
 `
 
-// Follows TakeCall. The hold is only made due, since its slot is not locked. A slow
-// key's hold goes on naming a message, which keeps it among the retries.
+// Follows TakeCall. The hold is only made due, since its slot is not locked.
 func (q *Queries) ReleaseHold(ctx context.Context, slow bool, topic string, key string) error {
 	_, err := q.db.Exec(ctx, releaseHold, slow, topic, key)
 	return err

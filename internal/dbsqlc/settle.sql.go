@@ -84,12 +84,13 @@ WITH input AS (
            CASE WHEN i.place = 'timer' THEN clock_timestamp() + i.delay END,
            CASE WHEN i.last_error <> '' THEN coalesce(i.failed_at, clock_timestamp()) END,
            i.event_id, i.attempts, i.lane, $1::text, i.key, i.last_error, i.headers, i.payload
-    FROM input i WHERE i.place IN ('timer', 'blocking', 'behind')
+    FROM input i WHERE i.place IN ('timer', 'blocking', 'slow', 'behind')
 ), blocked AS (
     INSERT INTO outbox.holds AS h (topic, key, lane, from_id, message_id, due_at)
-    SELECT $1::text, i.key, i.lane, min(i.id), coalesce(min(i.id) FILTER (WHERE i.place = 'blocking'), 0),
+    SELECT $1::text, i.key, i.lane, min(i.id),
+           coalesce(min(i.id) FILTER (WHERE i.place = 'blocking'), min(-1) FILTER (WHERE i.place = 'slow'), 0),
            clock_timestamp() + max(i.delay)
-    FROM input i WHERE i.place IN ('blocking', 'behind') GROUP BY i.key, i.lane
+    FROM input i WHERE i.place IN ('blocking', 'slow', 'behind') GROUP BY i.key, i.lane
     ON CONFLICT (topic, key) DO UPDATE SET
         from_id = least(h.from_id, excluded.from_id),
         message_id = CASE WHEN excluded.message_id = 0 THEN h.message_id ELSE excluded.message_id END,

@@ -26,14 +26,15 @@ func (q *Queries) CountWorkers(ctx context.Context, topic string) (int32, error)
 const dueHolds = `-- name: DueHolds :many
 SELECT h.key, h.lane FROM outbox.holds h
 WHERE h.topic = $1::text AND h.due_at >= $2::timestamptz AND h.due_at <= statement_timestamp()
-  AND (h.message_id <> 0) = $3::boolean
+  AND least(h.message_id, 1) = $3::bigint
+  AND (h.message_id <= 0 OR (SELECT true FROM outbox.running_calls c WHERE c.id = h.message_id) IS NULL)
 ORDER BY h.due_at LIMIT $4::integer
 `
 
 type DueHoldsParams struct {
 	Topic    string
 	DueFloor pgtype.Timestamptz
-	Retrying bool
+	Kind     int64
 	MaxRows  int32
 }
 
@@ -42,12 +43,13 @@ type DueHoldsRow struct {
 	Lane int16
 }
 
-// The holds that have been due longest: those that wait for a retry, or the others.
+// The holds of one kind that have been due longest. The kind is the sign of message_id:
+// see internal/claim/holds.go. An older client can make a hold due whose call is running.
 func (q *Queries) DueHolds(ctx context.Context, arg DueHoldsParams) ([]DueHoldsRow, error) {
 	rows, err := q.db.Query(ctx, dueHolds,
 		arg.Topic,
 		arg.DueFloor,
-		arg.Retrying,
+		arg.Kind,
 		arg.MaxRows,
 	)
 	if err != nil {
@@ -144,7 +146,7 @@ func (q *Queries) LockSlots(ctx context.Context, lanes []int16, slotBase int64, 
 const newestDueHolds = `-- name: NewestDueHolds :many
 SELECT h.key, h.lane FROM outbox.holds h
 WHERE h.topic = $1::text AND h.due_at >= $2::timestamptz AND h.due_at <= statement_timestamp()
-  AND h.message_id <> 0
+  AND h.message_id > 0 AND (SELECT true FROM outbox.running_calls c WHERE c.id = h.message_id) IS NULL
 ORDER BY h.due_at DESC LIMIT $3::integer
 `
 
@@ -389,6 +391,10 @@ SELECT (ARRAY(SELECT (SELECT w.due_at FROM outbox.waiting w
         || (SELECT h.due_at FROM outbox.holds h
             WHERE h.topic = $1::text AND h.due_at BETWEEN ($2::timestamptz[])[5] AND statement_timestamp()
               AND h.message_id = 0
+            ORDER BY h.due_at LIMIT 1)
+        || (SELECT h.due_at FROM outbox.holds h
+            WHERE h.topic = $1::text AND h.due_at BETWEEN ($2::timestamptz[])[6] AND statement_timestamp()
+              AND h.message_id < 0
             ORDER BY h.due_at LIMIT 1))::timestamptz[] AS dues,
        (SELECT min((SELECT coalesce(min(a.due_at) FILTER (WHERE a.untried), max(a.due_at))
                     FROM (SELECT w.due_at, w.last_error = '' AS untried FROM outbox.waiting w
@@ -403,8 +409,8 @@ type SurveyUntriedRow struct {
 }
 
 // Follows a Survey that found something due, which may be a crowd of overdue retries.
-// It looks behind those for what has never failed: delayed messages, and the holds
-// that name no message. It returns the earliest of each kind that is due, as Survey
+// It looks behind those for what has never failed: delayed messages, released holds,
+// and those of slow keys. It returns the earliest of each kind that is due, as Survey
 // does, and when to look again. For that it reads ahead only a little.
 func (q *Queries) SurveyUntried(ctx context.Context, topic string, dueFloors []pgtype.Timestamptz) (SurveyUntriedRow, error) {
 	row := q.db.QueryRow(ctx, surveyUntried, topic, dueFloors)

@@ -13,7 +13,8 @@ const advanceHolds = `-- name: AdvanceHolds :many
 WITH left_over AS MATERIALIZED (
     SELECT h.tid, h.from_id, w.id AS next_id, w.failed
     FROM (SELECT unnest($1::text[]) AS key) k, LATERAL (
-        SELECT x.ctid AS tid, x.topic, x.key, x.from_id FROM outbox.holds x WHERE x.topic = $2::text AND x.key = k.key FOR UPDATE
+        SELECT x.ctid AS tid, x.topic, x.key, x.from_id FROM outbox.holds x
+        WHERE x.topic = $2::text AND x.key = k.key AND (x.message_id = 0 OR $3::boolean) FOR UPDATE
     ) h LEFT JOIN LATERAL (
         SELECT y.id, y.last_error <> '' AS failed FROM outbox.waiting y
         WHERE y.topic = h.topic AND y.key = h.key AND y.due_at IS NULL AND y.id >= h.from_id
@@ -31,9 +32,10 @@ RETURNING h.key
 
 // Follows TakeHeld. A key with nothing left waiting loses its hold, and is returned.
 // One that was taken from goes to the back of the line, and starts at its next
-// message. That is a retry only if it has failed too.
-func (q *Queries) AdvanceHolds(ctx context.Context, keys []string, topic string) ([]string, error) {
-	rows, err := q.db.Query(ctx, advanceHolds, keys, topic)
+// message. That is a retry only if it has failed too. A hold that TakeHeld would
+// have refused is not locked: an operator may be waiting for it, with its message.
+func (q *Queries) AdvanceHolds(ctx context.Context, keys []string, topic string, retrying bool) ([]string, error) {
+	rows, err := q.db.Query(ctx, advanceHolds, keys, topic, retrying)
 	if err != nil {
 		return nil, err
 	}

@@ -30,6 +30,8 @@ type Calls struct {
 	Claims  *claim.Topic
 	// Ended is told the result of each detached call, once its place is free.
 	Ended func(Result)
+	// Freed is called when a place comes free after [Calls.Full] has said yes.
+	Freed func()
 
 	// off is set once a middleware has shown that it cannot work with detached calls.
 	off      atomic.Bool
@@ -40,6 +42,8 @@ type Calls struct {
 	mu     sync.Mutex
 	shares rules.Shares
 	slow   map[slowKey]bool
+	// wanted says that Freed is to be called.
+	wanted bool
 }
 
 // slowKey is a key or, for a message that has none, its id.
@@ -62,19 +66,34 @@ func (c *Calls) share(change func(*rules.Shares)) {
 	change(&c.shares)
 }
 
-// Full reports whether no call can start until a detached one has ended.
+// Full reports whether no call can start until another has ended.
 func (c *Calls) Full() (full bool) {
-	c.share(func(s *rules.Shares) { full = s.Full() })
+	c.share(func(s *rules.Shares) {
+		full = s.Full()
+		c.wanted = c.wanted || full
+	})
 	return full
+}
+
+// end frees a call's place.
+func (c *Calls) end() {
+	var wanted bool
+	c.share(func(s *rules.Shares) {
+		s.End()
+		wanted, c.wanted = c.wanted, false
+	})
+	if wanted {
+		c.Freed()
+	}
 }
 
 // Wait returns once every detached call has ended, and its result is stored.
 func (c *Calls) Wait() { c.settlers.Wait() }
 
-func (c *Calls) isSlow(row *claim.Row) bool {
+func (c *Calls) isSlow(key slowKey) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.slow[slowKeyOf(row)]
+	return c.slow[key]
 }
 
 func (c *Calls) setSlow(row *claim.Row, slow bool) {
@@ -130,7 +149,7 @@ func (d *Delivery) recall(keep func(position int) bool) {
 	for i, call := range d.detached {
 		if !keep(i) {
 			<-call.done
-			d.Calls.share((*rules.Shares).End)
+			d.Calls.end()
 			delete(d.detached, i)
 			d.stopDetaching()
 		}
@@ -147,6 +166,20 @@ func (d *Delivery) stopDetaching() {
 // batch did not commit, its messages are free for any claim, so it cancels the calls
 // and waits. They are still settled, as a commit can succeed and yet report an error.
 func (d *Delivery) handOver(ctx context.Context, committed bool) {
+	if !d.pinned {
+		return
+	}
+	// The pin lasts until the last result is stored.
+	var left atomic.Int32
+	left.Store(int32(len(d.detached)) + 1)
+	life := d.deliverer.Life
+	unpin := func() {
+		if left.Add(-1) == 0 {
+			life.Unpin()
+		}
+	}
+	defer unpin()
+
 	for i, call := range d.detached {
 		if !committed {
 			call.cancel()
@@ -155,10 +188,11 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 		row, job, dr := d.Batch.Rows[i], d.Job, d.deliverer
 		row.Payload, row.Headers, job.Batch = bytes.Clone(row.Payload), bytes.Clone(row.Headers), nil
 		job.Calls.settlers.Go(func() {
+			defer unpin()
 			<-call.done
 			cancelled := !committed || slices.ContainsFunc(job.CallsEndWith, func(end context.Context) bool { return end.Err() != nil })
 			result := dr.settleCall(ctx, job, row, call, cancelled)
-			job.Calls.share((*rules.Shares).End)
+			job.Calls.end()
 			job.Calls.Ended(result)
 		})
 	}
@@ -182,9 +216,9 @@ func (dr *Deliverer) settleCall(ctx context.Context, job Job, row claim.Row, cal
 		outcome.End = rules.Cancelled
 	}
 
-	for tries := 1; ; tries++ {
+	for tries, ended := 1, time.Now(); ; tries++ {
 		result := dr.storeCall(ctx, job, row, call, outcome)
-		if result.Ending != Unsettled || time.Since(call.deadline) > SettleGrace ||
+		if result.Ending != Unsettled || min(time.Since(ended), time.Since(call.deadline)) > SettleGrace ||
 			dr.Life.Aborting.Err() != nil || !backoff.Sleep(ctx, backoff.Standard(tries)) {
 			return result
 		}

@@ -34,9 +34,8 @@ type eachStart struct {
 	exact bool
 	// refused says that it must make no call, as that could overtake a detached one.
 	refused bool
-	// positions has the place in the batch of each message, if calls may be detached.
-	positions map[int64]int
-	delivery  *Delivery
+	// detaching is set if calls may be detached.
+	detaching *detachingRun
 }
 
 func (f *FlushContext) eachStarting(msgs []*sqlc.Message, detaches bool) (start eachStart) {
@@ -59,14 +58,18 @@ func (f *FlushContext) eachStarting(msgs []*sqlc.Message, detaches bool) (start 
 	for _, i := range f.piece {
 		inPiece[d.Batch.Rows[i].ID] = i
 	}
-	positions := make(map[int64]int, len(msgs))
+	origins := make(map[int64]origin, len(msgs))
 	for _, msg := range msgs {
 		if i, ok := inPiece[msg.ID]; ok && d.Batch.Rows[i].Key == msg.Key {
-			positions[msg.ID] = i
+			row := &d.Batch.Rows[i]
+			origins[msg.ID] = origin{position: i, key: slowKeyOf(row), retry: row.Group == rules.Retries}
 		}
 	}
-	if len(positions) == len(msgs) { // Otherwise a middleware has made messages of its own.
-		start.positions, start.delivery = positions, d
+	if len(origins) < len(msgs) {
+		return start // A middleware has made messages of its own.
+	}
+	if d.pinned = d.pinned || d.deliverer.Life.Pin(); d.pinned {
+		start.detaching = &detachingRun{calls: d.Calls, ends: d.CallsEndWith, origins: origins}
 	}
 	return start
 }
@@ -96,13 +99,19 @@ func (f *FlushContext) eachEnded(run *eachRun, msgs []*sqlc.Message, exact, inta
 	}
 }
 
-func (f *FlushContext) noteOpen(position int, running *call) {
+// noteOpen records a message that has no result. It reports false if the flush is
+// over, as it is when a middleware has stopped waiting for its flusher.
+func (f *FlushContext) noteOpen(position int, running *call) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.finished {
+		return false
+	}
 	if f.each.open == nil {
 		f.each.open = map[int]*call{}
 	}
 	f.each.open[position] = running
+	return true
 }
 
 // honoursOpen reports whether a flush that returned err can be settled with the

@@ -66,6 +66,8 @@ type Delivery struct {
 	// detached the calls that are still running. Both are by position in the batch.
 	sent     []*sqlc.Message
 	detached map[int]*call
+	// pinned says that the session is kept for calls that may be detached.
+	pinned bool
 	// given counts the messages given to the flusher, each time.
 	given int
 	// lastErr is the last failure, and nil while there has been none.

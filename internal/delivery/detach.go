@@ -9,7 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
@@ -43,9 +42,10 @@ func (txless) Tx() pgx.Tx { return dbwrap.FailedTx(errNoTx) }
 // one goroutine, and each call has another.
 type detachingRun struct {
 	*eachRun
-	delivery *Delivery
-	// positions says where in the batch each message is.
-	positions map[int64]int
+	// calls and ends are the job's Calls and CallsEndWith.
+	calls   *Calls
+	ends    []context.Context
+	origins map[int64]origin
 
 	// queues are the keys that wait to be called, and awaited the calls that are
 	// not yet detached, oldest first.
@@ -53,6 +53,13 @@ type detachingRun struct {
 	awaited []awaitedCall
 	// returned has room for a call of every key, so a detached one never blocks on it.
 	returned chan *call
+}
+
+// origin is what a message was in its batch.
+type origin struct {
+	position int
+	key      slowKey
+	retry    bool
 }
 
 // queue is the messages of one key that are left.
@@ -63,14 +70,15 @@ type awaitedCall struct {
 	queue queue
 }
 
-func (r *detachingRun) row(q queue) *claim.Row { return &r.delivery.Batch.Rows[r.positions[q[0].ID]] }
+func (r *detachingRun) origin(q queue) origin { return r.origins[q[0].ID] }
 
 // run calls the usual keys first. Those that are known to be slow get what
 // concurrency is left, and are not waited for at all.
 func (r *detachingRun) run(msgs []*sqlc.Message) {
 	var slow []queue
 	for _, q := range r.byKey(msgs) {
-		if r.delivery.Calls.isSlow(r.row(q)) {
+		// Only a key's hold can defer a message, so one with no key must be a retry already.
+		if o := r.origin(q); r.calls.isSlow(o.key) && (o.retry || q[0].Key != "") {
 			slow = append(slow, q)
 		} else {
 			r.queues = append(r.queues, q)
@@ -90,7 +98,7 @@ func (r *detachingRun) run(msgs []*sqlc.Message) {
 			r.failures.Add(q[0].ID, err)
 		} else if call := r.start(q[0], true); call != nil {
 			r.leaveOpen(q, errDetached, call)
-		} else if r.row(q).Group == rules.Retries {
+		} else if r.origin(q).retry {
 			r.leaveOpen(q, errNoPlace, nil)
 		} else {
 			r.leaveOpen(q, errDeferred, nil)
@@ -106,7 +114,7 @@ func (r *detachingRun) startMore() {
 			r.failures.Add(q[0].ID, err)
 			continue
 		}
-		call := r.start(q[0], r.row(q).Group == rules.Retries)
+		call := r.start(q[0], r.origin(q).retry)
 		if call == nil {
 			return
 		}
@@ -126,8 +134,8 @@ func (r *detachingRun) awaitOne() {
 			oldest := r.awaited[0]
 			r.awaited = r.awaited[1:]
 			r.leaveOpen(oldest.queue, errDetached, oldest.call)
-			if r.row(oldest.queue).Group != rules.Retries {
-				r.delivery.Calls.share((*rules.Shares).TurnedOutSlow)
+			if !r.origin(oldest.queue).retry {
+				r.calls.share((*rules.Shares).TurnedOutSlow)
 			}
 			return
 		}
@@ -139,7 +147,7 @@ func (r *detachingRun) awaitOne() {
 	}
 	q := r.awaited[at].queue
 	r.awaited = slices.Delete(r.awaited, at, at+1)
-	r.delivery.Calls.share((*rules.Shares).End)
+	r.calls.end()
 	if err := r.noteResult(returned.err); err != nil {
 		r.failures.Add(q[0].ID, err)
 	} else if len(q) > 1 {
@@ -149,7 +157,7 @@ func (r *detachingRun) awaitOne() {
 
 // start begins a call in a goroutine. It returns nil if there is no place for it.
 func (r *detachingRun) start(msg *sqlc.Message, retry bool) *call {
-	calls, placed := r.delivery.Calls, false
+	calls, placed := r.calls, false
 	if calls.share(func(s *rules.Shares) { placed = s.Start(r.Concurrency*calls.Workers, retry) }); !placed {
 		return nil
 	}
@@ -191,8 +199,12 @@ func (r *detachingRun) deadline() time.Time {
 // leaveOpen names the first message of a queue as having no result. call is nil if none was started.
 func (r *detachingRun) leaveOpen(q queue, why error, call *call) {
 	if call != nil {
-		call.detach(r.delivery.CallsEndWith)
+		call.detach(r.ends)
 	}
 	r.failures.Add(q[0].ID, why)
-	r.flush.noteOpen(r.positions[q[0].ID], call)
+	if !r.flush.noteOpen(r.origin(q).position, call) && call != nil {
+		call.cancel() // Nobody is left to store its result.
+		<-call.done
+		r.calls.end()
+	}
 }

@@ -52,8 +52,9 @@ func (e Each) Flush(ctx TxContext, msgs []*sqlc.Message) error {
 	}
 
 	switch {
-	case start.positions != nil:
-		(&detachingRun{eachRun: run, delivery: start.delivery, positions: start.positions}).run(msgs)
+	case start.detaching != nil:
+		start.detaching.eachRun = run
+		start.detaching.run(msgs)
 	case e.Concurrency == 1:
 		run.oneByOne(msgs)
 	default:

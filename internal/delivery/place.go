@@ -27,10 +27,13 @@ func (d *Delivery) place() (moved, unmoved []claim.Placement) {
 		switch {
 		case fate.State.HoldsKey():
 			if running := d.detached[i]; running != nil {
-				p.Call, fate.Delay = running.token, time.Until(running.deadline)+SettleGrace
+				p.Call, fate.Delay = running.token, max(time.Until(running.deadline), 0)+SettleGrace // A later flush may have taken long.
 			}
 			if p.Place = waitingPlace(p.Row, held); p.Place != claim.Behind || p.Call != 0 {
 				p.Delay = fate.Delay
+			}
+			if p.Place == claim.Blocking && fate.State == rules.Deferred {
+				p.Place = claim.Slow
 			}
 		case fate.State == rules.Dead:
 			p.Place = claim.Dead
@@ -51,7 +54,10 @@ func (d *Delivery) place() (moved, unmoved []claim.Placement) {
 		case d.fate(i).State != rules.Untouched:
 		case row.Ordered && held[row.Key]:
 			moved = append(moved, claim.Placement{Row: row, Place: claim.Behind})
-		case row.Waited && (!row.Ordered || row.Group == rules.Retries || row.LastError != ""):
+		case row.Ordered && row.Group == rules.Retries && row.LastError == "":
+			heldAgain[row.Key] = true
+			unmoved = append(unmoved, claim.Placement{Row: row, Place: claim.Slow})
+		case row.Waited && (!row.Ordered || row.LastError != ""):
 			unmoved = append(unmoved, claim.Placement{Row: row, Place: waitingPlace(row, heldAgain)})
 		case row.Waited:
 			heldAgain[row.Key] = true

@@ -14,6 +14,10 @@ import (
 // of its holds. Holds is the index of that last one.
 const Holds = lane.Priorities
 
+// SlowHolds is one more index, among the floors of rows that have never failed. It
+// is for the holds of slow keys, and Holds is then for the other holds.
+const SlowHolds = Holds + 1
+
 // A clock that stepped back and caught up between two samples could leave a
 // row below a due floor, so those are relearned now and then.
 const dueFloorLife = time.Minute
@@ -27,25 +31,25 @@ type View struct {
 	dues [Holds + 1]int64 // in Unix microseconds
 	// untried are floors for the due times of rows that have never failed. They let a
 	// claim find those behind a crowd of overdue retries, without passing it each time.
-	untried [Holds + 1]int64
+	untried [SlowHolds + 1]int64
 }
 
 // Due returns the floor of one kind of due time.
 func (v *View) Due(i int) pgtype.Timestamptz { return microseconds(v.dues[i]) }
 
 // Dues returns the floors of all the due times.
-func (v *View) Dues() []pgtype.Timestamptz { return everyKind(v.Due) }
+func (v *View) Dues() []pgtype.Timestamptz { return everyKind(len(v.dues), v.Due) }
 
 // UntriedDue is [View.Due] for the rows that have never failed.
 func (v *View) UntriedDue(i int) pgtype.Timestamptz {
-	return microseconds(max(v.dues[i], v.untried[i]))
+	return microseconds(max(v.dues[min(i, Holds)], v.untried[i]))
 }
 
 // UntriedDues is [View.Dues] for the rows that have never failed.
-func (v *View) UntriedDues() []pgtype.Timestamptz { return everyKind(v.UntriedDue) }
+func (v *View) UntriedDues() []pgtype.Timestamptz { return everyKind(len(v.untried), v.UntriedDue) }
 
-func everyKind(floor func(int) pgtype.Timestamptz) []pgtype.Timestamptz {
-	floors := make([]pgtype.Timestamptz, Holds+1)
+func everyKind(kinds int, floor func(int) pgtype.Timestamptz) []pgtype.Timestamptz {
+	floors := make([]pgtype.Timestamptz, kinds)
 	for i := range floors {
 		floors[i] = floor(i)
 	}
@@ -84,7 +88,7 @@ func (f *Floors) View() *View {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if time.Since(f.duesSince) > dueFloorLife {
-		f.view.dues, f.view.untried, f.duesSince = [Holds + 1]int64{}, [Holds + 1]int64{}, time.Now()
+		f.view.dues, f.view.untried, f.duesSince = [Holds + 1]int64{}, [SlowHolds + 1]int64{}, time.Now()
 	}
 	view := f.view
 	return &view

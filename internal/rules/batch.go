@@ -14,7 +14,7 @@ type Group uint8
 const (
 	// Fresh messages have never been tried.
 	Fresh Group = iota
-	// Retries are messages that failed or were slow, and only the first of each key.
+	// Retries are messages that failed, or whose key is slow. Each is the first of its key.
 	Retries
 	// Followers waited behind a retry that has just been delivered.
 	Followers
@@ -82,7 +82,7 @@ const (
 	Dead
 	// Detached has a call that is still running, and holds back its key.
 	Detached
-	// Deferred is of a slow key, and joins the retries without having been tried.
+	// Deferred is of a slow key, and waits untried until there is a place for its call.
 	Deferred
 )
 
@@ -145,8 +145,10 @@ func (b *Batch) Run(msgs []Message) {
 	start := len(b.msgs)
 	b.msgs, b.Fates = append(b.msgs, msgs...), append(b.Fates, make([]Fate, len(msgs))...)
 	for start < len(b.msgs) && b.progress != ended {
+		if start == 0 || b.msgs[start].Group != b.msgs[start-1].Group {
+			b.progress, b.failedAlone = flushing, 0
+		}
 		p := b.largestPiece(start)
-		b.progress, b.failedAlone = flushing, 0
 		b.try(p, p)
 		if b.msgs[start].Group == Fresh && (b.progress == gaveUp || b.failedAlone > 1 && b.delivered == 0) {
 			b.BackOff = true // Splitting found nothing healthy.

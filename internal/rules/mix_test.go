@@ -14,6 +14,7 @@ import (
 const (
 	callTakes    = time.Millisecond
 	flushTimeout = 10 * time.Second
+	maxBytes     = 1 << 20
 	// traffic is how long messages keep being added.
 	traffic = 20 * time.Minute
 )
@@ -70,6 +71,8 @@ func newMix(seed uint64) *mix {
 		m.upAt = m.downAt.Add(pick(r, 3*time.Second, time.Minute, traffic/2))
 	}
 
+	large := pick[int64](r, 0, 0, maxBytes/2+1)
+
 	// Each kind of message comes in bursts, on keys of its own or on none.
 	add := func(kind trouble, keys, each int) {
 		keyed := m.exclusive || r.IntN(4) > 0
@@ -78,7 +81,7 @@ func newMix(seed uint64) *mix {
 			if r.IntN(40) == 0 || kind == healthy && r.IntN(4) == 0 {
 				at = epoch.Add(time.Duration(r.Int64N(int64(pick(r, 2*time.Second, traffic)))))
 			}
-			msg := &stored{addedAt: at, Message: Message{ID: int64(len(m.msgs))}}
+			msg := &stored{addedAt: at, Message: Message{ID: int64(len(m.msgs)), Size: pick(r, 0, 0, 0, 0, 0, 0, 0, large)}}
 			if keyed {
 				msg.Key = fmt.Sprint(kind, "/", n%keys)
 			}

@@ -92,13 +92,13 @@ func TestSlowKeysLeaveAQuarterFree(t *testing.T) {
 		for shares.Start(limit, true) {
 			slow++
 		}
-		plan := Plan{Retries: probeSize}
+		plan := Plan{Places: probeSize}
 		shares.Fit(&plan)
 		for shares.Start(limit, false) {
 			usual++
 		}
-		if slow != want || usual != limit-want || plan.Retries != 0 || !shares.Full() {
-			t.Errorf("of %d: %d slow, %d usual, %d more retries planned", limit, slow, usual, plan.Retries)
+		if slow != want || usual != limit-want || plan.Places != 0 || !shares.Full() {
+			t.Errorf("of %d: %d slow, %d usual, %d more retries planned", limit, slow, usual, plan.Places)
 		}
 	}
 }
@@ -111,7 +111,7 @@ func TestEndlessNewSlowKeysDoNotStarveRetries(t *testing.T) {
 			shares.TurnedOutSlow()
 		}
 		shares.End()
-		plan := Plan{Retries: probeSize}
+		plan := Plan{Places: probeSize}
 		if shares.Fit(&plan); plan.Turn == RetriesAlone && shares.Start(limit, true) {
 			return
 		}

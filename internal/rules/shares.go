@@ -19,13 +19,13 @@ func (s *Shares) retryLimit() int { return max(s.limit-max(s.limit/4, 1), 1) }
 // Full reports whether no call can start.
 func (s *Shares) Full() bool { return s.running > 0 && s.running >= s.limit }
 
-// Fit cuts a plan's retries down to those that could be started.
+// Fit cuts a plan's retries and slow keys down to those that could be started.
 func (s *Shares) Fit(plan *Plan) {
-	switch s.owed = s.limit > 0 && s.passedOver > s.limit && plan.Retries > 0; {
+	switch s.owed = s.limit > 0 && s.passedOver > s.limit; {
 	case s.owed:
-		plan.Retries, plan.Turn, s.passedOver = 1, RetriesAlone, 0
+		plan.Places, plan.Turn, s.passedOver = 1, RetriesAlone, 0
 	case s.running > 0:
-		plan.Retries = min(plan.Retries, max(s.retryLimit()-s.running, 0))
+		plan.Places = max(s.retryLimit()-s.running, 0)
 	}
 }
 

@@ -1,6 +1,9 @@
 package rules
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	// probeSize is how many retries a pass takes while they keep failing.
@@ -80,8 +83,10 @@ type Plan struct {
 	// Rows caps the batch, Retries the retries in it, and Parked the messages
 	// that it takes from behind holds.
 	Rows, Retries, Parked int
-	Turn                  Turn
-	NewestFirst           bool
+	// Places caps the retries and the messages of slow keys together. See [Shares].
+	Places      int
+	Turn        Turn
+	NewestFirst bool
 	// RetriesAt is when to come back for the retries, if this pass may take none.
 	// It is zero if another pass is trying them now.
 	RetriesAt time.Time
@@ -95,7 +100,7 @@ type Plan struct {
 
 // Plan begins a pass. It must be ended with [Topic.Record], whatever happens.
 func (t *Topic) Plan(caller Caller, now time.Time) Plan {
-	p := Plan{caller: caller, charging: chargeOne, reach: max(t.reach, leastReach), NewestFirst: t.newestFirst}
+	p := Plan{Places: math.MaxInt32, caller: caller, charging: chargeOne, reach: max(t.reach, leastReach), NewestFirst: t.newestFirst}
 	t.sizes.apply(&p)
 	switch {
 	case t.standing == delivering:

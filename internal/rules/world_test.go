@@ -149,7 +149,7 @@ func (w *world) takeParked(keys []string, most int, group Group) (msgs []*stored
 }
 
 func (w *world) pass(plan Plan, backlog Backlog, msgs []*stored) {
-	b := &Batch{Policy: w.policy, Plan: plan, Exclusive: w.exclusive, MaxBytes: 1}
+	b := &Batch{Policy: w.policy, Plan: plan, Exclusive: w.exclusive, MaxBytes: maxBytes}
 	b.Flush = func(p Piece) Outcome {
 		piece := make([]*stored, len(p))
 		for n, i := range p {

@@ -49,6 +49,8 @@ type Config struct {
 	// Maintains and DefaultTTL are stored in the row, for other clients to read.
 	Maintains  bool
 	DefaultTTL time.Duration
+	// HasCalls reports whether the client may have detached calls.
+	HasCalls func() bool
 	// AfterBeat runs after each periodic heartbeat. Its error counts as the heartbeat's.
 	AfterBeat func(ctx context.Context, term *Term) error
 }
@@ -210,6 +212,10 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 		term.doubt.Reset(time.Until(safeUntil))
 	}
 	if !startedAt.Time.Equal(term.startedAt) { // The row is new, and no use of a topic is stored for it.
+		if !term.startedAt.IsZero() && s.config.HasCalls() {
+			term.end() // Others have freed the calls' messages, so the calls must stop.
+			s.nudge.Send()
+		}
 		term.startedAt = startedAt.Time
 		for topic := range s.uses {
 			s.unsaved[topic] = true
@@ -233,9 +239,15 @@ func (s *Session) run() {
 	interval := s.config.Lifetime / 3
 	timer := time.NewTimer(interval)
 	defer timer.Stop()
+	watch := time.NewTicker(closeWatch)
+	defer watch.Stop()
 	for {
 		select {
 		case <-timer.C:
+		case <-watch.C:
+			if !s.config.HasCalls() {
+				continue
+			}
 		case <-s.nudge:
 		case <-s.life.Done():
 			return

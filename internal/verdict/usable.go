@@ -24,10 +24,10 @@ func exercise(err error) {
 		return
 	}
 	_ = err.Error()
-	if e, ok := err.(interface{ Is(error) bool }); ok { //nolint:errorlint // As above.
+	if e, ok := err.(interface{ Is(error) bool }); ok {
 		e.Is(errNoCause)
 	}
-	if e, ok := err.(interface{ As(any) bool }); ok { //nolint:errorlint // As above.
+	if e, ok := err.(interface{ As(any) bool }); ok {
 		e.As(new(*judged))
 	}
 	switch e := err.(type) { //nolint:errorlint // As above.

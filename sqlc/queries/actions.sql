@@ -28,10 +28,12 @@ ORDER BY p.id;
 -- name: RetryNow :one
 -- A hold that is not due is never locked for long, so that one is waited for. What
 -- is due and locked is being retried already, and so is a message with a running call.
+-- A hold that has a new due time after the wait has just been retried, perhaps by such a call.
 WITH held AS (
     UPDATE outbox.holds h SET due_at = clock_timestamp()
     WHERE h.topic = @topic::text AND h.key = @key::text
       AND (SELECT true FROM outbox.running_calls c WHERE c.id = h.message_id) IS NULL
+      AND h.due_at = (SELECT s.due_at FROM outbox.holds s WHERE s.topic = @topic::text AND s.key = @key::text)
       AND (h.due_at > statement_timestamp()
            OR (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.key = @key::text FOR UPDATE SKIP LOCKED))
     RETURNING 1
@@ -97,7 +99,7 @@ SELECT ((SELECT count(*) FROM ready) + (SELECT count(*) FROM later))::bigint;
 -- and returns how many of them are not yet due.
 WITH orphaned AS MATERIALIZED (
     SELECT x.key, x.message_id, x.due_at > statement_timestamp() AS early FROM outbox.holds x
-    WHERE x.topic = @topic::text AND x.message_id <> 0
+    WHERE x.topic = @topic::text AND x.message_id > 0
       AND (SELECT true FROM outbox.waiting w WHERE w.topic = x.topic AND w.lane = x.lane AND w.id = x.message_id) IS NULL
 ), released AS (
     UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = 0

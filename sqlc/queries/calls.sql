@@ -16,27 +16,27 @@ DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
     ) r));
 
 -- name: ReleaseHold :exec
--- Follows TakeCall. The hold is only made due, since its slot is not locked. A slow
--- key's hold goes on naming a message, which keeps it among the retries.
-UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = CASE WHEN @slow::boolean THEN h.message_id ELSE 0 END
+-- Follows TakeCall. The hold is only made due, since its slot is not locked.
+UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = CASE WHEN @slow::boolean THEN -1 ELSE 0 END
 WHERE h.topic = @topic::text AND h.key = @key::text;
 
 -- name: FreeCalls :many
--- Makes due the messages whose calls have lost their session, and returns their
--- topics. A call whose row or hold is locked is left for the next time.
+-- Frees the messages whose calls have lost their session, and returns their topics.
+-- The client may have lost only a connection, so it is given a moment to notice and
+-- cancel the calls. One whose row or hold is locked is left for the next time.
 WITH orphans AS MATERIALIZED (
     SELECT c.id, c.topic, c.lane, c.key, c.ends_at <= statement_timestamp() AS overdue FROM outbox.calls c
     WHERE c.ends_at <= statement_timestamp() OR (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL
     LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED
 ), held AS (
-    UPDATE outbox.holds h SET due_at = clock_timestamp()
+    UPDATE outbox.holds h SET due_at = clock_timestamp() + @notice::interval
     FROM orphans o, LATERAL (
         SELECT x.topic, x.key FROM outbox.holds x
         WHERE NOT o.overdue AND x.topic = o.topic AND x.key = o.key AND x.message_id = o.id FOR UPDATE SKIP LOCKED) locked
     WHERE h.topic = locked.topic AND h.key = locked.key
     RETURNING h.message_id AS id
 ), timed AS (
-    UPDATE outbox.waiting w SET due_at = clock_timestamp() WHERE w.ctid = ANY (ARRAY(
+    UPDATE outbox.waiting w SET due_at = clock_timestamp() + @notice::interval WHERE w.ctid = ANY (ARRAY(
         SELECT locked.tid FROM orphans o, LATERAL (
             SELECT x.ctid AS tid FROM outbox.waiting x
             WHERE NOT o.overdue AND o.key = '' AND x.topic = o.topic AND x.lane = o.lane AND x.id = o.id FOR UPDATE SKIP LOCKED) locked))

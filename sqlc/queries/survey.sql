@@ -61,8 +61,8 @@ LEFT JOIN outbox.troubles x ON x.topic = @topic::text;
 
 -- name: SurveyUntried :one
 -- Follows a Survey that found something due, which may be a crowd of overdue retries.
--- It looks behind those for what has never failed: delayed messages, and the holds
--- that name no message. It returns the earliest of each kind that is due, as Survey
+-- It looks behind those for what has never failed: delayed messages, released holds,
+-- and those of slow keys. It returns the earliest of each kind that is due, as Survey
 -- does, and when to look again. For that it reads ahead only a little.
 SELECT (ARRAY(SELECT (SELECT w.due_at FROM outbox.waiting w
                       WHERE w.topic = @topic::text AND w.lane = p.n - 1 AND w.due_at BETWEEN p.due_at AND statement_timestamp()
@@ -72,6 +72,10 @@ SELECT (ARRAY(SELECT (SELECT w.due_at FROM outbox.waiting w
         || (SELECT h.due_at FROM outbox.holds h
             WHERE h.topic = @topic::text AND h.due_at BETWEEN (@due_floors::timestamptz[])[5] AND statement_timestamp()
               AND h.message_id = 0
+            ORDER BY h.due_at LIMIT 1)
+        || (SELECT h.due_at FROM outbox.holds h
+            WHERE h.topic = @topic::text AND h.due_at BETWEEN (@due_floors::timestamptz[])[6] AND statement_timestamp()
+              AND h.message_id < 0
             ORDER BY h.due_at LIMIT 1))::timestamptz[] AS dues,
        (SELECT min((SELECT coalesce(min(a.due_at) FILTER (WHERE a.untried), max(a.due_at))
                     FROM (SELECT w.due_at, w.last_error = '' AS untried FROM outbox.waiting w
@@ -89,17 +93,19 @@ WHERE c.topic = @topic::text AND coalesce(c.workers_until, 'infinity') > stateme
   AND (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id);
 
 -- name: DueHolds :many
--- The holds that have been due longest: those that wait for a retry, or the others.
+-- The holds of one kind that have been due longest. The kind is the sign of message_id:
+-- see internal/claim/holds.go. An older client can make a hold due whose call is running.
 SELECT h.key, h.lane FROM outbox.holds h
 WHERE h.topic = @topic::text AND h.due_at >= @due_floor::timestamptz AND h.due_at <= statement_timestamp()
-  AND (h.message_id <> 0) = @retrying::boolean
+  AND least(h.message_id, 1) = @kind::bigint
+  AND (h.message_id <= 0 OR (SELECT true FROM outbox.running_calls c WHERE c.id = h.message_id) IS NULL)
 ORDER BY h.due_at LIMIT @max_rows::integer;
 
 -- name: NewestDueHolds :many
 -- The holds whose retry has only just come due.
 SELECT h.key, h.lane FROM outbox.holds h
 WHERE h.topic = @topic::text AND h.due_at >= @due_floor::timestamptz AND h.due_at <= statement_timestamp()
-  AND h.message_id <> 0
+  AND h.message_id > 0 AND (SELECT true FROM outbox.running_calls c WHERE c.id = h.message_id) IS NULL
 ORDER BY h.due_at DESC LIMIT @max_rows::integer;
 
 -- name: LockSlots :many

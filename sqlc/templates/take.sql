@@ -151,11 +151,13 @@ RETURNING {{template "waiting_columns"}};
 -- name: AdvanceHolds :many
 -- Follows TakeHeld. A key with nothing left waiting loses its hold, and is returned.
 -- One that was taken from goes to the back of the line, and starts at its next
--- message. That is a retry only if it has failed too.
+-- message. That is a retry only if it has failed too. A hold that TakeHeld would
+-- have refused is not locked: an operator may be waiting for it, with its message.
 WITH left_over AS MATERIALIZED (
     SELECT h.tid, h.from_id, w.id AS next_id, w.failed
     FROM (SELECT unnest(@keys::text[]) AS key) k, LATERAL (
-        SELECT x.ctid AS tid, x.topic, x.key, x.from_id FROM outbox.holds x WHERE x.topic = @topic::text AND x.key = k.key FOR UPDATE
+        SELECT x.ctid AS tid, x.topic, x.key, x.from_id FROM outbox.holds x
+        WHERE x.topic = @topic::text AND x.key = k.key AND (x.message_id = 0 OR @retrying::boolean) FOR UPDATE
     ) h LEFT JOIN LATERAL (
         SELECT y.id, y.last_error <> '' AS failed FROM outbox.waiting y
         WHERE y.topic = h.topic AND y.key = h.key AND y.due_at IS NULL AND y.id >= h.from_id

@@ -49,11 +49,15 @@ type Life struct {
 
 	mu    sync.RWMutex
 	stage Stage
+	pins  int
+	// unpinned is signalled when pins falls to 0.
+	unpinned sync.Cond
 }
 
 // New returns a life that is [Open]. Its background work stops when ctx ends.
 func New(ctx context.Context) *Life {
 	l := &Life{}
+	l.unpinned.L = &l.mu
 	l.Background, l.stopBackground = context.WithCancel(ctx)
 	l.Closing, l.enterClosing = context.WithCancel(context.Background())
 	l.Aborting, l.enterAborting = context.WithCancel(context.Background())
@@ -86,6 +90,44 @@ func (l *Life) Admit() error {
 
 // Leave ends a call that Admit let in.
 func (l *Life) Leave() { l.calls.Done() }
+
+// Pin counts work that needs the client's session to its end, as a detached call
+// does. The background work waits for it with [Life.AwaitPins]. Once that must stop,
+// Pin reports false. A pin must end with [Life.Unpin].
+func (l *Life) Pin() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.Background.Err() != nil {
+		return false
+	}
+	l.pins++
+	return true
+}
+
+// Unpin undoes Pin.
+func (l *Life) Unpin() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.pins--; l.pins == 0 {
+		l.unpinned.Broadcast()
+	}
+}
+
+// Pinned reports whether there is any pin.
+func (l *Life) Pinned() bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.pins > 0
+}
+
+// AwaitPins returns once there is none.
+func (l *Life) AwaitPins() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.pins > 0 {
+		l.unpinned.Wait()
+	}
+}
 
 // Close waits for the admitted calls, stops the background work and waits for
 // that too, and then runs last. If ctx ends first it returns an error, and the
