@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"mime"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/destinations/internal/header"
@@ -44,6 +45,30 @@ func WithConcurrency(n int) Option {
 			return fmt.Errorf("WithConcurrency needs 1 or more, got %d", n)
 		}
 		f.concurrency = n
+		return nil
+	}
+}
+
+// WithStatus changes what a status from 200 to 599 means. Give it once for each
+// status to change. The defaults are:
+//
+//   - 2xx is [Delivered].
+//   - 413, 422 and 431 are [Permanent], or [Failed] if they come with Retry-After.
+//   - 401, 405, 407, 410, 429 and 503 are [Unavailable].
+//   - Any other is [Failed].
+//
+// They suit an endpoint that is one service. If it stands for many customers, one
+// customer's 429 should not slow the rest, so map it to [Snooze]. A message that is
+// always answered with Snooze or Unavailable never becomes a dead letter.
+func WithStatus(status int, outcome Outcome) Option {
+	return func(f *Flusher) error {
+		if status < 200 || status > 599 {
+			return fmt.Errorf("WithStatus needs a status from 200 to 599, got %d", status)
+		}
+		if !slices.Contains([]Outcome{Delivered, Failed, Permanent, Unavailable, Snooze}, outcome) {
+			return fmt.Errorf("WithStatus needs one of these outcomes for status %d: delivered, failed, permanent, unavailable, snooze", status)
+		}
+		f.outcomes[status] = outcome
 		return nil
 	}
 }

@@ -53,7 +53,7 @@ func (f *Flusher) post(flush context.Context, msg *pgoutbox.Message) error {
 	switch {
 	case err == nil:
 		defer func() { _ = resp.Body.Close() }()
-		return judge(resp, time.Now())
+		return f.judge(resp, time.Now())
 	case sent.Load() && flush.Err() == nil && !isTLSAlert(err):
 		// This message may be what hangs or crashes the handler, so it costs an attempt.
 		return fmt.Errorf("%w: %w", errNoResponse, withoutURL(err))

@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -17,14 +18,61 @@ const (
 	maxQuotedBytes   = 256
 	// maxRetryAfter keeps one wrong answer from stopping a topic for days.
 	maxRetryAfter = time.Hour
+	// defaultSnooze is the wait of a snoozed message whose response has no Retry-After.
+	defaultSnooze = 10 * time.Second
+	// minSnooze is the shortest. A snooze costs no attempt, so "Retry-After: 0"
+	// would otherwise repeat the request as fast as it is answered, for ever.
+	minSnooze = time.Second
 )
 
+// Outcome is what a response's status means for its message. See [WithStatus].
+type Outcome string
+
+const (
+	// Delivered removes the message from the outbox.
+	Delivered Outcome = "delivered"
+	// Failed costs the message an attempt. It is retried under the topic's policy,
+	// and no sooner than Retry-After.
+	Failed Outcome = "failed"
+	// Permanent makes the message a dead letter at once: see [pgoutbox.Permanent].
+	Permanent Outcome = "permanent"
+	// Unavailable backs off the whole topic, and costs no attempt: see [pgoutbox.Unavailable].
+	Unavailable Outcome = "unavailable"
+	// Snooze makes only the message's key wait, and costs no attempt: see
+	// [pgoutbox.Snooze]. The wait is Retry-After, from a second to an hour, or
+	// 10 seconds if the response has none.
+	Snooze Outcome = "snooze"
+)
+
+// defaultOutcome is the meaning of a status that [WithStatus] has not changed.
+// wait is the response's Retry-After.
+func defaultOutcome(status int, wait time.Duration) Outcome {
+	if status/100 == 2 {
+		return Delivered
+	}
+	switch status {
+	case http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity, http.StatusRequestHeaderFieldsTooLarge:
+		if wait == 0 {
+			return Permanent
+		}
+	case http.StatusUnauthorized, http.StatusMethodNotAllowed, http.StatusProxyAuthRequired, http.StatusGone,
+		http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		return Unavailable
+	}
+	// 400 is not permanent, because receivers give it for a wrong signature too.
+	// 502 and 504 are not an outage, because a proxy also gives them when one
+	// payload crashes or hangs the handler behind it.
+	return Failed
+}
+
 // judge turns a response into a verdict.
-func judge(resp *http.Response, now time.Time) error {
+func (f *Flusher) judge(resp *http.Response, now time.Time) error {
 	// Reading frees the connection for the next request. The status alone decides.
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxResponseBytes))
 	status := resp.StatusCode
-	if status/100 == 2 {
+	wait, hasWait := retryAfter(resp.Header.Get("Retry-After"), now)
+	outcome := cmp.Or(f.outcomes[status], defaultOutcome(status, wait))
+	if outcome == Delivered {
 		return nil
 	}
 
@@ -33,16 +81,17 @@ func judge(resp *http.Response, now time.Time) error {
 	if body = bytes.TrimSpace(body); len(body) > 0 && status/100 != 3 && status != http.StatusNotFound {
 		err = fmt.Errorf("%w: %q", err, body[:min(len(body), maxQuotedBytes)])
 	}
-	wait := retryAfter(resp.Header.Get("Retry-After"), now)
-	// 400 is not permanent: receivers give it for a wrong signature too.
-	switch status {
-	case http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity, http.StatusRequestHeaderFieldsTooLarge:
-		if wait == 0 {
-			return pgoutbox.Permanent(err)
+	switch outcome {
+	case Permanent:
+		return pgoutbox.Permanent(err)
+	case Snooze:
+		if !hasWait {
+			wait = defaultSnooze
 		}
-	case http.StatusUnauthorized, http.StatusMethodNotAllowed, http.StatusProxyAuthRequired, http.StatusGone,
-		http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return pgoutbox.Snooze(err, max(wait, minSnooze))
+	case Unavailable:
 		err = pgoutbox.Unavailable(err)
+	case Delivered, Failed:
 	}
 	if wait > 0 {
 		return pgoutbox.RetryAfter(err, wait)
@@ -50,13 +99,13 @@ func judge(resp *http.Response, now time.Time) error {
 	return err
 }
 
-// retryAfter reads seconds or a date, and returns 0 for anything else.
-func retryAfter(value string, now time.Time) time.Duration {
+// retryAfter reads seconds or a date, and returns false for anything else.
+func retryAfter(value string, now time.Time) (time.Duration, bool) {
 	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
-		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
+		return min(time.Duration(seconds)*time.Second, maxRetryAfter), true
 	}
 	if at, err := http.ParseTime(value); err == nil {
-		return min(max(at.Sub(now), 0), maxRetryAfter)
+		return min(max(at.Sub(now), 0), maxRetryAfter), true
 	}
-	return 0
+	return 0, false
 }

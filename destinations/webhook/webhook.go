@@ -1,8 +1,8 @@
 // Package webhook delivers outbox messages as HTTP POST requests, in the form
 // of the Standard Webhooks specification.
 //
-// The payload is the body, and the event id is the webhook-id. Only a 2xx
-// status counts as delivered. Redirects are not followed.
+// The payload is the body, and the event id is the webhook-id. A 2xx status counts
+// as delivered; [WithStatus] lists what the others mean. Redirects are not followed.
 package webhook
 
 import (
@@ -32,6 +32,7 @@ type Flusher struct {
 	url, host   string
 	timeout     time.Duration
 	concurrency int
+	outcomes    map[int]Outcome // only those set by WithStatus
 	keys        [][]byte
 	fixed       http.Header
 	rules       header.Rules
@@ -55,6 +56,7 @@ func New(client *http.Client, endpoint string, opts ...Option) (*Flusher, error)
 		host:        u.Host,
 		timeout:     send.DefaultTimeout,
 		concurrency: defaultConcurrency,
+		outcomes:    map[int]Outcome{},
 		fixed:       http.Header{"Content-Type": {"application/json"}, "User-Agent": {"pgoutbox"}},
 		rules:       header.Rules{Text: true, Reserved: slices.Concat(protocolHeaders, trustedHeaders)},
 	}
@@ -83,7 +85,7 @@ func New(client *http.Client, endpoint string, opts ...Option) (*Flusher, error)
 	return f, nil
 }
 
-// Flush posts msgs, and names those that got no 2xx status.
+// Flush posts msgs, and names those that were not delivered.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 	concurrency := f.concurrency
 	if send.Exclusive(ctx) {

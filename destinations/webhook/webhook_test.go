@@ -59,9 +59,9 @@ func post(t *testing.T, f *webhook.Flusher, msgs ...*pgoutbox.Message) []error {
 
 func TestStatuses(t *testing.T) {
 	for want, statuses := range map[verdict.Verdict][]int{
-		{}:                  {301, 302, 304, 307, 308, 400, 403, 404, 408, 409, 500},
+		{}:                  {301, 302, 304, 307, 308, 400, 403, 404, 408, 409, 500, 502, 504},
 		{Permanent: true}:   {413, 422, 431},
-		{Unavailable: true}: {401, 405, 407, 410, 429, 502, 503, 504},
+		{Unavailable: true}: {401, 405, 407, 410, 429, 503},
 	} {
 		for _, status := range statuses {
 			var requests atomic.Int32
@@ -92,6 +92,7 @@ func TestRetryAfter(t *testing.T) {
 		{503, date(-time.Minute), 0, 0},
 		{503, "-5", 0, 0},
 		{503, "soon", 0, 0},
+		{502, "7", 7 * time.Second, 7 * time.Second},
 	} {
 		f, _ := serve(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Retry-After", tc.value)
@@ -99,6 +100,36 @@ func TestRetryAfter(t *testing.T) {
 		})
 		if got := verdict.Of(post(t, f, message(1))[0]); got.After < tc.min || got.After > tc.max || got.Permanent {
 			t.Errorf("status %d, Retry-After %q: %+v, want a wait of %v to %v", tc.status, tc.value, got, tc.min, tc.max)
+		}
+	}
+}
+
+func TestAStatusCanBeGivenAnotherMeaning(t *testing.T) {
+	for _, tc := range []struct {
+		status     int
+		outcome    webhook.Outcome
+		retryAfter string
+		want       verdict.Verdict
+	}{
+		{409, webhook.Delivered, "7", verdict.Verdict{}},
+		{202, webhook.Failed, "", verdict.Verdict{}},
+		{422, webhook.Failed, "", verdict.Verdict{}},
+		{503, webhook.Failed, "7", verdict.Verdict{After: 7 * time.Second}},
+		{410, webhook.Permanent, "7", verdict.Verdict{Permanent: true}},
+		{502, webhook.Unavailable, "7", verdict.Verdict{Unavailable: true, After: 7 * time.Second}},
+		{429, webhook.Snooze, "7", verdict.Verdict{Snoozed: true, After: 7 * time.Second}},
+		{429, webhook.Snooze, "0", verdict.Verdict{Snoozed: true, After: time.Second}},
+		{429, webhook.Snooze, "999999", verdict.Verdict{Snoozed: true, After: time.Hour}},
+		{429, webhook.Snooze, "", verdict.Verdict{Snoozed: true, After: 10 * time.Second}},
+		{429, webhook.Snooze, "soon", verdict.Verdict{Snoozed: true, After: 10 * time.Second}},
+	} {
+		f, _ := serve(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Retry-After", tc.retryAfter)
+			w.WriteHeader(tc.status)
+		}, webhook.WithStatus(tc.status, tc.outcome), webhook.WithStatus(599, webhook.Delivered))
+		err := post(t, f, message(1))[0]
+		if got := verdict.Of(err); got != tc.want || (err == nil) != (tc.outcome == webhook.Delivered) {
+			t.Errorf("status %d as %s, Retry-After %q: %+v from %v, want %+v", tc.status, tc.outcome, tc.retryAfter, got, err, tc.want)
 		}
 	}
 }
@@ -237,6 +268,7 @@ func TestBadArguments(t *testing.T) {
 		"WithConcurrency": {webhook.WithConcurrency(0)},
 		"WithContentType": {webhook.WithContentType(""), webhook.WithContentType("text/plain\n")},
 		"WithHeader":      {webhook.WithHeader("Token", "s3cret\n"), webhook.WithHeader("Webhook-Id", "s3cret"), webhook.WithHeader("a b", "c")},
+		"WithStatus":      {webhook.WithStatus(199, webhook.Failed), webhook.WithStatus(600, webhook.Failed), webhook.WithStatus(429, ""), webhook.WithStatus(429, "s3cret")},
 		"WithCloudEvents": {webhook.WithCloudEvents("", "type")},
 	} {
 		for _, opt := range opts {
