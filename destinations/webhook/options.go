@@ -29,7 +29,12 @@ func WithSecret(secret string) Option {
 }
 
 // WithTimeout bounds one request, from connecting to the end of the response:
-// 30 s by default.
+// 30 s by default. A request that gets no response in that time costs an attempt.
+//
+// A flush starts a request only while it has d left before its own timeout. The
+// other messages go in the next batch. So that a short flush timeout still lets
+// work through, requests always start in the first quarter of a flush. The flush's
+// deadline is then their timeout, if it comes sooner.
 func WithTimeout(d time.Duration) Option {
 	return func(f *Flusher) error {
 		f.timeout = d
@@ -45,6 +50,23 @@ func WithConcurrency(n int) Option {
 			return fmt.Errorf("WithConcurrency needs 1 or more, got %d", n)
 		}
 		f.concurrency = n
+		return nil
+	}
+}
+
+// WithDetachAfter lets a request that is unanswered after d go on by itself, holding
+// back only its own key, while the rest of its batch commits. By default a batch
+// waits for its slowest request. Use this when some keys can be far slower than others.
+//
+// A detached request still counts against [WithConcurrency], so set that above the
+// number of keys that may be slow at once. An exclusive topic never detaches.
+// [pgoutbox.WithDetachAfter] has the details.
+func WithDetachAfter(d time.Duration) Option {
+	return func(f *Flusher) error {
+		if d <= 0 {
+			return fmt.Errorf("WithDetachAfter needs a positive duration, got %v", d)
+		}
+		f.detachAfter = d
 		return nil
 	}
 }

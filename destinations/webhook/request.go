@@ -54,8 +54,10 @@ func (f *Flusher) post(flush context.Context, msg *pgoutbox.Message) error {
 	case err == nil:
 		defer func() { _ = resp.Body.Close() }()
 		return f.judge(resp, time.Now())
-	case sent.Load() && flush.Err() == nil && !isTLSAlert(err):
+	case sent.Load() && !errors.Is(flush.Err(), context.Canceled) && !isTLSAlert(err):
 		// This message may be what hangs or crashes the handler, so it costs an attempt.
+		// That holds at the flush's deadline too: the gate gave it most of the flush's
+		// time, and if it went back for free it would hang every later flush as well.
 		return fmt.Errorf("%w: %w", errNoResponse, withoutURL(err))
 	default:
 		return pgoutbox.Unavailable(withoutURL(err))

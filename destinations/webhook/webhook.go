@@ -12,19 +12,15 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/destinations/internal/header"
 	"github.com/pgoutbox/pgoutbox/destinations/internal/send"
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
 
-const (
-	defaultConcurrency = 8
-	// minPatience is the fewest unanswered requests in a row that mean an outage.
-	minPatience = 3
-)
+const defaultConcurrency = 8
 
 // Flusher posts messages to one URL. It is safe for concurrent use.
 type Flusher struct {
@@ -32,6 +28,7 @@ type Flusher struct {
 	url, host   string
 	timeout     time.Duration
 	concurrency int
+	detachAfter time.Duration   // 0 for never
 	outcomes    map[int]Outcome // only those set by WithStatus
 	keys        [][]byte
 	fixed       http.Header
@@ -85,27 +82,29 @@ func New(client *http.Client, endpoint string, opts ...Option) (*Flusher, error)
 	return f, nil
 }
 
-// Flush posts msgs, and names those that were not delivered.
+// Flush posts msgs, and names those that were not delivered. It may leave some
+// unsent, at no cost to them: when its time runs short (see [WithTimeout]), or
+// after a run of requests that got no response.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 	concurrency := f.concurrency
 	if send.Exclusive(ctx) {
 		concurrency = 1
 	}
-	// Without this count, a silent endpoint would cost a timeout per message.
-	var unanswered atomic.Int64
+	opts := []pgoutbox.EachOpt{pgoutbox.WithEachConcurrency(concurrency)}
+	if f.detachAfter > 0 {
+		opts = append(opts, pgoutbox.WithDetachAfter(f.detachAfter))
+	}
+	g := &gate{timeout: f.timeout, patience: max(concurrency, minPatience)}
+	// A detached call outlives this flush, so it must use only the context that it is given.
 	return pgoutbox.EachMessage(func(ctx context.Context, msg *pgoutbox.Message) error {
-		if n := unanswered.Load(); n >= int64(max(concurrency, minPatience)) {
-			return pgoutbox.Unavailable(fmt.Errorf("webhook %s: not sent, as %d requests in a row got no response", f.host, n))
-		}
-		err := f.post(ctx, msg)
-		if errors.Is(err, errNoResponse) {
-			unanswered.Add(1)
-		} else {
-			unanswered.Store(0)
+		err := verdict.Attach(g.admit(ctx, time.Now()), verdict.Verdict{Untried: true})
+		if err == nil {
+			err = f.post(ctx, msg)
+			g.record(err)
 		}
 		if err != nil {
 			return fmt.Errorf("webhook %s: %w", f.host, err)
 		}
 		return nil
-	}, pgoutbox.WithEachConcurrency(concurrency)).Flush(ctx, msgs)
+	}, opts...).Flush(ctx, msgs)
 }

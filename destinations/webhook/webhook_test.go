@@ -168,7 +168,7 @@ func TestOutageEndsTheFlush(t *testing.T) {
 			}, webhook.WithConcurrency(1))
 			var charged int32
 			for _, err := range post(t, f, message(1), message(2), message(3), message(4), message(5)) {
-				if !verdict.Of(err).Unavailable {
+				if v := verdict.Of(err); !v.Unavailable && !v.Untried {
 					charged++
 				}
 			}
@@ -269,6 +269,7 @@ func TestBadArguments(t *testing.T) {
 		"WithContentType": {webhook.WithContentType(""), webhook.WithContentType("text/plain\n")},
 		"WithHeader":      {webhook.WithHeader("Token", "s3cret\n"), webhook.WithHeader("Webhook-Id", "s3cret"), webhook.WithHeader("a b", "c")},
 		"WithStatus":      {webhook.WithStatus(199, webhook.Failed), webhook.WithStatus(600, webhook.Failed), webhook.WithStatus(429, ""), webhook.WithStatus(429, "s3cret")},
+		"WithDetachAfter": {webhook.WithDetachAfter(0), webhook.WithDetachAfter(-time.Second)},
 		"WithCloudEvents": {webhook.WithCloudEvents("", "type")},
 	} {
 		for _, opt := range opts {
