@@ -64,9 +64,12 @@ SIGTERM finishes the flushes under way, and exits 0.`,
 	flags.StringVar(&f.file, "config", "", "YAML `file` of routes and databases")
 	flags.BoolVar(&f.check, "check", false, "check the configuration, print it and exit, without connecting")
 	for _, setting := range config.Settings {
-		if setting.Switch {
+		switch {
+		case setting.Switch:
 			flags.Bool(setting.Flag, false, setting.Usage)
-		} else {
+		case setting.Repeatable:
+			flags.StringArray(setting.Flag, nil, setting.Usage)
+		default:
 			flags.String(setting.Flag, "", setting.Usage)
 		}
 	}
@@ -119,8 +122,16 @@ func (f *relayFlags) load(flags *pflag.FlagSet, g *globals) (*config.Config, err
 		DatabaseURL: g.databaseURL, DatabaseURLIsExplicit: g.databaseURL != strings.TrimSpace(inherited),
 	}
 	for _, setting := range config.Settings {
-		if flag := flags.Lookup(setting.Flag); flag.Changed {
-			src.Overrides = append(src.Overrides, config.Override{Setting: setting, Value: flag.Value.String()})
+		flag := flags.Lookup(setting.Flag)
+		if !flag.Changed {
+			continue
+		}
+		values := []string{flag.Value.String()}
+		if repeated, ok := flag.Value.(pflag.SliceValue); ok {
+			values = repeated.GetSlice()
+		}
+		for _, value := range values {
+			src.Overrides = append(src.Overrides, config.Override{Setting: setting, Value: value})
 		}
 	}
 	if f.file != "" {

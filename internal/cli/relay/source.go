@@ -70,7 +70,7 @@ func (s *source) run(running, work context.Context) error {
 		})
 	}
 	<-running.Done()
-	// Close waits for the flushes. The end of work cancels them, and Run bounds the rest.
+	// Close waits for the flushes and their detached calls. The end of work cancels them, and Run bounds the rest.
 	if err := client.Close(context.WithoutCancel(work)); err != nil {
 		s.log.Warn().Err(err).Msg("the client did not close cleanly")
 	}
@@ -167,10 +167,17 @@ func (s *source) subscribe(running, work context.Context, client *pgoutbox.Clien
 	client.AddFlusher(r.Topic, flusher)
 
 	d := r.Delivery
+	process := []pgoutbox.ProcessOpt{pgoutbox.WithBatchSize(d.BatchSize), pgoutbox.WithFlushTimeout(d.FlushTimeout)}
+	if d.FairKeys {
+		process = append(process, pgoutbox.WithFairKeys())
+	}
 	opts := []pgoutbox.SubscribeOpt{
 		pgoutbox.WithConcurrency(d.Concurrency),
 		pgoutbox.WithPollInterval(d.PollInterval),
-		pgoutbox.WithProcessOpts(pgoutbox.WithBatchSize(d.BatchSize), pgoutbox.WithFlushTimeout(d.FlushTimeout)),
+		pgoutbox.WithProcessOpts(process...),
+	}
+	if d.RateLimit > 0 {
+		opts = append(opts, pgoutbox.WithRateLimit(d.RateLimit, d.RateBurst))
 	}
 	if d.Exclusive {
 		opts = append(opts, pgoutbox.WithExclusive())

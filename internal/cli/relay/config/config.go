@@ -17,7 +17,6 @@
 package config
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
@@ -132,7 +131,7 @@ func (l *loader) complete() {
 		if route.Destination.Kind == Webhook {
 			l.completeWebhook(route)
 		}
-		route.Delivery.BatchSize = cmp.Or(route.Delivery.BatchSize, defaultBatchSize(route.Destination.Kind))
+		route.Delivery.complete(route.Destination.Kind)
 		if err := l.cfg.checkRoute(i); err != nil {
 			l.fail(route.place, err)
 		}

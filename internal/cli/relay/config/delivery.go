@@ -1,14 +1,17 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/destinations/webhook"
 	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
@@ -19,7 +22,18 @@ type Delivery struct {
 	BatchSize    int
 	PollInterval time.Duration
 	FlushTimeout time.Duration
-	Retry        pgoutbox.RetryPolicy
+	FairKeys     bool
+	// RateLimit is in messages a second. It is 0 if not given, and negative if turned off.
+	RateLimit float64
+	RateBurst int
+	Retry     pgoutbox.RetryPolicy
+	// retryGiven says that the user set the attempts or a delay.
+	retryGiven bool
+
+	// These are for webhook routes, and others ignore them. They are here, and not
+	// in [WebhookOptions], so that flags and the file's defaults can set them.
+	detachAfter *time.Duration          // nil if not given, and 0 if turned off
+	statuses    map[int]webhook.Outcome // shared between routes, so never changed in place
 
 	// These are stored in the database, and nil leaves them as they are.
 	TTL                *time.Duration
@@ -34,6 +48,11 @@ var defaultDelivery = Delivery{
 	Retry:        pgoutbox.RetryPolicy{MaxAttempts: 10, BaseDelay: time.Second, MaxDelay: 5 * time.Minute},
 }
 
+const (
+	defaultOutageGrace = 72 * time.Hour
+	defaultDetachAfter = time.Second
+)
+
 func defaultBatchSize(kind Kind) int {
 	if kind == Webhook {
 		// A request per message is slow, and a flush should fit in the shutdown timeout.
@@ -47,9 +66,13 @@ type Setting struct {
 	Flag   string
 	Usage  string
 	Switch bool // the flag needs no value
+	// Repeatable says that the flag may be given several times, each an [Override].
+	Repeatable bool
 
 	key string
 	set func(d *Delivery, text string) error
+	// read takes the place of set in the file, for a key that holds more than one value.
+	read func(d *Delivery, v value)
 }
 
 // Override is the value that a flag gave to a setting.
@@ -87,12 +110,29 @@ var Settings = []Setting{
 		set: func(d *Delivery, s string) (err error) { d.FlushTimeout, err = humantext.ParseDuration(s); return err },
 	},
 	{
+		key: "fair_keys", Flag: "fair-keys", Switch: true, Usage: "share each batch among keys, so that a burst on one does not delay the rest",
+		set: func(d *Delivery, s string) (err error) { d.FairKeys, err = parseBool(s); return err },
+	},
+	{
+		key: "rate_limit", Flag: "rate-limit", Usage: "largest `number` of messages a second per route, or \"off\" (default off)",
+		set: func(d *Delivery, s string) (err error) { d.RateLimit, err = parseRate(s); return err },
+	},
+	{
+		key: "rate_burst", Flag: "rate-burst", Usage: "largest `number` of messages at once under --rate-limit (default a second's worth)",
+		set: func(d *Delivery, s string) (err error) { d.RateBurst, err = parseCount(s, math.MaxInt32); return err },
+	},
+	{
 		key: "retry.max_attempts", Flag: "max-attempts", Usage: "`number` of attempts before a message is dead-lettered, or \"unlimited\" (default 10)",
-		set: func(d *Delivery, s string) (err error) { d.Retry.MaxAttempts, err = parseAttempts(s); return err },
+		set: func(d *Delivery, s string) (err error) {
+			d.retryGiven = true
+			d.Retry.MaxAttempts, err = parseAttempts(s)
+			return err
+		},
 	},
 	{
 		key: "retry.base_delay", Flag: "retry-base-delay", Usage: "`duration` before the first retry (default 1s)",
 		set: func(d *Delivery, s string) (err error) {
+			d.retryGiven = true
 			d.Retry.BaseDelay, err = humantext.ParseDuration(s)
 			return err
 		},
@@ -100,7 +140,19 @@ var Settings = []Setting{
 	{
 		key: "retry.max_delay", Flag: "retry-max-delay", Usage: "longest `duration` between retries (default 5m)",
 		set: func(d *Delivery, s string) (err error) {
+			d.retryGiven = true
 			d.Retry.MaxDelay, err = humantext.ParseDuration(s)
+			return err
+		},
+	},
+	{
+		key: "retry.outage_grace", Flag: "retry-outage-grace",
+		Usage: "`duration` for which an outage makes one dead letter at most, or \"off\" (default 72h; off if the attempts or a delay are set)",
+		set: func(d *Delivery, s string) error {
+			grace, err := parseDurationOr(s, "off", -1)
+			if err == nil {
+				d.Retry.OutageGrace = *grace
+			}
 			return err
 		},
 	},
@@ -120,11 +172,36 @@ var Settings = []Setting{
 		key: "archive", Flag: "archive", Usage: "`duration` to keep delivered messages for replay, or \"off\"",
 		set: func(d *Delivery, s string) (err error) { d.Archive, err = parseDurationOr(s, "off", 0); return err },
 	},
+	{
+		key: "webhook.detach_after", Flag: "webhook-detach-after",
+		Usage: "`duration` after which a slow request holds back only its own key, or \"off\" (default 1s)",
+		set:   func(d *Delivery, s string) (err error) { d.detachAfter, err = parseDurationOr(s, "off", 0); return err },
+	},
+	{
+		key: "webhook.statuses", Flag: "webhook-status", Repeatable: true,
+		Usage: "treat a status as delivered, failed, permanent, unavailable or snooze, given as `STATUS=OUTCOME`; can be repeated",
+		set:   (*Delivery).setStatusFlag, read: (*Delivery).readStatuses,
+	},
+}
+
+// complete fills in the defaults that depend on the destination or on other settings.
+func (d *Delivery) complete(kind Kind) {
+	d.BatchSize = cmp.Or(d.BatchSize, defaultBatchSize(kind))
+	if d.RateLimit > 0 {
+		d.RateBurst = cmp.Or(d.RateBurst, int(math.Ceil(d.RateLimit)))
+	}
+	// As in the library, whoever chose the attempts or a delay gets just what they chose.
+	if !d.retryGiven {
+		d.Retry.OutageGrace = cmp.Or(d.Retry.OutageGrace, defaultOutageGrace)
+	}
 }
 
 func (d Delivery) check() error {
 	if d.Retry.BaseDelay > d.Retry.MaxDelay {
 		return fmt.Errorf("the retry's base delay (%s) is longer than its max delay (%s)", d.Retry.BaseDelay, d.Retry.MaxDelay)
+	}
+	if d.RateBurst > 0 && d.RateLimit == 0 {
+		return errors.New(`a rate burst needs a rate limit: set "rate_limit" or --rate-limit`)
 	}
 	return nil
 }
@@ -146,6 +223,20 @@ func parseAttempts(text string) (int, error) {
 		return 0, fmt.Errorf(`%w, or "unlimited"`, err)
 	}
 	return n, nil
+}
+
+// decimal leaves out what ParseFloat would also take, such as NaN and 0x10.
+var decimal = regexp.MustCompile(`^[0-9]{1,9}(\.[0-9]{1,9})?$`)
+
+func parseRate(text string) (float64, error) {
+	if strings.EqualFold(text, "off") {
+		return -1, nil
+	}
+	rate, err := strconv.ParseFloat(text, 64)
+	if err != nil || rate == 0 || !decimal.MatchString(text) {
+		return 0, errors.New(`want a number of messages a second above 0, such as 100 or 0.5, or "off"`)
+	}
+	return rate, nil
 }
 
 func parseBool(text string) (bool, error) {

@@ -63,6 +63,8 @@ func (d Delivery) claims() details {
 	if d.Archive != nil {
 		out.add(true, "archive %s", durationOr(*d.Archive, "off"))
 	}
+	out.add(d.FairKeys, "fair_keys")
+	out.add(d.RateLimit > 0, "rate_limit %s a second, rate_burst %d", strconv.FormatFloat(d.RateLimit, 'f', -1, 64), d.RateBurst)
 	return out
 }
 
@@ -77,6 +79,7 @@ func (d Delivery) failures() details {
 	if d.DeadLetterOnExpiry != nil {
 		out.add(true, "dead_letter_on_expiry %t", *d.DeadLetterOnExpiry)
 	}
+	out.add(d.Retry.OutageGrace != 0, "outage_grace %s", durationOr(d.Retry.OutageGrace, "off"))
 	return out
 }
 

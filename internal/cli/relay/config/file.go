@@ -39,6 +39,8 @@ func deliveryFields(d *Delivery, prefix string) fields {
 		}
 		if group, _, nested := strings.Cut(key, "."); nested {
 			known[group] = func(v value) { v.read(deliveryFields(d, prefix+group+".")) }
+		} else if setting.read != nil {
+			known[key] = func(v value) { setting.read(d, v) }
 		} else {
 			known[key] = text(func(s string) error { return setting.set(d, s) })
 		}
@@ -118,7 +120,7 @@ func (l *loader) readRoute(v value) {
 		_, err := l.readReferencedFile(s)
 		return err
 	}), NATS)
-	refine("webhook", d.Webhook.read, Webhook)
+	refine("webhook", func(v value) { d.Webhook.read(v, &route.Delivery) }, Webhook)
 	var fanOut []string
 	known["fan_out"] = list(text(func(s string) error {
 		if slices.Contains(fanOut, s) {

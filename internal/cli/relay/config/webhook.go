@@ -4,9 +4,12 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/pgoutbox/pgoutbox/destinations/webhook"
 	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
@@ -53,8 +56,10 @@ func (w *WebhookOptions) addHeader(name, content string) error {
 
 var headerName = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
 
-func (w *WebhookOptions) read(v value) {
-	v.read(fields{
+// read reads a route's "webhook" key, which also holds some settings of its [Delivery].
+func (w *WebhookOptions) read(v value, d *Delivery) {
+	known := deliveryFields(d, "webhook.")
+	maps.Copy(known, fields{
 		"secret": list(text(w.addSecret)),
 		"headers": func(v value) {
 			keys, values := v.entries()
@@ -85,6 +90,68 @@ func (w *WebhookOptions) read(v value) {
 		}),
 		"cloud_events": w.readCloudEvents,
 	})
+	v.read(known)
+}
+
+var (
+	statusCode = regexp.MustCompile(`^[2-5][0-9][0-9]$`)
+	outcomes   = []webhook.Outcome{webhook.Delivered, webhook.Failed, webhook.Permanent, webhook.Unavailable, webhook.Snooze}
+)
+
+// setStatus changes the meaning of one status, and keeps those set before it.
+func (d *Delivery) setStatus(status, meaning string) error {
+	code, err := strconv.Atoi(status)
+	if err != nil || !statusCode.MatchString(status) {
+		return errors.New("want one status from 200 to 599, such as 429")
+	}
+	outcome := webhook.Outcome(strings.ToLower(meaning))
+	if !slices.Contains(outcomes, outcome) {
+		return errors.New("want one of: delivered, failed, permanent, unavailable, snooze")
+	}
+	statuses := map[int]webhook.Outcome{}
+	maps.Copy(statuses, d.statuses)
+	statuses[code] = outcome
+	d.statuses = statuses
+	return nil
+}
+
+func (d *Delivery) setStatusFlag(arg string) error {
+	if strings.Count(arg, "=") != 1 {
+		return errors.New("want STATUS=OUTCOME, such as 429=snooze; repeat the flag for each status")
+	}
+	status, meaning, _ := strings.Cut(arg, "=")
+	return d.setStatus(strings.TrimSpace(status), strings.TrimSpace(meaning))
+}
+
+func (d *Delivery) readStatuses(v value) {
+	keys, values := v.entries()
+	for _, key := range keys {
+		status := key.node.Value
+		text(func(s string) error { return d.setStatus(status, s) })(values[status])
+	}
+}
+
+// addSettings turns the webhook settings of a route's [Delivery] into options.
+// They were checked as they were read.
+func (w *WebhookOptions) addSettings(d Delivery) {
+	detachAfter := defaultDetachAfter
+	if d.detachAfter != nil {
+		detachAfter = *d.detachAfter
+	}
+	if d.Exclusive {
+		detachAfter = 0
+	}
+	if detachAfter > 0 {
+		w.Options = append(w.Options, webhook.WithDetachAfter(detachAfter))
+	}
+	w.notes.add(d.detachAfter != nil, "detach_after %s", durationOr(detachAfter, "off"))
+
+	var described []string
+	for _, status := range slices.Sorted(maps.Keys(d.statuses)) {
+		w.Options = append(w.Options, webhook.WithStatus(status, d.statuses[status]))
+		described = append(described, fmt.Sprintf("%d=%s", status, d.statuses[status]))
+	}
+	w.notes.add(described != nil, "statuses %s", strings.Join(described, " "))
 }
 
 func (w *WebhookOptions) readCloudEvents(v value) {
@@ -98,9 +165,10 @@ func (w *WebhookOptions) readCloudEvents(v value) {
 	}
 }
 
-// completeWebhook adds what comes from outside the route's "webhook" key.
+// completeWebhook adds what may come from outside the route's "webhook" key.
 func (l *loader) completeWebhook(route *Route) {
 	d := &route.Destination
+	d.Webhook.addSettings(route.Delivery)
 	if secret, _ := l.src.LookupEnv(WebhookSecretEnv); secret != "" && !d.Webhook.signed {
 		if err := d.Webhook.addSecret(secret); err != nil {
 			l.fail(WebhookSecretEnv, err)
