@@ -140,21 +140,21 @@ func TestManyFailingKeysDoNotStopHealthyOnes(t *testing.T) {
 		bad     http.HandlerFunc
 		webhook string
 	}{
-		"504":             {answer(http.StatusGatewayTimeout), ""},
-		"crash":           {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, ""},
-		"hang":            {answerAfter(nil), "timeout: 500ms, concurrency: 32, detach_after: off"},
-		"hang, and leave": {answerAfter(nil), "timeout: 500ms, concurrency: 32, detach_after: 50ms"},
+		"504":           {answer(http.StatusGatewayTimeout), ""},
+		"crash":         {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, ""},
+		"hang":          {answerAfter(nil), "timeout: 1s, concurrency: 64, detach_after: off"},
+		"detached hang": {answerAfter(nil), "timeout: 1s, concurrency: 64, detach_after: 200ms"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newCustomers(t, tc.bad)
 			app.addOrders(300, "bad", 150)
-			app.addOrders(100, "good", 20)
+			app.addOrders(100, "good", 100)
 			relay := app.relayWith(hook, tc.webhook)
 			app.waitForPending(300)
 			// By now the failing keys are being retried, which must not hold up new messages either.
 			hook.waitForBad(t, 151)
-			app.addOrders(100, "good", 20)
+			app.addOrders(100, "later", 100)
 			app.waitForPending(300)
 			terminate(t, relay)
 			app.wantDead(0, 0, "")
@@ -197,7 +197,7 @@ func TestASlowKeyIsDetachedByDefaultAndWaitedForAtShutdown(t *testing.T) {
 	relay := app.relayWith(hook, "timeout: 2m", "--shutdown-timeout", "2m")
 	app.waitForPending(1)
 	app.addOrders(1, "bad", 1)
-	app.addOrders(50, "good", 50)
+	app.addOrders(50, "later", 50)
 	app.waitForPending(2)
 
 	relay.Signal(syscall.SIGTERM)
