@@ -15,8 +15,10 @@ import (
 
 // children are the programs that the test binary becomes for a test that needs a process of its own.
 var children = map[string]func(ctx context.Context, pool *pgxpool.Pool, schema string) error{
-	"crash on poison": crashOnPoison,
-	"report memory":   drainAndReportMemory,
+	"crash on poison":        crashOnPoison,
+	"report memory":          drainAndReportMemory,
+	"crash in small batches": crashInSmallBatches,
+	"die after a pass":       dieAfterAPass,
 }
 
 func TestMain(m *testing.M) {
