@@ -19,6 +19,7 @@ var children = map[string]func(ctx context.Context, pool *pgxpool.Pool, schema s
 	"report memory":          drainAndReportMemory,
 	"crash in small batches": crashInSmallBatches,
 	"die after a pass":       dieAfterAPass,
+	"die in a detached call": dieInADetachedCall,
 }
 
 func TestMain(m *testing.M) {
