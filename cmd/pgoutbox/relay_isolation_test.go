@@ -72,13 +72,12 @@ func answerAfter(release chan struct{}) http.HandlerFunc {
 }
 
 // addOrders adds n messages, giving them in turn the keys prefix0, prefix1 and so on.
+// It uses the SQL function because that wakes the relay, and this client would not.
 func (p *producer) addOrders(n int, prefix string, keys int) {
 	p.t.Helper()
-	msgs := make([]pgoutbox.MessageOpts, n)
-	for i := range msgs {
-		msgs[i] = pgoutbox.MessageOpts{Payload: []byte("{}"), Key: fmt.Sprint(prefix, i%keys)}
-	}
-	if err := pgx.BeginFunc(p.t.Context(), p.pool, func(tx pgx.Tx) error { return p.AddMessages(p.t.Context(), tx, "orders", msgs) }); err != nil {
+	function := pgx.Identifier{p.schema, "add_message"}.Sanitize()
+	query := "SELECT " + function + "('orders', '{}'::bytea, key => $1::text || i % $2::int) FROM generate_series(0, $3::int - 1) i"
+	if _, err := p.pool.Exec(p.t.Context(), query, prefix, keys, n); err != nil {
 		p.t.Fatal(err)
 	}
 }
