@@ -18,6 +18,7 @@ const (
 	NeedlessRepeat Breach = "duplicate without a cause"
 	OutOfOrder     Breach = "out of order"
 	Unfenced       Breach = "two holders"
+	Starved        Breach = "held up by other keys"
 )
 
 const examplesPerBreach = 5
@@ -32,7 +33,9 @@ type Report struct {
 	Dead      int
 	// Duplicates counts deliveries beyond each message's first.
 	Duplicates int
-	Breaches   map[Breach]int
+	// BesideTrouble counts the healthy messages that arrived while other keys of their topic were troubled.
+	BesideTrouble int
+	Breaches      map[Breach]int
 
 	examples map[Breach][]string
 }
@@ -69,6 +72,7 @@ func Check(h *History) *Report {
 	c.checkDuplicates()
 	c.checkOrder()
 	c.checkFencing()
+	c.checkProgress()
 	return c.report
 }
 

@@ -22,6 +22,8 @@ func newStory() *story {
 			"exclusive": {Exclusive: true},
 			"retried":   {Exclusive: true, Retries: true},
 			"fenced":    {Exclusive: true, Ledger: true},
+			"troubled":  {Retries: true, Detaches: true, Troubled: troubledKeys},
+			"bounded":   {Retries: true, Troubled: troubledKeys, MostRetriesAhead: 2},
 		},
 	}}
 }

@@ -16,13 +16,16 @@ const never Instant = math.MaxInt64
 // History is everything that the checker reads.
 type History struct {
 	Topics map[string]Topic
-	// Messages, Txs and Flushes are in the order of recording, and are
+	// Messages, Txs, Flushes and Calls are in the order of recording, and are
 	// referred to by index. A message's index is its number.
 	Messages    []Message
 	Txs         []Tx
 	Flushes     []Flush
+	Calls       []Call
 	Faults      []Fault
 	LeaseLosses []LeaseLoss
+	// Relieved is when the troubled keys turned healthy, or 0 if they have not.
+	Relieved Instant
 
 	// Ledger and Dead are read from the database once the run is over.
 	Ledger []Entry
@@ -36,7 +39,29 @@ type Topic struct {
 	Ledger bool
 	// Retries gives the topic a retry policy, and lets the destination refuse single messages.
 	Retries bool
+	// Detaches has the topic flushed with one call per message, and lets a slow
+	// call outlast its batch. Each call is then a [Flush] of its own.
+	Detaches bool
+	// Troubled has the keys that the destination treats badly, from the start of the
+	// run until [History.Relieved]. Such a topic retries without limit, so that its
+	// trouble cannot end in dead letters. Its other keys are called healthy.
+	Troubled map[string]Trouble
+	// MostRetriesAhead bounds [History.RetriesAhead], unless it is 0. Set it only for
+	// a topic with one worker in all: while one of several is stalled with a healthy
+	// message, the others rightly go on retrying.
+	MostRetriesAhead int
 }
+
+// Trouble is what the destination does to the messages of a key.
+type Trouble string
+
+// The kinds of trouble. Slow and Hung need a topic that detaches.
+const (
+	Failing Trouble = "failing" // each try is refused
+	Snoozed Trouble = "snoozed" // each try is told to come back later
+	Slow    Trouble = "slow"    // some calls take long, and some of those then fail
+	Hung    Trouble = "hung"    // no call is answered
+)
 
 // Message is one message that a producer was asked to add.
 type Message struct {
@@ -86,6 +111,18 @@ type Flush struct {
 	Acked bool
 }
 
+// Call is the time that a message of a slow or hung key spent waiting for the
+// destination to look at it. If its consumer waited that out, a [Flush] follows.
+// So a message whose consumer died in the call has not been delivered.
+type Call struct {
+	Process string
+	Number  int
+	// Ended is 0 while the call runs, and for good if its process was killed.
+	Began, Ended Instant
+	// Detached is when the call was seen in the outbox's table of detached calls, or 0.
+	Detached Instant
+}
+
 // Entry is a flush's committed write. The ledger lists entries in the order of writing.
 type Entry struct {
 	Process string
@@ -120,6 +157,15 @@ func (t Topic) OrderKey(key string) (_ string, ordered bool) {
 }
 
 func (h *History) known(number int) bool { return number >= 0 && number < len(h.Messages) }
+
+// TroubleOf returns the trouble of a message's key, which is empty for a healthy one.
+func (h *History) TroubleOf(number int) Trouble {
+	if !h.known(number) {
+		return ""
+	}
+	msg := h.Messages[number]
+	return h.Topics[msg.Topic].Troubled[msg.Key]
+}
 
 func (h *History) txOf(number int) Tx { return h.Txs[h.Messages[number].Tx] }
 
