@@ -47,7 +47,7 @@ type Topic struct {
 	// trouble cannot end in dead letters. Its other keys are called healthy.
 	Troubled map[string]Trouble
 	// MostRetriesAhead bounds [History.RetriesAhead], unless it is 0. Set it only for
-	// a topic with one worker in all: while one of several is stalled with a healthy
+	// a topic with one flush at a time: while one of several is stalled with a healthy
 	// message, the others rightly go on retrying.
 	MostRetriesAhead int
 }

@@ -9,7 +9,7 @@ import (
 type Mood int
 
 const (
-	// Healthy accepts all but the poison messages.
+	// Healthy accepts all but the poison messages, and those of troubled keys.
 	Healthy Mood = iota
 	// Down accepts nothing, and says that it is unavailable.
 	Down
@@ -19,7 +19,7 @@ const (
 	TimingOut
 )
 
-// One message in poisonEvery is always refused, on topics with retries.
+// One message in poisonEvery is always refused, on topics where it can end as a dead letter.
 const poisonEvery = 1009
 
 type destinationState struct {
@@ -28,6 +28,8 @@ type destinationState struct {
 	stall *Stall
 	// holders has the process with the highest token of each exclusive topic.
 	holders map[string]history.Flush
+	// calls has the request for each of the history's calls.
+	calls []wire.Call
 }
 
 // Stall is a flush that the destination has accepted but does not answer yet.
@@ -108,11 +110,15 @@ func judge(h *history.History, flush *history.Flush, mood Mood) wire.Answer {
 			continue // for the checker to report
 		}
 		key, ordered := topic.OrderKey(h.Messages[offer.Number].Key)
-		poison := offer.Number%poisonEvery == poisonEvery-1
+		poison := offer.Number%poisonEvery == poisonEvery-1 && len(topic.Troubled) == 0
 		unlucky := mood == Flaky && (offer.Number+offer.Attempts)%10 == 0
+		trouble := troubleNow(h, offer.Number)
 		switch {
 		case stopped[key]:
-		case topic.Retries && (poison || unlucky):
+		case trouble == history.Snoozed:
+			answer.Snoozed = append(answer.Snoozed, i)
+			stopped[key] = ordered
+		case topic.Retries && (poison || unlucky), refuses(trouble, *offer):
 			answer.Refused = append(answer.Refused, i)
 			stopped[key] = ordered
 		default:

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -29,6 +30,7 @@ type Node struct {
 	name     string
 	url      string
 	consumer bool
+	tuning   wire.Tuning
 	starts   int
 	current  atomic.Pointer[process]
 }
@@ -43,13 +45,18 @@ type process struct {
 }
 
 // Producer starts a producer.
-func (r *Rig) Producer() *Node { return r.addNode("producer", false) }
+func (r *Rig) Producer() *Node { return r.addNode("producer", &Node{}) }
 
 // Consumer starts a consumer that subscribes to every topic.
-func (r *Rig) Consumer() *Node { return r.addNode("consumer", true) }
+func (r *Rig) Consumer() *Node { return r.TunedConsumer(wire.Tuning{}) }
 
-func (r *Rig) addNode(role string, consumer bool) *Node {
-	n := &Node{rig: r, name: fmt.Sprintf("%s-%d", role, len(r.nodes)), consumer: consumer}
+// TunedConsumer is Consumer with options of its own.
+func (r *Rig) TunedConsumer(tuning wire.Tuning) *Node {
+	return r.addNode("consumer", &Node{consumer: true, tuning: tuning})
+}
+
+func (r *Rig) addNode(role string, n *Node) *Node {
+	n.rig, n.name = r, fmt.Sprintf("%s-%d", role, len(r.nodes))
 	n.Network, n.url = Proxied(r.t, r.config.URL)
 	r.must(n.start())
 	r.nodes = append(r.nodes, n)
@@ -75,6 +82,7 @@ func (n *Node) start() error {
 	argument, err := json.Marshal(wire.Config{
 		Name: p.name, URL: n.url, Consumer: n.consumer,
 		Topics: config.Topics, Lease: config.Lease, Poll: config.Poll, BatchSize: config.BatchSize,
+		Workers: cmp.Or(config.Workers, 2), Snooze: config.Snooze, Tuning: n.tuning,
 	})
 	if err != nil {
 		return err

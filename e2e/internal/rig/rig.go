@@ -40,6 +40,10 @@ type Config struct {
 	// Lease is required. Poll and BatchSize default as in the outbox.
 	Lease, Poll time.Duration
 	BatchSize   int
+	// Workers is each consumer's concurrency on a shared topic. The default is 2.
+	Workers int
+	// Snooze is how long the messages of a snoozed key are told to wait.
+	Snooze time.Duration
 }
 
 // Rig is one run. Its nodes end with the test.
@@ -132,21 +136,34 @@ func (r *Rig) Await(what string, cond func(*history.History) bool) {
 // It gives up, leaving the verdict to the checker, when the backlog stops shrinking.
 func (r *Rig) Drain() {
 	const left = `SELECT (SELECT count(*) FROM outbox.messages) + (SELECT count(*) FROM outbox.waiting) +
+		(SELECT count(*) FROM outbox.calls) +
 		(SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'producer%')`
-	fewest, progressed := int64(-1), time.Now()
+	stuck := awaitNone(func() (n int, err error) {
+		err = r.db.QueryRow(r.t.Context(), left).Scan(&n)
+		return n, err
+	})
+	if stuck != 0 {
+		r.t.Errorf("the backlog has been stuck at %d for %v", stuck, Patience)
+	}
+}
+
+// awaitNone waits for as long as count keeps falling, and returns the least that
+// it saw. That is -1 if count always failed.
+func awaitNone(count func() (int, error)) int {
+	fewest, progressed := -1, time.Now()
 	for ; time.Since(progressed) < Patience; time.Sleep(100 * time.Millisecond) {
-		var n int64
-		if err := r.db.QueryRow(r.t.Context(), left).Scan(&n); err != nil {
+		n, err := count()
+		if err != nil {
 			continue // a pooled connection from before a crash
 		}
 		if n == 0 {
-			return
+			return 0
 		}
 		if fewest < 0 || n < fewest {
 			fewest, progressed = n, time.Now()
 		}
 	}
-	r.t.Errorf("the backlog has been stuck at %d for %v", fewest, Patience)
+	return fewest
 }
 
 // Finish stops every node cleanly, and returns the complete history.

@@ -28,6 +28,19 @@ func (n *Node) Add(topic string, count int) int {
 	return last
 }
 
+// AddKeys commits one message for each of keys, and returns the last one's number.
+func (n *Node) AddKeys(topic string, keys ...string) int {
+	n.rig.t.Helper()
+	msgs := make([]wire.Message, len(keys))
+	for i, key := range keys {
+		msgs[i] = wire.Message{Topic: topic, Key: key}
+	}
+	tx, err := n.Begin(msgs)
+	n.rig.must(err)
+	n.rig.must(tx.Commit())
+	return msgs[len(msgs)-1].Number
+}
+
 // AwaitDelivery waits until a flush with the message has committed, and returns that flush.
 func (r *Rig) AwaitDelivery(number int) (delivery history.Flush) {
 	r.t.Helper()

@@ -19,6 +19,19 @@ type Config struct {
 	Topics      map[string]history.Topic
 	Lease, Poll time.Duration
 	BatchSize   int
+	// Workers is the concurrency of each shared topic.
+	Workers int
+	// Snooze is how long a snoozed message waits.
+	Snooze time.Duration
+	Tuning Tuning
+}
+
+// Tuning has the options in which the consumers of one run may differ.
+type Tuning struct {
+	FairKeys bool
+	// PerSecond and Burst limit each topic's rate, unless Burst is 0.
+	PerSecond float64
+	Burst     int
 }
 
 // Ready is printed by a worker once SIGTERM would stop it cleanly.
@@ -59,6 +72,16 @@ type Answer struct {
 	Unavailable, TimedOut bool
 	// Refused has the positions in the batch of messages that failed by themselves.
 	Refused []int
+	// Snoozed has the positions of those that must come back later.
+	Snoozed []int
+}
+
+// Call announces a call for a message of a slow or hung key.
+type Call struct {
+	Number int
+	// ID is the message's id in the outbox, and PID the consumer's process id.
+	ID  int64
+	PID int
 }
 
 // Payload is the payload of the message with the given number: 8 to 256 bytes.

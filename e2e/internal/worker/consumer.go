@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"errors"
+	"math"
 	"net"
 	"net/rpc"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,83 +21,131 @@ var (
 	errDown     = errors.New("the destination is down")
 	errTimedOut = errors.New("the destination did not answer")
 	errRefused  = errors.New("the destination refused the message")
+	errBusy     = errors.New("the destination asked for the message later")
 
-	quickRetries = pgoutbox.RetryPolicy{MaxAttempts: 4, BaseDelay: 10 * time.Millisecond, MaxDelay: 200 * time.Millisecond}
+	quickRetries   = pgoutbox.RetryPolicy{MaxAttempts: 4, BaseDelay: 10 * time.Millisecond, MaxDelay: 200 * time.Millisecond}
+	endlessRetries = pgoutbox.RetryPolicy{MaxAttempts: math.MaxInt32, BaseDelay: quickRetries.BaseDelay, MaxDelay: quickRetries.MaxDelay}
 )
 
-// consumer is the flusher of every topic, and the observer that reports commits and lost leases.
+// consumer flushes every topic, and is the observer that reports commits and lost leases.
 type consumer struct {
 	config wire.Config
 	rig    *rpc.Client
+	// stopping ends on SIGTERM.
+	stopping context.Context
 
-	mu sync.Mutex
-	// flushOf is keyed by pointer, since two claims of one message can be in flight.
-	flushOf map[*pgoutbox.Message]int
+	mu      sync.Mutex
+	flushOf map[claimed]int
+}
+
+// claimed stands for one claim of a message. That is its address, since two claims of
+// one message can be in flight. But EachMessage passes on copies, so there it is the
+// id, and the latest call that succeeded is taken for the one that committed.
+type claimed struct {
+	address *pgoutbox.Message
+	id      int64
+}
+
+func (c *consumer) claimOf(msg *pgoutbox.Message) claimed {
+	if c.config.Topics[msg.Topic].Detaches {
+		return claimed{id: msg.ID}
+	}
+	return claimed{address: msg}
 }
 
 func consume(stopping context.Context, config wire.Config, rig net.Conn) error {
-	c := &consumer{config: config, rig: rpc.NewClient(rig), flushOf: map[*pgoutbox.Message]int{}}
+	c := &consumer{config: config, rig: rpc.NewClient(rig), stopping: stopping, flushOf: map[claimed]int{}}
 	opts := []pgoutbox.OutboxOpt{pgoutbox.WithObserver(c)}
 	for name, topic := range config.Topics {
-		if topic.Retries {
+		switch {
+		case len(topic.Troubled) > 0:
+			opts = append(opts, pgoutbox.WithTopicRetry(name, endlessRetries))
+		case topic.Retries:
 			opts = append(opts, pgoutbox.WithTopicRetry(name, quickRetries))
 		}
 	}
 	return withOutbox(stopping, config, opts, func(client *pgoutbox.Client, _ *pgxpool.Pool) {
 		var subscribers sync.WaitGroup
 		for name, topic := range config.Topics {
-			mode := pgoutbox.WithConcurrency(2)
-			if topic.Exclusive {
-				mode = pgoutbox.WithExclusive()
+			var flusher pgoutbox.Flusher = c
+			if topic.Detaches {
+				flusher = c.detaching()
 			}
-			client.AddFlusher(name, c)
+			client.AddFlusher(name, flusher)
 			subscribers.Go(func() {
-				persist(stopping, func() error {
-					return client.Subscribe(stopping, name, mode, pgoutbox.WithPollInterval(config.Poll),
-						pgoutbox.WithProcessOpts(pgoutbox.WithBatchSize(config.BatchSize)))
-				})
+				persist(stopping, func() error { return client.Subscribe(stopping, name, subscribeOpts(config, topic)...) })
 			})
 		}
 		subscribers.Wait()
 	})
 }
 
+func subscribeOpts(config wire.Config, topic history.Topic) []pgoutbox.SubscribeOpt {
+	mode := pgoutbox.WithConcurrency(config.Workers)
+	if topic.Exclusive {
+		mode = pgoutbox.WithExclusive()
+	}
+	pass := []pgoutbox.ProcessOpt{pgoutbox.WithBatchSize(config.BatchSize)}
+	if config.Tuning.FairKeys {
+		pass = append(pass, pgoutbox.WithFairKeys())
+	}
+	opts := []pgoutbox.SubscribeOpt{mode, pgoutbox.WithPollInterval(config.Poll), pgoutbox.WithProcessOpts(pass...)}
+	if config.Tuning.Burst > 0 {
+		opts = append(opts, pgoutbox.WithRateLimit(config.Tuning.PerSecond, config.Tuning.Burst))
+	}
+	return opts
+}
+
 // Flush does not look at ctx once it has called the destination, so only the
 // outbox stands between a deposed holder and its commit.
 func (c *consumer) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-	request := wire.Flush{Topic: msgs[0].Topic, Offers: make([]history.Offer, len(msgs))}
-	request.Token, _ = pgoutbox.FencingToken(ctx)
-	numbers := make([]int, len(msgs))
-	for i, msg := range msgs {
-		numbers[i] = wire.Number(msg.Payload)
-		request.Offers[i] = history.Offer{Number: numbers[i], Attempts: msg.Attempts}
-	}
-	if c.config.Topics[request.Topic].Ledger {
+	token, _ := pgoutbox.FencingToken(ctx)
+	if c.config.Topics[msgs[0].Topic].Ledger {
+		numbers := make([]int, len(msgs))
+		for i, msg := range msgs {
+			numbers[i] = wire.Number(msg.Payload)
+		}
 		const write = "INSERT INTO ledger (process, token, numbers) VALUES ($1, $2, $3)"
-		if _, err := ctx.Tx().Exec(ctx, write, c.config.Name, request.Token, numbers); err != nil {
+		if _, err := ctx.Tx().Exec(ctx, write, c.config.Name, token, numbers); err != nil {
 			return err
 		}
 	}
+	var failures pgoutbox.Failures
+	if err := c.offer(token, msgs, failures.Add); err != nil {
+		return err
+	}
+	return failures.Err()
+}
 
+// offer sends msgs to the destination. It tells failed of each that failed by
+// itself, and returns an error only if they all failed together.
+func (c *consumer) offer(token int64, msgs []*pgoutbox.Message, failed func(*pgoutbox.Message, error)) error {
+	request := wire.Flush{Topic: msgs[0].Topic, Token: token, Offers: make([]history.Offer, len(msgs))}
+	for i, msg := range msgs {
+		request.Offers[i] = history.Offer{Number: wire.Number(msg.Payload), Attempts: msg.Attempts}
+	}
 	var answer wire.Answer
 	c.call("Destination.Flush", request, &answer)
-	c.mu.Lock()
-	for _, msg := range msgs {
-		c.flushOf[msg] = answer.Flush
-	}
-	c.mu.Unlock()
-
 	switch {
 	case answer.Unavailable:
 		return pgoutbox.Unavailable(errDown)
 	case answer.TimedOut:
 		return errTimedOut
 	}
-	var failures pgoutbox.Failures
-	for _, i := range answer.Refused {
-		failures.Add(msgs[i], errRefused)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i, msg := range msgs {
+		switch {
+		case slices.Contains(answer.Refused, i):
+			failed(msg, errRefused)
+		case slices.Contains(answer.Snoozed, i):
+			failed(msg, pgoutbox.Snooze(errBusy, c.config.Snooze))
+		default:
+			c.flushOf[c.claimOf(msg)] = answer.Flush
+		}
 	}
-	return failures.Err()
+	return nil
 }
 
 func (c *consumer) Observe(_ context.Context, event pgoutbox.Event) {
@@ -112,11 +162,11 @@ func (c *consumer) takeFlushes(delivered []*pgoutbox.Message) []int {
 	defer c.mu.Unlock()
 	var flushes []int
 	for _, msg := range delivered {
-		flush, ok := c.flushOf[msg]
+		flush, ok := c.flushOf[c.claimOf(msg)]
 		if !ok {
-			logger.Fatal().Int64("id", msg.ID).Msg("reported as delivered, but never flushed")
+			logger.Fatal().Int64("id", msg.ID).Msg("reported as delivered, but no flush of it succeeded")
 		}
-		delete(c.flushOf, msg)
+		delete(c.flushOf, c.claimOf(msg))
 		if len(flushes) == 0 || flushes[len(flushes)-1] != flush {
 			flushes = append(flushes, flush)
 		}
