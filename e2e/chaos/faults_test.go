@@ -15,6 +15,8 @@ type target int
 
 const (
 	aConsumer target = iota
+	// aCaller is a consumer that is in a detached call.
+	aCaller
 	aProducer
 	aNode
 	theDatabase
@@ -37,11 +39,15 @@ type kind struct {
 type strike struct {
 	step
 	node *rig.Node
+	// hung is the number of the message that aCaller is in a call for.
+	hung int
 }
 
 const (
 	killConsumer   = "Kill a consumer"
 	freezeConsumer = "Freeze a consumer"
+	killCaller     = "Kill a consumer in a detached call"
+	freezeCaller   = "Freeze a consumer in a detached call"
 	crash          = "Crash and restart PostgreSQL"
 	promote        = "Promote the standby"
 )
@@ -52,6 +58,8 @@ var kinds = []kind{
 	{"Kill a producer", aProducer, 8, true, time.Second, kill},
 	{"Shut a consumer down cleanly", aConsumer, 6, false, 0, restart},
 	{freezeConsumer, aConsumer, 8, true, 2 * lease, freeze},
+	{killCaller, aCaller, 3, true, time.Second, kill},
+	{freezeCaller, aCaller, 2, true, 0, freezeUntilReplaced},
 	{"Freeze a producer", aProducer, 5, true, 2 * lease, freeze},
 	{"End a process's backends", aNode, 10, true, 0, endBackends},
 	{crash, theDatabase, 2, true, 0, crashDatabase},
@@ -80,6 +88,13 @@ func restart(_ *run, s strike) {
 func freeze(_ *run, s strike) {
 	s.node.Freeze()
 	time.Sleep(s.lasts)
+	s.node.Thaw()
+}
+
+// freezeUntilReplaced lets the consumer wake to find that its calls belong to others.
+func freezeUntilReplaced(r *run, s strike) {
+	s.node.Freeze()
+	r.rig.AwaitCallElsewhere(s.node, s.hung)
 	s.node.Thaw()
 }
 

@@ -11,13 +11,13 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/e2e/internal/history"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/rig"
+	"github.com/pgoutbox/pgoutbox/e2e/internal/wire"
 )
 
 const (
 	lease = 2 * time.Second
 
 	producers          = 3
-	consumers          = 3
 	streamsPerProducer = 3
 )
 
@@ -56,6 +56,8 @@ func execute(t *testing.T, p plan) result {
 	for _, producer := range r.producers {
 		producer.Stop()
 	}
+	r.rig.AwaitHealthyKeys()
+	r.rig.Relieve()
 	r.rig.Drain()
 
 	outcome := result{seed: p.seed, took: time.Since(began), history: r.rig.Finish()}
@@ -69,6 +71,7 @@ func execute(t *testing.T, p plan) result {
 	if got := outcome.report.Committed; got < p.messages || len(outcome.history.Faults) < p.faults {
 		t.Errorf("ran %d messages through %d faults, want %d through %d", got, len(outcome.history.Faults), p.messages, p.faults)
 	}
+	outcome.checkCoverage(t)
 	r.onCluster(func(ctx context.Context) (err error) {
 		outcome.postgres, err = r.cluster.version(ctx)
 		return err
@@ -78,12 +81,17 @@ func execute(t *testing.T, p plan) result {
 
 func start(t *testing.T, p plan) *run {
 	r := &run{plan: p, t: t, cluster: startCluster(t, p.durable), nodeBusy: map[*rig.Node]*sync.Mutex{}}
-	r.rig = rig.New(t, rig.Config{URL: r.cluster.primary.URL(), Topics: topics, Lease: lease, Poll: time.Second / 2, BatchSize: 200})
+	r.rig = rig.New(t, rig.Config{
+		URL: r.cluster.primary.URL(), Topics: topics, Lease: lease, Poll: time.Second / 2, BatchSize: 200, Snooze: time.Second / 4,
+	})
 	for range producers {
 		r.producers = append(r.producers, r.rig.Producer())
 	}
-	for range consumers {
-		r.consumers = append(r.consumers, r.rig.Consumer())
+	// The limit is twice a topic's traffic. So it slows the clearing of a backlog, but
+	// its consumer can still keep up with an exclusive topic.
+	limited := wire.Tuning{PerSecond: 2 * p.rate / float64(len(topics)), Burst: 50}
+	for _, tuning := range []wire.Tuning{{}, {FairKeys: true}, limited} {
+		r.consumers = append(r.consumers, r.rig.TunedConsumer(tuning))
 	}
 	for _, node := range slices.Concat(r.producers, r.consumers) {
 		r.nodeBusy[node] = new(sync.Mutex)
@@ -107,7 +115,9 @@ func (r *run) torment() {
 			break
 		}
 		strike, busy := r.aim(step)
-		busy.Lock()
+		if busy == nil {
+			break
+		}
 		faults.Go(func() {
 			defer busy.Unlock()
 			r.inflict(strike)
@@ -130,14 +140,17 @@ func (r *run) awaitCommitted(messages int) bool {
 	return false
 }
 
-// aim chooses the node, and returns the lock that keeps other faults off the target.
+// aim chooses the node, and takes the lock that keeps other faults off the target.
+// It returns no lock if it found no target.
 func (r *run) aim(s step) (strike, *sync.Mutex) {
 	var candidates []*rig.Node
 	switch s.kind.target {
 	case theDatabase:
-		return strike{step: s}, &r.databaseBusy
+		return strike{step: s}, locked(&r.databaseBusy)
 	case theDestination:
-		return strike{step: s}, &r.destinationBusy
+		return strike{step: s}, locked(&r.destinationBusy)
+	case aCaller:
+		return r.aimAtCaller(s)
 	case aProducer:
 		candidates = r.producers
 	case aNode:
@@ -146,7 +159,30 @@ func (r *run) aim(s step) (strike, *sync.Mutex) {
 		candidates = slices.Concat(r.consumers, r.holders())
 	}
 	node := candidates[s.pick%len(candidates)]
-	return strike{s, node}, r.nodeBusy[node]
+	return strike{step: s, node: node}, locked(r.nodeBusy[node])
+}
+
+func locked(mu *sync.Mutex) *sync.Mutex {
+	mu.Lock()
+	return mu
+}
+
+// aimAtCaller does not queue for a node's lock, since the fault that has it may end the call.
+func (r *run) aimAtCaller(s step) (strike, *sync.Mutex) {
+	for deadline := time.Now().Add(rig.Patience); time.Now().Before(deadline); time.Sleep(errorPause) {
+		for _, node := range r.consumers {
+			busy := r.nodeBusy[node]
+			if !busy.TryLock() {
+				continue
+			}
+			if number, ok := node.HungCall(); ok {
+				return strike{step: s, node: node, hung: number}, busy
+			}
+			busy.Unlock()
+		}
+	}
+	r.t.Errorf("no consumer was in a detached call for %v", rig.Patience)
+	return strike{}, nil
 }
 
 // holders are listed among the candidates a second time, since they have the most to lose.

@@ -47,6 +47,9 @@ func (r result) table() string {
 	row("Delivered but never committed", r.report.Breaches[history.Phantom])
 	row("`Tx()` writes missing or repeated", r.report.Breaches[history.NotOnce])
 	row("Flushes that got past the fence", r.report.Breaches[history.Unfenced])
+	row("Delivered beside troubled keys", r.report.BesideTrouble)
+	row("**Held up by troubled keys**", r.report.Breaches[history.Starved])
+	row("Slow calls that were detached", r.history.Detached())
 
 	b.WriteString("\n| Fault | Count |\n| --- | ---: |\n")
 	for _, kind := range kinds {
@@ -57,6 +60,8 @@ func (r result) table() string {
 	b.WriteString("\n| Failover | Count | Median | Longest |\n| --- | ---: | ---: | ---: |\n")
 	b.WriteString(timesRow("Holder killed, until the next holder flushes", r.takeovers(killConsumer)))
 	b.WriteString(timesRow("Holder frozen, until the next holder flushes", r.takeovers(freezeConsumer)))
+	b.WriteString(timesRow("Consumer killed, until its detached call is made again", r.redials(killConsumer, killCaller)))
+	b.WriteString(timesRow("Consumer frozen, until its detached call is made again", r.redials(freezeConsumer, freezeCaller)))
 	b.WriteString(timesRow("PostgreSQL crashed, until delivery resumes", r.outages(crash)))
 	b.WriteString(timesRow("Primary lost, until delivery resumes", r.outages(promote)))
 	return b.String()
@@ -69,6 +74,15 @@ func (r result) faults(kind string) []history.Fault {
 func (r result) takeovers(kind string) (times []time.Duration) {
 	for _, fault := range r.faults(kind) {
 		times = append(times, r.history.Takeovers(fault)...)
+	}
+	return times
+}
+
+func (r result) redials(kinds ...string) (times []time.Duration) {
+	for _, kind := range kinds {
+		for _, fault := range r.faults(kind) {
+			times = append(times, r.history.Redials(fault)...)
+		}
 	}
 	return times
 }

@@ -27,6 +27,22 @@ var topics = map[string]history.Topic{
 	"keyed-ledger":     {Retries: true, Ledger: true},
 	"exclusive-keyed":  {Exclusive: true},
 	"exclusive-ledger": {Exclusive: true, Retries: true, Ledger: true},
+
+	"troubled": {Retries: true, Troubled: troubledKeys(map[history.Trouble]int{history.Failing: 5, history.Snoozed: 2})},
+	"detaching": {Retries: true, Detaches: true, Troubled: troubledKeys(map[history.Trouble]int{
+		history.Failing: 2, history.Snoozed: 1, history.Slow: 4, history.Hung: 2,
+	})},
+}
+
+// troubledKeys names so many keys of each kind.
+func troubledKeys(counts map[history.Trouble]int) map[string]history.Trouble {
+	keys := map[string]history.Trouble{}
+	for trouble, count := range counts {
+		for i := range count {
+			keys[string(trouble)+"-"+strconv.Itoa(i)] = trouble
+		}
+	}
+	return keys
 }
 
 var (
@@ -37,6 +53,7 @@ var (
 // someMessages makes 1 to longestRun messages for one topic.
 func someMessages(random *rand.Rand, topic string) []wire.Message {
 	msgs := make([]wire.Message, 1+random.IntN(longestRun))
+	troubled := slices.Sorted(maps.Keys(topics[topic].Troubled))
 	for i := range msgs {
 		msg := wire.Message{Topic: topic}
 		switch roll := random.IntN(10); topic {
@@ -47,6 +64,12 @@ func someMessages(random *rand.Rand, topic string) []wire.Message {
 			msg.Priority = max(0, roll-6)
 		case "keyed", "keyed-ledger", "exclusive-keyed":
 			if roll > 0 {
+				msg.Key = strconv.Itoa(random.IntN(keysPerTopic))
+			}
+		case "troubled", "detaching":
+			if roll > 6 {
+				msg.Key = troubled[random.IntN(len(troubled))]
+			} else if roll > 0 {
 				msg.Key = strconv.Itoa(random.IntN(keysPerTopic))
 			}
 		}

@@ -1,0 +1,26 @@
+package chaos
+
+import "testing"
+
+// checkCoverage fails a run that passed only because it never met what it is meant to test.
+func (r result) checkCoverage(t *testing.T) {
+	t.Helper()
+	for name, topic := range topics {
+		met := r.history.TroubleMet(name)
+		for _, trouble := range topic.Troubled {
+			if met[trouble] == 0 {
+				t.Errorf("no %s key of topic %s was tried", trouble, name)
+			}
+		}
+	}
+	for what, count := range map[string]int{
+		"no healthy message arrived beside the troubled keys": r.report.BesideTrouble,
+		"no call was detached":                                r.history.Detached(),
+		"no detached call was taken over after a kill":        len(r.redials(killConsumer, killCaller)),
+		"no detached call was taken over during a freeze":     len(r.redials(freezeConsumer, freezeCaller)),
+	} {
+		if count == 0 {
+			t.Error(what)
+		}
+	}
+}
