@@ -13,13 +13,17 @@ import (
 type sabotage struct {
 	name    string
 	patches []patch
-	lease   time.Duration
+	setup   rig.Config
 	script  func(*testing.T, *rig.Rig)
 	want    history.Breach
 }
 
-// The scripts use an exclusive topic. It has one claim at a time, so they need no luck.
+// The scripts use one topic, with one claim at a time, so they need no luck.
 const scripted = "orders"
+
+func exclusive(lease time.Duration) rig.Config {
+	return rig.Config{Topics: map[string]history.Topic{scripted: {Exclusive: true}}, Lease: lease}
+}
 
 var sabotages = []sabotage{
 	{
@@ -27,25 +31,33 @@ var sabotages = []sabotage{
 		patches: []patch{
 			{"internal/floor/horizon.go", "h.ids.observe(s.LastID, s.IDWriters)", "s.IDWriters = nil"},
 		},
-		lease: time.Hour, script: commitLate, want: history.Lost,
+		setup: exclusive(time.Hour), script: commitLate, want: history.Lost,
 	},
 	{
 		name: "a claim out of order",
 		patches: []patch{
 			{"internal/claim/take.go", "for _, rows := range [][]Row{c.Rows, c.parked} {", "slices.Reverse(c.Rows)"},
 		},
-		lease: time.Hour, script: drainBacklog, want: history.OutOfOrder,
+		setup: exclusive(time.Hour), script: drainBacklog, want: history.OutOfOrder,
 	},
 	{
 		// Each layer of the fence would stop the deposed holder by itself, so all of them go.
 		name: "a missing fence",
 		patches: []patch{
 			{"internal/lease/takeover.go", "reserve, cancel := dbwrap.Uninterrupted(", "locks = claim.Locks{Gate: 1, HolderTag: 1}"},
+			{"internal/session/reap.go", "if tags := found.Lapsed;", "found.Lapsed = nil"},
 			{"internal/lane/lane.go", "return lane >= Priorities || lane == 0 && exclusive", "exclusive = false"},
 			{"internal/claim/settle.go", "if c.req.Token != 0 &&", "c.req.Token = 0"},
 		},
-		lease: lease, want: history.Unfenced,
+		setup: exclusive(lease), want: history.Unfenced,
 		script: func(_ *testing.T, r *rig.Rig) { r.FreezeHolderInFlush(scripted) },
+	},
+	{
+		name: "retries ahead of new messages",
+		patches: []patch{
+			{"internal/rules/topic.go", "return p\n", "p.Turn, p.Retries, p.RetriesAt = RetriesAlone, p.Rows, time.Time{}"},
+		},
+		setup: crowded, script: addAmidRetries, want: history.Starved,
 	},
 }
 
@@ -75,10 +87,9 @@ func drainBacklog(_ *testing.T, r *rig.Rig) {
 }
 
 func (s sabotage) run(t *testing.T, worker string) *history.Report {
-	r := rig.New(t, rig.Config{
-		URL: pgtest.Database(t), Worker: worker, Env: []string{sabotageVariable + "=" + s.name},
-		Topics: map[string]history.Topic{scripted: {Exclusive: true}}, Lease: s.lease,
-	})
+	config := s.setup
+	config.URL, config.Worker, config.Env = pgtest.Database(t), worker, []string{sabotageVariable + "=" + s.name}
+	r := rig.New(t, config)
 	s.script(t, r)
 	return history.Check(r.Finish())
 }
