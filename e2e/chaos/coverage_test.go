@@ -16,8 +16,8 @@ func (r result) checkCoverage(t *testing.T) {
 	for what, count := range map[string]int{
 		"no healthy message arrived beside the troubled keys": r.report.BesideTrouble,
 		"no call was detached":                                r.history.Detached(),
-		"no detached call was taken over after a kill":        len(r.redials(killConsumer, killCaller)),
-		"no detached call was taken over during a freeze":     len(r.redials(freezeConsumer, freezeCaller)),
+		"no detached call was struck by a kill":               r.callsStruck(killCaller),
+		"no detached call was struck by a freeze":             r.callsStruck(freezeCaller),
 	} {
 		if count == 0 {
 			t.Error(what)

@@ -39,8 +39,8 @@ type kind struct {
 type strike struct {
 	step
 	node *rig.Node
-	// hung is the number of the message that aCaller is in a call for.
-	hung int
+	// call is the one that aCaller is in.
+	call rig.CallToken
 }
 
 const (
@@ -59,7 +59,7 @@ var kinds = []kind{
 	{"Shut a consumer down cleanly", aConsumer, 6, false, 0, restart},
 	{freezeConsumer, aConsumer, 8, true, 2 * lease, freeze},
 	{killCaller, aCaller, 3, true, time.Second, kill},
-	{freezeCaller, aCaller, 2, true, 0, freezeUntilReplaced},
+	{freezeCaller, aCaller, 2, true, 0, freezeUntilFreed},
 	{"Freeze a producer", aProducer, 5, true, 2 * lease, freeze},
 	{"End a process's backends", aNode, 10, true, 0, endBackends},
 	{crash, theDatabase, 2, true, 0, crashDatabase},
@@ -91,10 +91,10 @@ func freeze(_ *run, s strike) {
 	s.node.Thaw()
 }
 
-// freezeUntilReplaced lets the consumer wake to find that its calls belong to others.
-func freezeUntilReplaced(r *run, s strike) {
+// freezeUntilFreed lets the consumer wake to find that its calls are no longer its own.
+func freezeUntilFreed(r *run, s strike) {
 	s.node.Freeze()
-	r.rig.AwaitCallElsewhere(s.node, s.hung)
+	r.rig.AwaitFreed(s.call)
 	s.node.Thaw()
 }
 

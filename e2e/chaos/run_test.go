@@ -175,8 +175,8 @@ func (r *run) aimAtCaller(s step) (strike, *sync.Mutex) {
 			if !busy.TryLock() {
 				continue
 			}
-			if number, ok := node.HungCall(); ok {
-				return strike{step: s, node: node, hung: number}, busy
+			if call, ok := node.HungCall(); ok {
+				return strike{step: s, node: node, call: call}, busy
 			}
 			busy.Unlock()
 		}

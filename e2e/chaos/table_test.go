@@ -49,7 +49,11 @@ func (r result) table() string {
 	row("Flushes that got past the fence", r.report.Breaches[history.Unfenced])
 	row("Delivered beside troubled keys", r.report.BesideTrouble)
 	row("**Held up by troubled keys**", r.report.Breaches[history.Starved])
-	row("Slow calls that were detached", r.history.Detached())
+
+	b.WriteString("\n| Slow calls | Count |\n| --- | ---: |\n")
+	row("Detached", r.history.Detached())
+	row("Detached when their consumer was killed", r.callsStruck(killConsumer, killCaller))
+	row("Detached when their consumer was frozen", r.callsStruck(freezeConsumer, freezeCaller))
 
 	b.WriteString("\n| Fault | Count |\n| --- | ---: |\n")
 	for _, kind := range kinds {
@@ -60,8 +64,6 @@ func (r result) table() string {
 	b.WriteString("\n| Failover | Count | Median | Longest |\n| --- | ---: | ---: | ---: |\n")
 	b.WriteString(timesRow("Holder killed, until the next holder flushes", r.takeovers(killConsumer)))
 	b.WriteString(timesRow("Holder frozen, until the next holder flushes", r.takeovers(freezeConsumer)))
-	b.WriteString(timesRow("Consumer killed, until its detached call is made again", r.redials(killConsumer, killCaller)))
-	b.WriteString(timesRow("Consumer frozen, until its detached call is made again", r.redials(freezeConsumer, freezeCaller)))
 	b.WriteString(timesRow("PostgreSQL crashed, until delivery resumes", r.outages(crash)))
 	b.WriteString(timesRow("Primary lost, until delivery resumes", r.outages(promote)))
 	return b.String()
@@ -78,13 +80,14 @@ func (r result) takeovers(kind string) (times []time.Duration) {
 	return times
 }
 
-func (r result) redials(kinds ...string) (times []time.Duration) {
+// callsStruck counts the detached calls that were running when faults of these kinds struck.
+func (r result) callsStruck(kinds ...string) (calls int) {
 	for _, kind := range kinds {
 		for _, fault := range r.faults(kind) {
-			times = append(times, r.history.Redials(fault)...)
+			calls += r.history.CallsStruck(fault)
 		}
 	}
-	return times
+	return calls
 }
 
 func (r result) outages(kind string) (times []time.Duration) {

@@ -37,7 +37,10 @@ func (d *Destination) Wait(index int, ready *bool) error {
 		return nil
 	}
 	time.Sleep(waitRound)
-	if call.Detached == 0 && d.rig.isDetached(request) {
+	if call.Detached != 0 {
+		return nil
+	}
+	if _, ok := d.rig.storedCall(request); ok {
 		d.rig.record(func(h *history.History, now history.Instant) { h.Calls[index].Detached = now })
 	}
 	return nil
@@ -49,52 +52,52 @@ func (d *Destination) HangUp(call int, _ *struct{}) error {
 	return nil
 }
 
-// isDetached reports whether the outbox has stored the call as that of a live
-// session of its process. It says no while the database is down.
-func (r *Rig) isDetached(call wire.Call) (detached bool) {
-	const stored = `SELECT EXISTS (SELECT FROM outbox.calls c JOIN outbox.sessions s ON s.id = c.session_id
-		WHERE c.id = $1 AND s.pid = $2 AND s.expires_at > now())`
+// CallToken is how the outbox's table tells one detached call from all others.
+type CallToken int64
+
+// storedCall finds the call in the outbox's table, under a live session of its
+// process. It finds nothing while the database is down.
+func (r *Rig) storedCall(call wire.Call) (token CallToken, ok bool) {
+	const find = `SELECT c.token FROM outbox.calls c JOIN outbox.sessions s ON s.id = c.session_id
+		WHERE c.id = $1 AND s.pid = $2 AND s.expires_at > now()`
+	// The call that asks must not be held up for long by a database that is failing over.
 	ctx, cancel := context.WithTimeout(r.t.Context(), time.Second)
 	defer cancel()
-	return r.db.QueryRow(ctx, stored, call.ID, call.PID).Scan(&detached) == nil && detached
+	err := r.db.QueryRow(ctx, find, call.ID, call.PID).Scan(&token)
+	return token, err == nil
 }
 
-// HungCall returns the number of a hung message that the node's process is in a
-// detached call for. Such a call does not end by itself, so a fault can be aimed at it.
-func (n *Node) HungCall() (number int, ok bool) {
-	var running []wire.Call
-	n.rig.record(func(h *history.History, now history.Instant) {
-		for i, call := range h.Calls {
-			if call.Process == n.Process() && call.DetachedAt(now) && h.TroubleOf(call.Number) == history.Hung {
-				running = append(running, n.rig.destination.calls[i])
+// HungCall finds a detached call of the node's process for a hung message. Such a
+// call does not end by itself, so a fault can be aimed at it.
+func (n *Node) HungCall() (_ CallToken, ok bool) {
+	running := func() (requests []wire.Call) {
+		n.rig.record(func(h *history.History, now history.Instant) {
+			for i, call := range h.Calls {
+				if call.Process == n.Process() && call.DetachedAt(now) && h.TroubleOf(call.Number) == history.Hung {
+					requests = append(requests, n.rig.destination.calls[i])
+				}
 			}
+		})
+		return requests
+	}
+	// After an earlier fault, a call may run on although the outbox has taken it away,
+	// or end while the table is being read.
+	for _, request := range running() {
+		if token, ok := n.rig.storedCall(request); ok && slices.Contains(running(), request) {
+			return token, true
 		}
-	})
-	// After an earlier fault, a call may still run although the outbox has taken it away.
-	if i := slices.IndexFunc(running, n.rig.isDetached); i >= 0 {
-		return running[i].Number, true
 	}
 	return 0, false
 }
 
-// AwaitCallElsewhere waits until the latest call for a message is not the node's.
+// AwaitFreed waits until the outbox has taken a detached call from its consumer.
 // It may be called from any goroutine.
-func (r *Rig) AwaitCallElsewhere(n *Node, number int) {
-	for deadline := time.Now().Add(Patience); r.latestCaller(number) == n.Process(); time.Sleep(waitRound) {
-		if time.Now().After(deadline) {
-			r.t.Errorf("nobody took over the call of %s for message %d within %v", n.Process(), number, Patience)
-			return
-		}
+func (r *Rig) AwaitFreed(token CallToken) {
+	stuck := awaitNone(func() (n int, err error) {
+		err = r.db.QueryRow(r.t.Context(), "SELECT count(*) FROM outbox.calls WHERE token = $1", token).Scan(&n)
+		return n, err
+	})
+	if stuck != 0 {
+		r.t.Errorf("nobody freed the detached call %d within %v", token, Patience)
 	}
-}
-
-func (r *Rig) latestCaller(number int) (process string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, call := range slices.Backward(r.history.Calls) {
-		if call.Number == number {
-			return call.Process
-		}
-	}
-	return ""
 }
