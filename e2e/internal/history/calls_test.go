@@ -2,9 +2,9 @@ package history
 
 import "testing"
 
-// dial begins a call, which is not detached yet.
-func (s *story) dial(process string, number int) {
-	s.Calls = append(s.Calls, Call{Process: process, Number: number, Began: s.tick()})
+// dial has "a" begin a call, which is not detached yet.
+func (s *story) dial(number int) {
+	s.Calls = append(s.Calls, Call{Process: "a", Number: number, Began: s.tick()})
 }
 
 func TestCallsStruck(t *testing.T) {
@@ -28,7 +28,7 @@ func TestCallsStruck(t *testing.T) {
 	} {
 		t.Run(e.name, func(t *testing.T) {
 			s := newStory()
-			s.dial("a", 0)
+			s.dial(0)
 			for _, step := range e.steps {
 				step(s)
 			}
@@ -41,8 +41,8 @@ func TestCallsStruck(t *testing.T) {
 
 func TestOnlyCallsSeenInTheTableCountAsDetached(t *testing.T) {
 	s := newStory()
-	s.dial("a", 0)
-	s.dial("a", 1)
+	s.dial(0)
+	s.dial(1)
 	s.Calls[1].Detached = s.tick()
 	if got := s.Detached(); got != 1 {
 		t.Errorf("%d calls were detached, want 1", got)

@@ -76,7 +76,7 @@ func TestProgressCounts(t *testing.T) {
 	s.refuse(1, 0)
 	s.refuse(0, 1)
 	s.Flushes[2].Failed = true // The destination was down, so it snoozed nothing.
-	s.dial("a", 2)
+	s.dial(2)
 	s.deliver(3)
 	if got := s.HealthyWaiting(); got != 1 {
 		t.Errorf("%d healthy messages are waiting, want 1", got)
