@@ -113,7 +113,7 @@ func (c *Client) assemble(producerDB, db *dbwrap.DB, setup *schema.Setup) {
 	reaper := session.Reaper{DB: db, Log: log, Announce: c.wakeUps.Announce}
 	c.consumer = consume.New(consume.Config{
 		DB: db, Session: c.session, Reaper: reaper, Leases: c.leases, WakeUps: c.wakeUps, Life: c.life, Log: log, EnsureSchema: setup.Ensure,
-		Deliverer: &delivery.Deliverer{DB: db, Suspects: c.session, Life: c.life, Observer: observer, Log: log},
+		Deliverer: &delivery.Deliverer{DB: db, Session: c.session, Life: c.life, Observer: observer, Log: log},
 		Policy:    config.retry, TopicPolicies: config.topicRetry,
 	})
 	c.maintainer = maintain.New(maintain.Config{

@@ -8,7 +8,7 @@ SET LOCAL lock_timeout = '100ms';
 -- so a client that does not know this table still delivers it in the end.
 CREATE TABLE outbox.calls (
     id         bigint      PRIMARY KEY, -- the message
-    session_id bigint      NOT NULL,
+    session_id bigint      NOT NULL, -- 0 if its client has none: then only ends_at frees it
     token      bigint      NOT NULL, -- tells this call from a later one for the same message
     ends_at    timestamptz NOT NULL,
     lane       smallint    NOT NULL,
@@ -18,7 +18,8 @@ CREATE TABLE outbox.calls (
 
 CREATE VIEW outbox.running_calls AS
 SELECT c.id FROM outbox.calls c
-WHERE c.ends_at > statement_timestamp() AND (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id);
+WHERE c.ends_at > statement_timestamp()
+  AND (c.session_id = 0 OR (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id));
 
 -- What has gone wrong on a topic. Its next delivery clears crashes and grace_used.
 CREATE TABLE outbox.troubles (

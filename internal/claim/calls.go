@@ -17,7 +17,7 @@ type CallToken int64
 
 // startingCalls returns the step that records the placements' calls, if they have any.
 func (c *Claim) startingCalls(ctx context.Context, placements []Placement) []dbwrap.Step {
-	params := dbsqlc.StartCallsParams{Topic: c.topic.name, SessionID: c.req.Session}
+	params := dbsqlc.StartCallsParams{Topic: c.topic.name, SessionID: c.CallsSession}
 	for _, p := range placements {
 		if p.Call != 0 {
 			params.Ids, params.Tokens = append(params.Ids, p.Row.ID), append(params.Tokens, int64(p.Call))

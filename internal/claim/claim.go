@@ -76,9 +76,9 @@ type Request struct {
 	// Holder and Token are the session and the fencing token of the caller's
 	// lease. They are 0 if it has none.
 	Holder, Token int64
-	// Session is the caller's, and SessionTag the lock that shows whose claim this is.
-	// Both are 0 if it has no session just now.
-	Session, SessionTag int64
+	// SessionTag is the lock that shows whose claim this is, or 0 if the caller has no
+	// session just now.
+	SessionTag int64
 	// Plan says how many retries to take, and when.
 	Plan rules.Plan
 	// Fair shares the batch among the lanes, in place of oldest first.
@@ -139,6 +139,9 @@ type Claim struct {
 	// now is the database's time then.
 	now      time.Time
 	troubles troubles
+
+	// CallsSession is the session that the batch's detached calls are stored under, or 0.
+	CallsSession int64
 
 	topic *Topic
 	req   Request

@@ -18,6 +18,8 @@ const (
 	claimLimit = time.Minute
 	// mostParked bounds how many messages one claim on probation parks.
 	mostParked = 1000
+	// probationWaits outlasts the wait of a message whose call was running at the crash.
+	probationWaits = 10 * time.Second
 )
 
 var (
@@ -108,18 +110,18 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	job := delivery.Job{
 		Topic: &t.Topic, Flusher: flusher, Timeout: order.FlushTimeout,
 		Plan: t.Plan(order.caller, order.calls), MayGrow: order.allowance == 0,
+		Calls: order.calls, CallsEndWith: []context.Context{ctx, c.Life.Aborting},
 	}
 	request := c.request(t, order, job.Plan)
 	if term := c.Session.Current(); term != nil {
 		// Once the session has lapsed, other clients take its messages. But a client
 		// whose background work was stopped ends it cleanly, and may go on flushing.
-		request.Session, request.SessionTag = term.ID, session.Tag(term.ID)
+		request.SessionTag = session.Tag(term.ID)
 		defer context.AfterFunc(term, func() {
 			if c.Life.Background.Err() == nil {
 				cancel(errLapsed)
 			}
 		})()
-		job.Calls, job.CallsEndWith = order.calls, []context.Context{ctx, c.Life.Aborting, term}
 	}
 	if lease := c.Leases.Current(t.Name); lease != nil {
 		request.Holder, request.Token, job.Token = lease.Holder, lease.Token, lease.Token
@@ -195,8 +197,9 @@ func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request, m
 		}
 		err = batch.Commit(ctx, nil) // It may have parked messages.
 		batch.Close(ctx)
-		// With nothing to claim, there is no message left for probation to try.
-		if err == nil && batch.OnProbation && batch.Found == claim.NothingReady {
+		// With nothing to claim, now or soon, there is no message left for probation to try.
+		dueSoon := !batch.NextDue.IsZero() && time.Until(batch.NextDue) < probationWaits
+		if err == nil && batch.OnProbation && batch.Found == claim.NothingReady && !dueSoon {
 			err = c.DB.EndProbation(ctx, t.Name)
 		}
 		if err != nil || batch.Found != claim.OnlyTidied || c.Life.Stage() != lifecycle.Open {

@@ -12,7 +12,8 @@ import (
 const freeCalls = `-- name: FreeCalls :many
 WITH orphans AS MATERIALIZED (
     SELECT c.id, c.topic, c.lane, c.key, c.ends_at <= statement_timestamp() AS overdue FROM outbox.calls c
-    WHERE c.ends_at <= statement_timestamp() OR (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL
+    WHERE c.ends_at <= statement_timestamp()
+       OR (c.session_id <> 0 AND (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL)
     LIMIT $1::integer FOR UPDATE SKIP LOCKED
 ), held AS (
     UPDATE outbox.holds h SET due_at = clock_timestamp() + $2::interval

@@ -95,14 +95,14 @@ WITH ended AS (
         LIMIT $1::integer FOR UPDATE SKIP LOCKED))
     RETURNING id
 ), crashed AS (
-    SELECT c.topic, count(*) AS crashes, max(c.probation) AS probation FROM outbox.consumers c
+    SELECT c.topic, max(c.probation) AS probation FROM outbox.consumers c
     WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0
     GROUP BY c.topic
 ), counted AS (
     INSERT INTO outbox.troubles AS t (topic, crashes, recent_crashes, crashed_at)
-    SELECT c.topic, c.crashes, 1, clock_timestamp() FROM crashed c ORDER BY c.topic
+    SELECT c.topic, 1, 1, clock_timestamp() FROM crashed c ORDER BY c.topic
     ON CONFLICT (topic) DO UPDATE SET
-        crashes = t.crashes + excluded.crashes, crashed_at = excluded.crashed_at,
+        crashes = t.crashes + 1, crashed_at = excluded.crashed_at,
         recent_crashes = 1 + CASE WHEN t.crashed_at > clock_timestamp() - interval '15 minutes' THEN t.recent_crashes ELSE 0 END
     RETURNING t.topic, t.crashes, t.recent_crashes
 ), on_probation AS (
@@ -117,6 +117,7 @@ SELECT count(*) FROM ended
 `
 
 // Removes sessions that ended uncleanly, and counts a crash for each of their topics.
+// Sessions that ended together count once, as all do after a failover.
 // One is usually a deploy, so probation starts at the second with no delivery between.
 // Other batches may well succeed between the crashes that one message causes, so it
 // also starts at the fourth in quick succession, and from then on doubles each time.

@@ -57,9 +57,11 @@ func (q *Queries) ClearTroubles(ctx context.Context, graceUsed bool, topic strin
 }
 
 const endProbation = `-- name: EndProbation :exec
-UPDATE outbox.topics SET probation = 0 WHERE name = $1::text
+UPDATE outbox.topics SET probation = 0
+WHERE name = $1::text AND NOT EXISTS (SELECT 1 FROM outbox.calls c WHERE c.topic = $1::text)
 `
 
+// A detached call may yet be what crashes its client.
 func (q *Queries) EndProbation(ctx context.Context, topic string) error {
 	_, err := q.db.Exec(ctx, endProbation, topic)
 	return err

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
+	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
@@ -119,6 +120,8 @@ type call struct {
 	unlink func() bool
 	// token is 0 until the call is detached.
 	token claim.CallToken
+	// suspect says that it was made on probation.
+	suspect bool
 
 	// These are set before done is closed. slow says that it ran past DetachAfter.
 	err  error
@@ -140,6 +143,21 @@ func (c *call) detach(ends []context.Context) {
 			stop()
 		}
 	}()
+}
+
+// bindCalls ties the batch's detached calls to the client's session, so that others
+// free their messages soon if it dies. If no session is to be had they are detached
+// all the same, and a crash then leaves their keys held until the flush timeout.
+func (d *Delivery) bindCalls(ctx context.Context) {
+	if d.bound {
+		return
+	}
+	if d.bound, d.pinned = true, d.deliverer.Life.Pin(); !d.pinned {
+		return
+	}
+	if term, err := d.deliverer.Session.Term(ctx); err == nil {
+		d.Batch.CallsSession, d.CallsEndWith = term.ID, append(d.CallsEndWith, term)
+	}
 }
 
 // recall waits for the detached calls that keep does not want, and drops their
@@ -166,15 +184,15 @@ func (d *Delivery) stopDetaching() {
 // batch did not commit, its messages are free for any claim, so it cancels the calls
 // and waits. They are still settled, as a commit can succeed and yet report an error.
 func (d *Delivery) handOver(ctx context.Context, committed bool) {
-	if !d.pinned {
+	if !d.bound {
 		return
 	}
 	// The pin lasts until the last result is stored.
 	var left atomic.Int32
 	left.Store(int32(len(d.detached)) + 1)
-	life := d.deliverer.Life
+	life, pinned := d.deliverer.Life, d.pinned
 	unpin := func() {
-		if left.Add(-1) == 0 {
+		if left.Add(-1) == 0 && pinned {
 			life.Unpin()
 		}
 	}
@@ -237,6 +255,9 @@ func (dr *Deliverer) storeCall(ctx context.Context, job Job, row claim.Row, call
 		return Result{Ending: Unsettled, SettleErr: err}
 	}
 	defer batch.Close(ctx)
+	if call.suspect {
+		batch.WithCommit(func(q *dbsqlc.Queries, ctx context.Context) error { return q.ClearSuspect(ctx, job.Topic.Name, row.ID) })
+	}
 	if len(batch.Rows) == 0 { // Another claim has the message by now. Only the call's own row goes.
 		if err := batch.Commit(ctx, nil); err != nil {
 			return Result{Ending: Unsettled, SettleErr: err}

@@ -51,7 +51,7 @@ func (f *FlushContext) eachStarting(msgs []*sqlc.Message, detaches bool) (start 
 	if len(f.each.open) > 0 {
 		start.refused, f.each.tangled = true, true
 	}
-	if !detaches || d.Calls == nil || d.Calls.off.Load() || d.Batch.Exclusive || d.Batch.OnProbation || f.tx != nil {
+	if !detaches || d.Calls == nil || d.Calls.off.Load() || d.Batch.Exclusive || f.tx != nil {
 		return start
 	}
 	inPiece := make(map[int64]int, len(f.piece))
@@ -68,9 +68,8 @@ func (f *FlushContext) eachStarting(msgs []*sqlc.Message, detaches bool) (start 
 	if len(origins) < len(msgs) {
 		return start // A middleware has made messages of its own.
 	}
-	if d.pinned = d.pinned || d.deliverer.Life.Pin(); d.pinned {
-		start.detaching = &detachingRun{calls: d.Calls, ends: d.CallsEndWith, origins: origins}
-	}
+	d.bindCalls(f)
+	start.detaching = &detachingRun{calls: d.Calls, ends: d.CallsEndWith, origins: origins}
 	return start
 }
 

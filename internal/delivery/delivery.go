@@ -9,6 +9,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
+	"github.com/pgoutbox/pgoutbox/internal/session"
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
@@ -31,7 +32,7 @@ type Observer interface {
 // Deliverer delivers the batches of one client. It is safe for concurrent use.
 type Deliverer struct {
 	DB       *dbwrap.DB
-	Suspects Suspects
+	Session  *session.Session
 	Life     *lifecycle.Life
 	Observer Observer
 	Log      zerolog.Logger
@@ -66,8 +67,8 @@ type Delivery struct {
 	// detached the calls that are still running. Both are by position in the batch.
 	sent     []*sqlc.Message
 	detached map[int]*call
-	// pinned says that the session is kept for calls that may be detached.
-	pinned bool
+	// bound says that bindCalls has run, and pinned that it keeps the session open.
+	bound, pinned bool
 	// given counts the messages given to the flusher, each time.
 	given int
 	// lastErr is the last failure, and nil while there has been none.

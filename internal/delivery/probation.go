@@ -26,14 +26,6 @@ var errCrashed = errors.New("the process or its connection ended while this mess
 // statementLimit bounds a short transaction that must not be interrupted.
 const statementLimit = 10 * time.Second
 
-// Suspects stores the suspects. It must not need a connection from the pool: the
-// claim has one, and there may be no other.
-type Suspects interface {
-	// AddSuspect reports false if the message was a suspect already.
-	AddSuspect(ctx context.Context, id int64) (fresh bool, err error)
-	ClearSuspect(ctx context.Context, topic string, id int64) error
-}
-
 // tryOnProbation flushes the first message of the batch.
 func (d *Delivery) tryOnProbation(ctx context.Context) {
 	id := d.Batch.Rows[0].ID
@@ -48,20 +40,24 @@ func (d *Delivery) tryOnProbation(ctx context.Context) {
 		}
 	}
 	// A flush that takes its transaction down leaves no more trace than a crash, so
-	// then the message stays a suspect.
-	if d.runUpTo(1); d.tx != txLostInFlush {
+	// then the message stays a suspect. So it does until a detached call has ended.
+	d.runUpTo(1)
+	if running := d.detached[0]; running != nil && d.fate(0).State == rules.Detached {
+		running.suspect = true
+	} else if d.tx != txLostInFlush {
 		acquit()
 	}
 }
 
 // addSuspect records the message, and returns the way to undo that. fresh is false
-// if it was a suspect already.
+// if it was a suspect already. It uses the session's connection: the claim has one
+// of the pool's, and there may be no other.
 func (d *Delivery) addSuspect(ctx context.Context, id int64) (fresh bool, acquit func(), err error) {
 	dr, topic := d.deliverer, d.Topic.Name
 	adding, cancel := dbwrap.Uninterrupted(ctx, statementLimit)
 	defer cancel()
-	if fresh, err = dr.Suspects.AddSuspect(adding, id); err == nil {
-		return fresh, func() { d.clearSuspect(ctx, dr.Suspects, id) }, nil
+	if fresh, err = dr.Session.AddSuspect(adding, id); err == nil {
+		return fresh, func() { d.clearSuspect(ctx, dr.Session.Queries, id) }, nil
 	}
 
 	// No other connection is to be had, as when the role is at its limit.
@@ -73,7 +69,7 @@ func (d *Delivery) addSuspect(ctx context.Context, id int64) (fresh bool, acquit
 	})
 	if fresh && errors.Is(err, claim.ErrOvertaken) {
 		d.Batch.Close(ctx)
-		d.clearSuspect(ctx, dr.DB, id)
+		d.clearSuspect(ctx, dr.DB.Queries, id)
 	}
 	return fresh, func() {
 		d.mustCommit = true
@@ -81,10 +77,10 @@ func (d *Delivery) addSuspect(ctx context.Context, id int64) (fresh bool, acquit
 	}, err
 }
 
-func (d *Delivery) clearSuspect(ctx context.Context, suspects Suspects, id int64) {
+func (d *Delivery) clearSuspect(ctx context.Context, q *dbsqlc.Queries, id int64) {
 	ctx, cancel := dbwrap.Uninterrupted(ctx, statementLimit)
 	defer cancel()
-	if err := suspects.ClearSuspect(ctx, d.Topic.Name, id); err != nil {
+	if err := q.ClearSuspect(ctx, d.Topic.Name, id); err != nil {
 		d.deliverer.Log.Warn().Err(err).Str("topic", d.Topic.Name).Int64("id", id).Msg("pgoutbox: could not clear a probation suspect")
 	}
 }

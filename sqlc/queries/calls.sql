@@ -26,7 +26,8 @@ WHERE h.topic = @topic::text AND h.key = @key::text;
 -- cancel the calls. One whose row or hold is locked is left for the next time.
 WITH orphans AS MATERIALIZED (
     SELECT c.id, c.topic, c.lane, c.key, c.ends_at <= statement_timestamp() AS overdue FROM outbox.calls c
-    WHERE c.ends_at <= statement_timestamp() OR (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL
+    WHERE c.ends_at <= statement_timestamp()
+       OR (c.session_id <> 0 AND (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL)
     LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED
 ), held AS (
     UPDATE outbox.holds h SET due_at = clock_timestamp() + @notice::interval

@@ -70,7 +70,9 @@ WITH cleared AS (DELETE FROM outbox.suspects s WHERE s.id = @id::bigint)
 UPDATE outbox.topics SET probation = probation - 1 WHERE name = @topic::text AND probation > 0;
 
 -- name: EndProbation :exec
-UPDATE outbox.topics SET probation = 0 WHERE name = @topic::text;
+-- A detached call may yet be what crashes its client.
+UPDATE outbox.topics SET probation = 0
+WHERE name = @topic::text AND NOT EXISTS (SELECT 1 FROM outbox.calls c WHERE c.topic = @topic::text);
 
 -- name: StartProbation :exec
 INSERT INTO outbox.topics AS t (name, probation) VALUES (@topic::text, @messages::integer)
