@@ -84,3 +84,15 @@ func TestHeadersCountTowardsBatchBytes(t *testing.T) {
 		})
 	}
 }
+
+func TestSplittingThatGivesUpLetsNoLaterPieceOvertake(t *testing.T) {
+	f := setup(t, pgoutbox.WithRetry(retryLater))
+	// The large message puts k2 in another flush than k1, which splitting never gets to.
+	f.add(topic, slices.Concat(ownKeys("bad 1", "bad 2"), oneKey("k1"), ownKeys("bad 3"), plain(strings.Repeat("x", 2000)), oneKey("k2"))...)
+	e := rejecting(errBoom)
+	f.AddFlusher(topic, e.allOrNothing())
+	for range 5 {
+		_, _ = f.ProcessMessages(f.ctx, topic, pgoutbox.WithBatchBytes(1000)) // The bad ones fail.
+	}
+	sequence(t, "key k", withPrefix(e.payloads(), "k"), "k1", "k2")
+}
