@@ -68,7 +68,8 @@ func WithEachConcurrency(n int) EachOpt {
 // connection. It ends at the flush timeout, and [Client.Close] waits for it. After a
 // crash its message comes again.
 //
-// It still counts against [WithEachConcurrency], so raise that too. A key whose last
+// It still counts against [WithEachConcurrency], which the workers of a subscription
+// then pool, so raise that too. A key whose last
 // call was slow is detached at once, and such keys leave a quarter of the concurrency
 // free for the others.
 //

@@ -51,8 +51,8 @@ type Topic struct {
 	open atomic.Int32
 	// lastRows is the size of the last batch. Memory for the next is sized by it.
 	lastRows atomic.Int32
-	// fairTurn says which lane goes first in the next fair claim.
-	fairTurn atomic.Uint32
+	// fairTurn says which lane goes first in the next fair claim, and retryTurn which kind of retry.
+	fairTurn, retryTurn atomic.Uint32
 }
 
 // NewTopic returns a topic that nothing is known of yet. The topics of one

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/floor"
+	"github.com/pgoutbox/pgoutbox/internal/lane"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
 )
 
@@ -49,21 +50,24 @@ func (c *Claim) takeWithRetries(ctx context.Context, s *survey) error {
 	return c.takeRetries(ctx, s, most)
 }
 
-// takeRetries takes up to most of the retries that are due. Those of each priority,
-// of held keys and of slow keys are stored apart. The kind that has waited longest goes
-// first, unless the plan asks for the newest.
+// takeRetries takes up to most of the retries that are due. Those of each priority, of
+// held keys and of slow keys are stored apart. There may be room for one only, so the
+// kinds take turns to go first. Each goes first twice, as the plan alternates its ends.
 func (c *Claim) takeRetries(ctx context.Context, s *survey, most int32) (err error) {
-	dues := append(slices.Clone(s.Dues), s.untried[floor.SlowHolds])
 	var kinds []int
-	for kind, at := range dues {
-		if s.isDue(at) || kind == floor.SlowHolds && at.Valid {
-			kinds = append(kinds, kind)
+	for priority := lane.Priorities - 1; priority >= 0; priority-- {
+		if s.isDue(s.Dues[priority]) {
+			kinds = append(kinds, priority)
 		}
 	}
-	slices.SortStableFunc(kinds, func(a, b int) int { return dues[a].Time.Compare(dues[b].Time) })
-	if c.req.Plan.NewestFirst {
-		slices.Reverse(kinds)
+	if s.isDue(s.Dues[floor.Holds]) {
+		kinds = append(kinds, floor.Holds)
 	}
+	if s.untriedDue(floor.SlowHolds) {
+		kinds = append(kinds, floor.SlowHolds)
+	}
+	first := (c.topic.retryTurn.Add(1) - 1) / 2 % uint32(len(kinds))
+	kinds = slices.Concat(kinds[first:], kinds[:first])
 
 	mostFailed := int32(c.req.Plan.Retries)
 	for _, kind := range kinds {

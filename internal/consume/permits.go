@@ -22,7 +22,7 @@ var permits = struct {
 
 // poolPermits deals out one pool's permits, so that topics whose flushes hang cannot
 // keep them from the others. The next goes to the topic that has fewest. And the
-// topics whose last flush timed out never get the last one.
+// topics whose last flush timed out together leave one to the others.
 type poolPermits struct {
 	total, taken int
 	// takenByHung counts those that went to topics which had timed out.

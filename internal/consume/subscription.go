@@ -191,7 +191,10 @@ func (s *subscription) callEnded(ctx context.Context, r delivery.Result) {
 	result := passResult{end: endOf(r), Result: r}
 	err := s.consumer.afterSettle(ctx, s.topic, r)
 	s.logFailure(result, err, s.pace.record(result, false))
-	s.alarm.ring() // Its place is free, and its key may be.
+	// Its place is free, and its key may be. This subscription may be ending, so tell the others too.
+	if s.alarm.ring(); s.consumer.WakeUps.Enabled() && r.Retried == 0 {
+		s.consumer.WakeUps.Announce(ctx, s.topic.Name)
+	}
 }
 
 // logFailure leaves out a flusher's error that causes no backoff. That is logged

@@ -35,8 +35,10 @@ type Calls struct {
 	Freed func()
 
 	// off is set once a middleware has shown that it cannot work with detached calls.
-	off      atomic.Bool
-	settlers sync.WaitGroup
+	off atomic.Bool
+	// hasSuspect is set while a call that may have crashed a client is running.
+	hasSuspect atomic.Bool
+	settlers   sync.WaitGroup
 	// settling lets one result be stored at a time, so that they need one connection.
 	settling sync.Mutex
 
@@ -77,10 +79,10 @@ func (c *Calls) Full() (full bool) {
 }
 
 // end frees a call's place.
-func (c *Calls) end() {
+func (c *Calls) end(ended *call) {
 	var wanted bool
 	c.share(func(s *rules.Shares) {
-		s.End()
+		s.End(ended.place)
 		wanted, c.wanted = c.wanted, false
 	})
 	if wanted {
@@ -113,6 +115,7 @@ func (c *Calls) setSlow(row *claim.Row, slow bool) {
 // call is one call of an [Each] that may outlive its flush.
 type call struct {
 	msg      *sqlc.Message
+	place    *rules.Place
 	started  time.Time
 	deadline time.Time
 	cancel   context.CancelFunc
@@ -120,7 +123,7 @@ type call struct {
 	unlink func() bool
 	// token is 0 until the call is detached.
 	token claim.CallToken
-	// suspect says that it was made on probation.
+	// suspect says that its message is the subscription's one suspect. See probation.go.
 	suspect bool
 
 	// These are set before done is closed. slow says that it ran past DetachAfter.
@@ -148,14 +151,14 @@ func (c *call) detach(ends []context.Context) {
 // bindCalls ties the batch's detached calls to the client's session, so that others
 // free their messages soon if it dies. If no session is to be had they are detached
 // all the same, and a crash then leaves their keys held until the flush timeout.
-func (d *Delivery) bindCalls(ctx context.Context) {
+func (d *Delivery) bindCalls() {
 	if d.bound {
 		return
 	}
 	if d.bound, d.pinned = true, d.deliverer.Life.Pin(); !d.pinned {
 		return
 	}
-	if term, err := d.deliverer.Session.Term(ctx); err == nil {
+	if term := d.deliverer.Session.TermWithin(min(time.Second, d.Timeout/10)); term != nil {
 		d.Batch.CallsSession, d.CallsEndWith = term.ID, append(d.CallsEndWith, term)
 	}
 }
@@ -167,7 +170,7 @@ func (d *Delivery) recall(keep func(position int) bool) {
 	for i, call := range d.detached {
 		if !keep(i) {
 			<-call.done
-			d.Calls.end()
+			d.Calls.end(call)
 			delete(d.detached, i)
 			d.stopDetaching()
 		}
@@ -210,7 +213,9 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 			<-call.done
 			cancelled := !committed || slices.ContainsFunc(job.CallsEndWith, func(end context.Context) bool { return end.Err() != nil })
 			result := dr.settleCall(ctx, job, row, call, cancelled)
-			job.Calls.end()
+			if job.Calls.end(call); call.suspect {
+				job.Calls.hasSuspect.Store(false)
+			}
 			job.Calls.Ended(result)
 		})
 	}

@@ -68,7 +68,7 @@ func (f *FlushContext) eachStarting(msgs []*sqlc.Message, detaches bool) (start 
 	if len(origins) < len(msgs) {
 		return start // A middleware has made messages of its own.
 	}
-	d.bindCalls(f)
+	d.bindCalls()
 	start.detaching = &detachingRun{calls: d.Calls, ends: d.CallsEndWith, origins: origins}
 	return start
 }

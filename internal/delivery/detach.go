@@ -134,9 +134,6 @@ func (r *detachingRun) awaitOne() {
 			oldest := r.awaited[0]
 			r.awaited = r.awaited[1:]
 			r.leaveOpen(oldest.queue, errDetached, oldest.call)
-			if !r.origin(oldest.queue).retry {
-				r.calls.share((*rules.Shares).TurnedOutSlow)
-			}
 			return
 		}
 	}
@@ -147,7 +144,7 @@ func (r *detachingRun) awaitOne() {
 	}
 	q := r.awaited[at].queue
 	r.awaited = slices.Delete(r.awaited, at, at+1)
-	r.calls.end()
+	r.calls.end(returned)
 	if err := r.noteResult(returned.err); err != nil {
 		r.failures.Add(q[0].ID, err)
 	} else if len(q) > 1 {
@@ -157,13 +154,13 @@ func (r *detachingRun) awaitOne() {
 
 // start begins a call in a goroutine. It returns nil if there is no place for it.
 func (r *detachingRun) start(msg *sqlc.Message, retry bool) *call {
-	calls, placed := r.calls, false
-	if calls.share(func(s *rules.Shares) { placed = s.Start(r.Concurrency*calls.Workers, retry) }); !placed {
+	var place *rules.Place
+	if r.calls.share(func(s *rules.Shares) { place = s.Start(r.Concurrency*r.calls.Workers, retry) }); place == nil {
 		return nil
 	}
 	given := *msg
 	given.Payload = bytes.Clone(msg.Payload) // It would keep the whole batch's in memory.
-	c := &call{msg: new(given), started: time.Now(), deadline: r.deadline(), err: errExited, done: make(chan struct{})}
+	c := &call{msg: new(given), place: place, started: time.Now(), deadline: r.deadline(), err: errExited, done: make(chan struct{})}
 
 	// It has the values and the deadline of its flush, and ends with that only until it is detached.
 	flush := r.ctx
@@ -200,11 +197,12 @@ func (r *detachingRun) deadline() time.Time {
 func (r *detachingRun) leaveOpen(q queue, why error, call *call) {
 	if call != nil {
 		call.detach(r.ends)
+		r.calls.share(func(s *rules.Shares) { s.Detach(call.place) })
 	}
 	r.failures.Add(q[0].ID, why)
 	if !r.flush.noteOpen(r.origin(q).position, call) && call != nil {
 		call.cancel() // Nobody is left to store its result.
 		<-call.done
-		r.calls.end()
+		r.calls.end(call)
 	}
 }

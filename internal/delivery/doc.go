@@ -26,7 +26,7 @@
 // # Lock order
 //
 // A [Delivery] belongs to one goroutine. FlushContext.mu is held across statements
-// on the claim's connection, and while the session is started. Probation uses
+// on the claim's connection, and for a moment while the session is started. Probation uses
 // the session's connection while the claim is open. That cannot deadlock, since the
 // claim locks the topic's row only in the round trip that commits it.
 //

@@ -9,6 +9,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
 
 // A message can crash the process that flushes it. The crash rolls back the
@@ -20,33 +21,65 @@ import (
 // flushed alone, and is recorded as a suspect first, in a transaction of its own.
 // A message that is a suspect already when its turn comes was in flight at a crash,
 // and is charged an attempt.
+//
+// Slow calls are still detached, so several may be running at a crash. Charging them
+// all would kill the innocent with the guilty. So such a message is only marked, by its
+// last error. Marked ones run one at a time, and stay suspects until their call ends.
 
-var errCrashed = errors.New("the process or its connection ended while this message was being flushed")
+var (
+	errCrashed = errors.New("the process or its connection ended while this message was being flushed")
+	errMarked  = errors.New("its call was slow while the topic was on probation")
+)
+
+// markedWait is how long a marked message waits when another one is running.
+const markedWait = time.Second
 
 // statementLimit bounds a short transaction that must not be interrupted.
 const statementLimit = 10 * time.Second
 
 // tryOnProbation flushes the first message of the batch.
 func (d *Delivery) tryOnProbation(ctx context.Context) {
-	id := d.Batch.Rows[0].ID
-	fresh, acquit, err := d.addSuspect(ctx, id)
+	row := &d.Batch.Rows[0]
+	marked := d.Calls != nil && (row.LastError == errMarked.Error() || row.LastError == errCrashed.Error())
+	if marked && d.Calls.hasSuspect.Swap(true) {
+		d.answerWith(verdict.Attach(errMarked, verdict.Verdict{Snoozed: true, After: markedWait}))
+		d.runUpTo(1)
+		return
+	}
+	var running *call
+	defer func() {
+		if marked && running == nil {
+			d.Calls.hasSuspect.Store(false)
+		}
+	}()
+
+	fresh, acquit, err := d.addSuspect(ctx, row.ID)
 	if d.loseTx(err); err != nil {
 		return // It is not safe to flush, so the claim is given up.
 	}
 	if !fresh {
 		d.lastErr = errCrashed
-		d.verdicts.Flush = func(rules.Piece) rules.Outcome {
-			return rules.Outcome{Err: errCrashed, Named: map[int]error{0: errCrashed}}
-		}
+		d.answerWith(errCrashed)
 	}
-	// A flush that takes its transaction down leaves no more trace than a crash, so
-	// then the message stays a suspect. So it does until a detached call has ended.
-	d.runUpTo(1)
-	if running := d.detached[0]; running != nil && d.fate(0).State == rules.Detached {
+	if d.runUpTo(1); d.fate(0).State == rules.Detached {
+		running = d.detached[0]
+	}
+	switch {
+	case d.tx == txLostInFlush:
+		// That leaves no more trace than a crash, so the message stays a suspect.
+	case running != nil && marked:
 		running.suspect = true
-	} else if d.tx != txLostInFlush {
+	case running != nil:
+		row.LastError = errMarked.Error()
+		acquit()
+	default:
 		acquit()
 	}
+}
+
+// answerWith has the batch's one message fail with cause, and the flusher not be called.
+func (d *Delivery) answerWith(cause error) {
+	d.verdicts.Flush = func(rules.Piece) rules.Outcome { return rules.Outcome{Err: cause, Named: map[int]error{0: cause}} }
 }
 
 // addSuspect records the message, and returns the way to undo that. fresh is false

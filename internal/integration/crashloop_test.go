@@ -27,7 +27,12 @@ func crashOnPoison(ctx context.Context, pool *pgxpool.Pool, schema string) error
 		}
 		return f.writeEffects(ctx, msgs)
 	}))
-	go func() { _ = client.Subscribe(ctx, topic, pgoutbox.WithPollInterval(tick)) }()
+	return drainAndClose(ctx, client)
+}
+
+// drainAndClose is the end of a child that consumes.
+func drainAndClose(ctx context.Context, client *pgoutbox.Client, opts ...pgoutbox.SubscribeOpt) (err error) {
+	go func() { _ = client.Subscribe(ctx, topic, append(opts, pgoutbox.WithPollInterval(tick))...) }()
 	for pending := int64(1); pending > 0; time.Sleep(tick) {
 		if pending, err = client.CountPending(ctx, topic); err != nil {
 			return err

@@ -172,3 +172,27 @@ func TestDetachAfterRefusesBadValues(t *testing.T) {
 		isError(t, err, pgoutbox.ErrInvalidOption)
 	}
 }
+
+func TestEveryKindOfRetryGetsTurnsWhenPlacesAreScarce(t *testing.T) {
+	t.Parallel()
+	for _, concurrency := range []int{1, 4} {
+		t.Run(fmt.Sprint(concurrency), func(t *testing.T) {
+			f := setup(t)
+			// Every call is slow. The snoozed ones are always due, and never go.
+			e := &endpoint{answer: func(_ context.Context, m *pgoutbox.Message) error {
+				if time.Sleep(2 * tick); startsWith(m, "bad") {
+					return pgoutbox.Snooze(errBoom, time.Millisecond)
+				}
+				return nil
+			}}
+			f.AddFlusher(topic, pgoutbox.EachMessage(e.send, pgoutbox.WithEachConcurrency(concurrency), pgoutbox.WithDetachAfter(tick/2)))
+			keyed, unkeyed := numbered("bad key", 2*concurrency), numbered("bad", concurrency+1)
+			f.add(topic, slices.Concat(ownKeys(keyed...), plain(unkeyed...), spread(3*concurrency, 3))...)
+			f.subscribe(topic)
+			e.wait(t, 9*concurrency)
+			for _, payload := range slices.Concat(keyed, unkeyed) {
+				pgtest.Eventually(t, "three calls for "+payload, func() bool { return len(withPrefix(e.calls.payloads(), payload)) >= 3 })
+			}
+		})
+	}
+}

@@ -49,7 +49,6 @@ func TestCallIsDetachedOnProbation(t *testing.T) {
 	e, call := f.detachOne(ownKeys("slow", "healthy"))
 	e.waitFor(t, "healthy")
 	f.waitPending(1)
-	sequence(t, "suspects", column[int64](f, "SELECT id FROM {schema}.suspects"), call.msg.ID)
 	call.finish(nil)
 	f.waitDrained()
 	equal(t, "suspects", f.rows("suspects"), 0)

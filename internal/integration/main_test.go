@@ -15,11 +15,12 @@ import (
 
 // children are the programs that the test binary becomes for a test that needs a process of its own.
 var children = map[string]func(ctx context.Context, pool *pgxpool.Pool, schema string) error{
-	"crash on poison":        crashOnPoison,
-	"report memory":          drainAndReportMemory,
-	"crash in small batches": crashInSmallBatches,
-	"die after a pass":       dieAfterAPass,
-	"die in a detached call": dieInADetachedCall,
+	"crash on poison":         crashOnPoison,
+	"crash beside slow calls": crashBesideSlowCalls,
+	"report memory":           drainAndReportMemory,
+	"crash in small batches":  crashInSmallBatches,
+	"die after a pass":        dieAfterAPass,
+	"die in a detached call":  dieInADetachedCall,
 }
 
 func TestMain(m *testing.M) {

@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -39,13 +38,7 @@ func crashInSmallBatches(ctx context.Context, pool *pgxpool.Pool, schema string)
 		}
 		return nil
 	}))
-	go func() { _ = client.Subscribe(ctx, topic, pgoutbox.WithPollInterval(tick), batchesOf(10)) }()
-	for pending := int64(1); pending > 0; time.Sleep(tick) {
-		if pending, err = client.CountPending(ctx, topic); err != nil {
-			return err
-		}
-	}
-	return client.Close(ctx)
+	return drainAndClose(ctx, client, batchesOf(10))
 }
 
 // runToCrash runs a child, and reports whether it crashed. If so, it returns once the server has noticed.

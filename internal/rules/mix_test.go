@@ -161,16 +161,6 @@ func (m *mix) flusher(w *world, called func([]*stored, error)) func([]*stored) O
 	}
 }
 
-// has reports whether any message has the trouble.
-func (m *mix) has(kind trouble) bool {
-	for _, t := range m.troubles {
-		if t == kind {
-			return true
-		}
-	}
-	return false
-}
-
 func (m *mix) plainOutage() bool { return m.outageErr != nil && !verdict.Of(m.outageErr).Unavailable }
 
 // firstLines shortens a list of complaints.

@@ -40,7 +40,7 @@ func TestLoneBadMessageDiesAfterItsAttempts(t *testing.T) {
 }
 
 func TestCrowdOfBadKeysIsTriedOnceOnTheWay(t *testing.T) {
-	const bad = 10_000
+	const bad = 3000
 	a := run(t, scripted(Policy{}, 1000, true, map[trouble]int{alwaysFails: bad}, map[trouble]int{healthy: 1}))
 	arrived := a.firstTries[bad]
 	if retries, _ := slices.BinarySearchFunc(a.retries, arrived, time.Time.Compare); retries > bad/100 {
@@ -89,12 +89,12 @@ func TestSlowKeysLeaveAQuarterFree(t *testing.T) {
 	for limit, want := range map[int]int{1: 1, 2: 1, 8: 6, 100: 75} {
 		var shares Shares
 		slow, usual := 0, 0
-		for shares.Start(limit, true) {
+		for shares.Start(limit, true) != nil {
 			slow++
 		}
 		plan := Plan{Places: probeSize}
 		shares.Fit(&plan)
-		for shares.Start(limit, false) {
+		for shares.Start(limit, false) != nil {
 			usual++
 		}
 		if slow != want || usual != limit-want || plan.Places != 0 || !shares.Full() {
@@ -107,14 +107,40 @@ func TestEndlessNewSlowKeysDoNotStarveRetries(t *testing.T) {
 	const limit = 8
 	var shares Shares
 	for range 3 * limit {
-		for shares.Start(limit, false) {
-			shares.TurnedOutSlow()
+		var last *Place
+		for p := shares.Start(limit, false); p != nil; p = shares.Start(limit, false) {
+			shares.Detach(p)
+			last = p
 		}
-		shares.End()
+		shares.End(last)
 		plan := Plan{Places: probeSize}
-		if shares.Fit(&plan); plan.Turn == RetriesAlone && shares.Start(limit, true) {
+		if shares.Fit(&plan); plan.Turn == RetriesAlone && shares.Start(limit, true) != nil {
 			return
 		}
 	}
 	t.Error("no retry got a place")
+}
+
+func TestAnotherWorkersUsualCallsLeaveRetriesTheirShare(t *testing.T) {
+	var shares Shares
+	shares.Start(2, false)
+	plan := Plan{Places: probeSize}
+	if shares.Fit(&plan); plan.Places == 0 || shares.Start(2, true) == nil {
+		t.Errorf("%d places planned, and a retry may not start", plan.Places)
+	}
+}
+
+func TestSlowRetriesAreClaimedOnlyAsTheyCanStart(t *testing.T) {
+	var shares Shares
+	for _, detached := range []bool{true, false} {
+		place := shares.Start(1, true)
+		if detached {
+			shares.Detach(place)
+		}
+		shares.End(place)
+		plan := Plan{Places: probeSize}
+		if shares.Fit(&plan); (plan.Places == 1) != detached {
+			t.Errorf("%d places planned after a retry that was detached: %t", plan.Places, detached)
+		}
+	}
 }

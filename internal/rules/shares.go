@@ -6,7 +6,12 @@ package rules
 //
 // The zero value has no calls, and learns its limit from the first.
 type Shares struct {
-	limit, running int
+	limit int
+	// running counts all calls, and lingering those that are retries or detached.
+	running, lingering int
+	// retriesAreSlow says that the last retry was detached. A pass then takes only
+	// those that can start. Of more, the same ones would win the places every time.
+	retriesAreSlow bool
 	// passedOver counts the calls that have turned out slow since a retry last had
 	// its turn. If there is no end of new keys and all are slow, it would never come.
 	passedOver int
@@ -14,7 +19,14 @@ type Shares struct {
 	owed bool
 }
 
-func (s *Shares) retryLimit() int { return max(s.limit-max(s.limit/4, 1), 1) }
+// Place is one call's part of the concurrency.
+type Place struct{ retry, detached bool }
+
+// retryRoom is how many retries could start now.
+func (s *Shares) retryRoom() int {
+	share := max(s.limit-max(s.limit/4, 1), 1)
+	return max(min(share-s.lingering, s.limit-s.running), 0)
+}
 
 // Full reports whether no call can start.
 func (s *Shares) Full() bool { return s.running > 0 && s.running >= s.limit }
@@ -24,25 +36,38 @@ func (s *Shares) Fit(plan *Plan) {
 	switch s.owed = s.limit > 0 && s.passedOver > s.limit; {
 	case s.owed:
 		plan.Places, plan.Turn, s.passedOver = 1, RetriesAlone, 0
-	case s.running > 0:
-		plan.Places = max(s.retryLimit()-s.running, 0)
+	case s.lingering > 0 || s.retriesAreSlow:
+		plan.Places = s.retryRoom()
 	}
 }
 
-// Start takes one of limit places, and reports false if it cannot. A call for a
-// key that is known to be slow counts as a retry.
-func (s *Shares) Start(limit int, retry bool) bool {
-	if s.limit = limit; s.running >= limit || retry && s.running >= s.retryLimit() && !s.owed {
-		return false
+// Start takes one of limit places, or returns nil. A call for a key that is known
+// to be slow counts as a retry.
+func (s *Shares) Start(limit int, retry bool) *Place {
+	if s.limit = limit; s.running >= limit || retry && s.retryRoom() == 0 && !s.owed {
+		return nil
 	}
 	if s.running++; retry {
-		s.passedOver, s.owed = 0, false
+		s.lingering, s.passedOver, s.owed = s.lingering+1, 0, false
 	}
-	return true
+	return &Place{retry: retry}
 }
 
-// TurnedOutSlow notes that a call which was no retry has been detached.
-func (s *Shares) TurnedOutSlow() { s.passedOver++ }
+// Detach notes that a call's flush has stopped waiting for it.
+func (s *Shares) Detach(p *Place) {
+	if p.detached = true; p.retry {
+		s.retriesAreSlow = true
+	} else {
+		s.lingering, s.passedOver = s.lingering+1, s.passedOver+1
+	}
+}
 
 // End frees a call's place.
-func (s *Shares) End() { s.running-- }
+func (s *Shares) End(p *Place) {
+	if s.running--; p.retry || p.detached {
+		s.lingering--
+	}
+	if p.retry && !p.detached {
+		s.retriesAreSlow = false
+	}
+}

@@ -12,7 +12,8 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
 
-var mixes = flag.Uint64("mixes", 2000, "how many mixes of traffic to simulate")
+// scripts/test runs thousands, without the race detector, which would find no goroutine here.
+var mixes = flag.Uint64("mixes", 100, "how many mixes of traffic to simulate")
 
 // TestRulesKeepTheirPromisesInAnyMix runs each seed through the rules, and checks
 // isolation, order, dead letters and the cost of an outage.
@@ -47,6 +48,7 @@ type audit struct {
 	coverage
 	world      *world
 	complaints []string
+	throttles  bool
 
 	// order has the ids of each key that are not gone yet, oldest first.
 	order map[string][]int64
@@ -70,16 +72,25 @@ func simulate(m *mix) *audit {
 	a := &audit{mix: m, world: w, order: map[string][]int64{}, gone: map[int64]State{}}
 	for _, msg := range m.msgs {
 		a.order[msg.Key] = append(a.order[msg.Key], msg.ID)
+		a.throttles = a.throttles || m.troubles[msg.ID] == throttled
 	}
 	w.flush, w.settled, w.slept = m.flusher(w, a.called), a.settled, a.slept
 	// Under a grace, the last bad messages of a quiet topic outlive any short run.
-	if m.policy.withDefaults().OutageGrace > 0 {
-		w.runUntil(epoch.Add(2 * traffic))
-	} else {
-		w.runUntil(epoch.Add(48 * time.Hour))
+	graceless := m.policy.withDefaults().OutageGrace == 0
+	owed := func(msg *stored) bool { return a.gone[msg.ID] == Untouched && (graceless || a.isGood(msg) && m.names) }
+	for w.runUntil(epoch.Add(2 * traffic)); slices.ContainsFunc(m.msgs, owed); w.runUntil(w.now.Add(traffic)) {
+		if w.now.Sub(epoch) > 48*time.Hour || w.isEmpty() {
+			a.complain("message %d never went", m.msgs[slices.IndexFunc(m.msgs, owed)].ID)
+			break
+		}
 	}
 	a.checkEnd()
 	return a
+}
+
+// isGood reports whether the destination takes the message in the end.
+func (a *audit) isGood(msg *stored) bool {
+	return a.troubles[msg.ID] == healthy || a.troubles[msg.ID] == throttled
 }
 
 // isolated reports whether the guarantee of isolation has no exception in this mix.
@@ -117,7 +128,7 @@ func (a *audit) checkWait(msg *stored) {
 	}
 	// One pass may have been under way. Only throttled messages, by succeeding, make that a large one.
 	underWay := probeSize
-	if a.has(throttled) {
+	if a.throttles {
 		underWay = max(a.batchSize, probeSize)
 	}
 	if retries, first := since(a.retries), since(a.firstTries); retries > first+2*underWay {
@@ -165,7 +176,7 @@ func (a *audit) checkGone(msg *stored, state State) {
 	if _, twice := a.gone[msg.ID]; twice {
 		a.complain("message %d went twice", msg.ID)
 	}
-	if a.gone[msg.ID] = state; state == Delivered && a.troubles[msg.ID] != healthy && a.troubles[msg.ID] != throttled {
+	if a.gone[msg.ID] = state; state == Delivered && !a.isGood(msg) {
 		a.complain("message %d was never accepted, and counts as delivered", msg.ID)
 	}
 	if !a.world.ordered(msg) {
@@ -178,14 +189,8 @@ func (a *audit) checkGone(msg *stored, state State) {
 }
 
 func (a *audit) checkEnd() {
-	graceless := a.policy.withDefaults().OutageGrace == 0
 	for _, msg := range a.msgs {
-		kind, state := a.troubles[msg.ID], a.gone[msg.ID]
-		good := kind == healthy || kind == throttled
-		switch {
-		case state == Untouched && (graceless || good && a.names):
-			a.complain("message %d is still there", msg.ID)
-		case state == Dead && good && !a.plainOutage():
+		if a.gone[msg.ID] == Dead && a.isGood(msg) && !a.plainOutage() {
 			a.complain("healthy message %d is dead", msg.ID)
 		}
 	}

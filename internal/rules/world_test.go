@@ -39,9 +39,11 @@ type stored struct {
 
 func (w *world) ordered(m *stored) bool { return InOrder(m.Key, w.exclusive) }
 
+func (w *world) isEmpty() bool { return len(w.future)+len(w.ready)+len(w.retries)+len(w.released) == 0 }
+
 // runUntil makes passes until the time, or until nothing is left.
 func (w *world) runUntil(end time.Time) {
-	for w.now.Before(end) && len(w.future)+len(w.ready)+len(w.retries)+len(w.released) > 0 {
+	for w.now.Before(end) && !w.isEmpty() {
 		for len(w.future) > 0 && !w.future[0].addedAt.After(w.now) {
 			w.ready, w.future = append(w.ready, w.future[0]), w.future[1:]
 		}

@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/rs/zerolog"
 
@@ -14,10 +13,6 @@ import (
 // waits for it. It shows in pg_locks which connections to end when the session has
 // lapsed. It is negative, and every other key of the library's is positive.
 func Tag(id int64) int64 { return -id }
-
-// closeWatch is how often a client with detached calls sends a heartbeat. If it has
-// been taken for dead, it then finds out before its calls' messages go to another.
-const closeWatch = time.Second
 
 // Reaper clears up after the clients that have died or frozen. Any client may.
 type Reaper struct {
@@ -55,7 +50,7 @@ func (r Reaper) Reap(ctx context.Context, most int32) (reaped int64, err error) 
 	if !found.Calls {
 		return reaped, nil
 	}
-	topics, err := r.DB.FreeCalls(ctx, most, 2*closeWatch)
+	topics, err := r.DB.FreeCalls(ctx, most, 3*closeWatch)
 	for _, topic := range topics {
 		r.Announce(ctx, topic)
 	}

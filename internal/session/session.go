@@ -27,6 +27,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -84,6 +85,8 @@ type Session struct {
 	loop   sync.WaitGroup
 	// nudge asks the loop for a heartbeat ahead of time.
 	nudge nudge.Nudge
+	// starting is set while TermWithin's heartbeat is under way.
+	starting atomic.Bool
 
 	// connFree and beating are locks that can be waited for with a context.
 	connFree chan struct{} // full while conn is not in use
@@ -93,8 +96,10 @@ type Session struct {
 	lapsed  []int64       // the ids of ended terms whose rows may still be there
 	running bool          // the loop has been started
 
-	mu      sync.Mutex
-	term    *Term
+	mu   sync.Mutex
+	term *Term
+	// lostAt is when the connection was lost, if no heartbeat has succeeded since.
+	lostAt  time.Time
 	uses    map[string]TopicUse
 	unsaved map[string]bool // the topics whose use has changed since it was stored
 }
@@ -148,6 +153,7 @@ func (s *Session) beat(ctx context.Context, needed func() bool) (*Term, error) {
 	if !s.running {
 		s.running = true
 		s.loop.Go(s.run)
+		s.loop.Go(s.watchForCalls)
 	}
 
 	// pgx closes a connection whose statement is cancelled. That would free the
@@ -205,7 +211,7 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 		}
 		return nil, err
 	}
-	if term.doubt == nil {
+	if s.lostAt = (time.Time{}); term.doubt == nil {
 		term.Context, term.end = context.WithCancel(s.life)
 		term.doubt, s.term = time.AfterFunc(time.Until(safeUntil), term.end), term
 	} else {
@@ -239,15 +245,9 @@ func (s *Session) run() {
 	interval := s.config.Lifetime / 3
 	timer := time.NewTimer(interval)
 	defer timer.Stop()
-	watch := time.NewTicker(closeWatch)
-	defer watch.Stop()
 	for {
 		select {
 		case <-timer.C:
-		case <-watch.C:
-			if !s.config.HasCalls() {
-				continue
-			}
 		case <-s.nudge:
 		case <-s.life.Done():
 			return
@@ -284,6 +284,7 @@ func (s *Session) lend(ctx context.Context) (*pgx.Conn, func(error), error) {
 		if s.conn != nil && (s.conn.IsClosed() || dbwrap.Code(err) == dbwrap.ReadOnly) {
 			dbwrap.Disconnect(s.conn)
 			s.conn = nil
+			s.noteLost()
 			s.nudge.Send()
 		}
 		s.connFree <- struct{}{}

@@ -1,0 +1,63 @@
+package session
+
+import "time"
+
+// Other clients take a session whose connection is lost for dead, and free the messages
+// of its detached calls. Those calls must stop before their messages come again, or a
+// key's order would break. So while a client has any, it watches its session closely.
+
+// closeWatch is how often it then sends a heartbeat, and how long it may take to
+// reconnect. A [Reaper] leaves time for both.
+const closeWatch = time.Second
+
+// watchForCalls has a goroutine of its own, since a heartbeat can hang.
+func (s *Session) watchForCalls() {
+	const looksPerBeat = 4
+	ticker := time.NewTicker(closeWatch / looksPerBeat)
+	defer ticker.Stop()
+	for looks := 1; ; looks++ {
+		select {
+		case <-ticker.C:
+		case <-s.life.Done():
+			return
+		}
+		if !s.config.HasCalls() {
+			continue
+		}
+		if looks%looksPerBeat == 0 {
+			s.nudge.Send()
+		}
+		s.mu.Lock()
+		if s.term != nil && !s.lostAt.IsZero() && time.Since(s.lostAt) > closeWatch {
+			s.term.end()
+		}
+		s.mu.Unlock()
+	}
+}
+
+func (s *Session) noteLost() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lostAt.IsZero() {
+		s.lostAt = time.Now()
+	}
+}
+
+// TermWithin is [Session.Term] for a caller that can do without. It returns nil after
+// patience, and at once while an earlier caller's heartbeat is still under way.
+func (s *Session) TermWithin(patience time.Duration) *Term {
+	if term := s.Current(); term != nil || s.starting.Swap(true) {
+		return term
+	}
+	tried := make(chan struct{})
+	go func() {
+		defer close(tried)
+		defer s.starting.Store(false)
+		_, _ = s.Term(s.life) // The loop tries again, and reports a failure.
+	}()
+	select {
+	case <-tried:
+	case <-time.After(patience):
+	}
+	return s.Current()
+}
