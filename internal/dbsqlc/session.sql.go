@@ -107,7 +107,7 @@ WITH ended AS (
     RETURNING t.topic, t.crashes, t.recent_crashes
 ), on_probation AS (
     INSERT INTO outbox.topics AS t (name, probation)
-    SELECT c.topic, least(c.probation::bigint << least(greatest(n.recent_crashes - 3, 0), 10), 2147483647)
+    SELECT c.topic, least(c.probation::bigint << least(greatest(n.recent_crashes - 3, 0), 2), 2147483647)
     FROM crashed c JOIN counted n ON n.topic = c.topic
     WHERE n.crashes >= 2 OR n.recent_crashes >= 4
     ORDER BY c.topic
@@ -120,7 +120,8 @@ SELECT count(*) FROM ended
 // Sessions that ended together count once, as all do after a failover.
 // One is usually a deploy, so probation starts at the second with no delivery between.
 // Other batches may well succeed between the crashes that one message causes, so it
-// also starts at the fourth in quick succession, and from then on doubles each time.
+// also starts at the fourth in quick succession, and then covers up to four batches,
+// in case healthy messages used it up. It is slow, so it must not grow further.
 // A server restart drops the locks of live clients too, so those get until their expiry.
 func (q *Queries) ReapSessions(ctx context.Context, maxRows int32) (int64, error) {
 	row := q.db.QueryRow(ctx, reapSessions, maxRows)

@@ -11,7 +11,8 @@
 //	probation.go  finding a message that crashes the process
 //	each.go       a flusher made of one call per message
 //	coverage.go   what such a flusher tells the flush, past any middleware
-//	detach.go     not waiting for its slow calls; calls.go follows them to their end
+//	detach.go     not waiting for its slow calls; calls.go keeps count of them
+//	handover.go   storing the result of a call that has outlived its batch
 //
 // # Invariants
 //

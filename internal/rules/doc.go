@@ -10,6 +10,8 @@
 //	batch.go   Who slows down? The topic, if no message is named. Otherwise only the retries.
 //	charge.go  Who is charged? While nothing is delivered, one message per step.
 //
+// sizes.go says how much a pass takes, and shares.go how slow calls share the concurrency.
+//
 // One pass uses them in this order: [Topic.Plan], [Batch.Run], [Batch.Decide] and
 // [Topic.Record].
 //

@@ -91,6 +91,3 @@ func (b *Batch) tallies() (fresh, retries, parked tally) {
 	}
 	return fresh, retries, parked
 }
-
-// HoldsKey reports whether the later messages of the key must wait behind a hold.
-func (s State) HoldsKey() bool { return s == Waits || s == Detached || s == Deferred }
