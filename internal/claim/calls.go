@@ -40,6 +40,7 @@ func (t *Topic) EndCall(ctx context.Context, row Row, token CallToken, slow bool
 	request := Request{IDs: []int64{row.ID}, IdleLimit: time.Minute}
 	return t.begin(ctx, request, func(c *Claim, ctx context.Context) error {
 		var taken int64
+		// The survey is for the topic's settings and troubles, which settling goes by.
 		_, err := c.survey(ctx, t.Floors.View(), call(func(q *dbsqlc.Queries) (err error) {
 			taken, err = q.TakeCall(ctx, row.ID, int64(token))
 			return err

@@ -3,7 +3,7 @@ package claim
 import (
 	"cmp"
 	"context"
-	"slices"
+	"sort"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
@@ -36,9 +36,11 @@ func (c *Claim) fill(ctx context.Context) error {
 }
 
 // sortRows puts rows in the order of delivery, since RETURNING promises none.
+// Rows are large, so it compares them where they lie. slices.SortFunc would copy them.
 func sortRows(rows []Row) {
-	slices.SortFunc(rows, func(a, b Row) int {
-		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(lane.Priority(b.Lane), lane.Priority(a.Lane)), cmp.Compare(a.ID, b.ID))
+	sort.Slice(rows, func(i, j int) bool {
+		a, b := &rows[i], &rows[j]
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(lane.Priority(b.Lane), lane.Priority(a.Lane)), cmp.Compare(a.ID, b.ID)) < 0
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/delivery"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
@@ -67,16 +68,16 @@ func (p *pace) record(r passResult, probing bool) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case r.Delivered > 0, r.end == passProgressed && r.Dead > 0:
+	case r.Delivered > 0, r.Ending == delivery.Working && r.Dead > 0:
 		p.steps = 0 // The destination is back.
-	case r.end != passFailed && p.trouble == databaseTrouble:
+	case r.Ending != delivery.Unsettled && p.trouble == databaseTrouble:
 		p.steps = 0 // Even an empty pass shows that the database is back.
 	}
 
-	switch r.end {
-	case passEmpty, passProgressed:
+	switch r.Ending {
+	case delivery.Working:
 		return 0
-	case passFailed:
+	case delivery.Unsettled:
 		return p.step(databaseTrouble, probing, 0)
 	default:
 		return p.step(destinationTrouble, probing, r.LeastWait)

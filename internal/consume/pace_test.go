@@ -9,12 +9,12 @@ import (
 
 func TestBackoffFollowsHowPassesEnd(t *testing.T) {
 	var (
-		empty     = passResult{end: passEmpty}
-		dbDown    = passResult{end: passFailed}
-		down      = passResult{end: passDestinationFailed}
-		delivered = passResult{end: passProgressed, Result: delivery.Result{Counts: delivery.Counts{Delivered: 1}}}
-		refused   = passResult{end: passProgressed, Result: delivery.Result{Counts: delivery.Counts{Dead: 1}}}
-		setAside  = passResult{end: passProgressed, Result: delivery.Result{Counts: delivery.Counts{Retried: 5}}}
+		empty     = passResult{Result: nothingToDeliver}
+		dbDown    = passResult{Result: delivery.Result{Ending: delivery.Unsettled}}
+		down      = passResult{Result: delivery.Result{Ending: delivery.DestinationFailed}}
+		delivered = passResult{Result: delivery.Result{Ending: delivery.Working, Counts: delivery.Counts{Delivered: 1}}}
+		refused   = passResult{Result: delivery.Result{Ending: delivery.Working, Counts: delivery.Counts{Dead: 1}}}
+		setAside  = passResult{Result: delivery.Result{Ending: delivery.Working, Counts: delivery.Counts{Retried: 5}}}
 	)
 	for name, c := range map[string]struct {
 		passes []passResult

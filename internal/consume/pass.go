@@ -52,25 +52,9 @@ type passOrder struct {
 	claimed func(*claim.Claim)
 }
 
-// passEnd is how a pass ended. A subscription's backoff goes by it.
-type passEnd int
-
-const (
-	// passFailed stored nothing, because of an error that is not the
-	// destination's. Most often it is the database's.
-	passFailed passEnd = iota
-	// passEmpty had nothing to deliver. passResult.found says why.
-	passEmpty
-	// passProgressed delivered messages or set them aside, and gives no reason to slow down.
-	passProgressed
-	// passDestinationFailed must be followed by a backoff.
-	passDestinationFailed
-)
-
 // passResult is what one pass tells its caller.
 type passResult struct {
-	end passEnd
-	// Result is zero if no batch was flushed.
+	// Result has only its Ending if no batch was flushed. A subscription's backoff goes by that.
 	delivery.Result
 
 	// The rest is about the claim, and is zero if there was none.
@@ -84,6 +68,9 @@ type passResult struct {
 	crowded   bool // several of the client's other claims were under way too
 	claimTime time.Duration
 }
+
+// nothingToDeliver is the result of a pass that took no message, and met no error.
+var nothingToDeliver = delivery.Result{Ending: delivery.Working}
 
 // pass takes one batch from claim to commit.
 func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result passResult, err error) {
@@ -146,7 +133,7 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	batch := job.Batch
 	defer batch.Close(ctx)
 	result = passResult{
-		end: passEmpty, found: batch.Found, refusedASlot: batch.RefusedASlot, nextDue: batch.NextDue,
+		Result: nothingToDeliver, found: batch.Found, refusedASlot: batch.RefusedASlot, nextDue: batch.NextDue,
 		retriesAt: job.Plan.RetriesAt, trickle: batch.Trickle(), crowded: otherClaims > 1, claimTime: time.Since(started),
 	}
 	if len(batch.Rows) == 0 {
@@ -159,7 +146,10 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	}
 
 	result.Result = c.Deliverer.Flush(working, job).Settle(ctx)
-	result.end = endOf(result.Result)
+	// The other consumers must learn when the retry is due, in case this one stops.
+	if result.Retried > 0 {
+		c.announce(ctx, t)
+	}
 	return result, c.afterSettle(ctx, t, result.Result)
 }
 
@@ -212,17 +202,6 @@ func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request, m
 	}
 }
 
-func endOf(r delivery.Result) passEnd {
-	switch r.Ending {
-	case delivery.DestinationFailed:
-		return passDestinationFailed
-	case delivery.Working:
-		return passProgressed
-	default:
-		return passFailed
-	}
-}
-
 // afterSettle passes the result on to those who need it, and returns the pass's error.
 func (c *Consumer) afterSettle(ctx context.Context, t *topic, r delivery.Result) error {
 	t.noteDatabase(ctx, r.SettleErr)
@@ -231,10 +210,12 @@ func (c *Consumer) afterSettle(ctx context.Context, t *topic, r delivery.Result)
 		return errors.Join(flushErr, errs.Topic(t.Name, "settle", r.SettleErr))
 	}
 	t.presence.noteDestination(t.Destination.Err(1))
-	// The other consumers must learn when the retry is due, in case this one stops.
-	// With no wake-ups, their polling finds it.
-	if r.Retried > 0 && c.WakeUps.Enabled() {
+	return flushErr
+}
+
+// announce wakes the topic's subscriptions in every client. With no wake-ups, their polling must do.
+func (c *Consumer) announce(ctx context.Context, t *topic) {
+	if c.WakeUps.Enabled() {
 		c.WakeUps.Announce(ctx, t.Name)
 	}
-	return flushErr
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/session"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/support/health"
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
 )
 
@@ -47,17 +48,16 @@ func (r *rescuer) notePass() {
 }
 
 func (r *rescuer) run(ctx context.Context) {
-	var failing bool
+	var failures health.Streak
 	for idle := time.Duration(0); backoff.Sleep(ctx, rescueBusy); {
 		passed := r.passed.Swap(false)
 		if idle += rescueBusy; !passed && (idle < rescueIdle || !r.subscribed()) {
 			continue
 		}
-		err := r.look(ctx)
-		if err != nil && !failing && ctx.Err() == nil {
+		idle = 0
+		if err := r.look(ctx); failures.Record(err) == 1 && ctx.Err() == nil {
 			r.log.Warn().Err(err).Msg("pgoutbox: could not look for clients that have died")
 		}
-		failing, idle = err != nil, 0
 	}
 }
 

@@ -173,7 +173,7 @@ func (s *subscription) passInTurn(ctx, waiting context.Context) (result passResu
 		s.alarm.rung.Clear() // This pass will see whatever the wake-ups so far were for.
 	}
 	if s.calls.Full() {
-		return passResult{end: passEmpty}, false, nil // The end of a call rings the alarm.
+		return passResult{Result: nothingToDeliver}, false, nil // The end of a call rings the alarm.
 	}
 
 	result, passErr := s.consumer.pass(ctx, s.topic, order)
@@ -188,13 +188,12 @@ func (s *subscription) passInTurn(ctx, waiting context.Context) (result passResu
 
 // callEnded takes in the result of a detached call, as that of a pass.
 func (s *subscription) callEnded(ctx context.Context, r delivery.Result) {
-	result := passResult{end: endOf(r), Result: r}
+	result := passResult{Result: r}
 	err := s.consumer.afterSettle(ctx, s.topic, r)
 	s.logFailure(result, err, s.pace.record(result, false))
 	// Its place is free, and its key may be. This subscription may be ending, so tell the others too.
-	if s.alarm.ring(); s.consumer.WakeUps.Enabled() && r.Retried == 0 {
-		s.consumer.WakeUps.Announce(ctx, s.topic.Name)
-	}
+	s.alarm.ring()
+	s.consumer.announce(ctx, s.topic)
 }
 
 // logFailure leaves out a flusher's error that causes no backoff. That is logged

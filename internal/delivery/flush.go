@@ -151,19 +151,13 @@ func (d *Delivery) readNames(p rules.Piece, out *rules.Outcome, notes *eachNotes
 		}
 	}
 	if found < len(byID) {
-		// What the flusher meant is unknown, so nothing counts as delivered. Only
-		// the text is kept, since the verdicts in the error are about other messages.
-		out.Err = opaque{errors.Join(errStranger, out.Err)}
+		// What the flusher meant is unknown, so nothing counts as delivered. And
+		// the verdicts in the error may be about other messages.
+		out.Err = verdict.Disregard(errors.Join(errStranger, out.Err))
 		return
 	}
 	out.Named, out.Unsent = named, d.unsent(p, notes, out.Err)
 }
-
-// opaque is an error whose verdicts cannot be read. errors.Is still sees through it.
-type opaque struct{ err error }
-
-func (o opaque) Error() string        { return o.err.Error() }
-func (o opaque) Is(target error) bool { return errors.Is(o.err, target) }
 
 // protect turns a panic in the user's code into an error, with the stack.
 func protect(fn func() error) (err error) {

@@ -27,7 +27,7 @@ func (d *Delivery) bindCalls() {
 	if d.bound, d.pinned = true, d.deliverer.Life.Pin(); !d.pinned {
 		return
 	}
-	if term := d.deliverer.Session.TermWithin(min(time.Second, d.Timeout/10)); term != nil {
+	if term := d.deliverer.Session.TermForCalls(min(time.Second, d.Timeout/10)); term != nil {
 		d.Batch.CallsSession, d.CallsEndWith = term.ID, append(d.CallsEndWith, term)
 	}
 }

@@ -20,8 +20,9 @@ type Counts struct{ Claimed, Delivered, Retried, Dead int }
 type Ending int
 
 const (
-	// Unsettled says that the transaction was lost. The batch is back as it was.
-	Unsettled Ending = iota + 1
+	// Unsettled stored nothing, because of an error that is not the destination's.
+	// Most often it is the database's. The batch is back as it was.
+	Unsettled Ending = iota
 	// Working gives no reason to slow down. Whatever failed has stepped aside.
 	Working
 	// DestinationFailed says that the topic should back off.

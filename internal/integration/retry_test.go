@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -281,11 +282,12 @@ func TestFailuresThatNameAStrangerLoseNothing(t *testing.T) {
 	f.onFlush(topic, func(pgoutbox.FlushContext, []*pgoutbox.Message) error {
 		calls.Add(1)
 		var failures pgoutbox.Failures
-		failures.Add(&pgoutbox.Message{}, errBoom)
+		failures.Add(&pgoutbox.Message{}, pgoutbox.Permanent(&net.OpError{Op: "write", Err: errBoom}))
 		return failures.Err()
 	})
 	_, err := f.ProcessMessages(f.ctx, topic)
 	mentions(t, err, "not in the batch", "boom")
+	equal(t, "errors.As finds the cause", errors.As(err, new(*net.OpError)), true)
 	equal(t, "flushes", calls.Load(), 1)
 	equal(t, "pending", f.pending(), 1)
 }

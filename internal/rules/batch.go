@@ -51,10 +51,13 @@ const (
 )
 
 // Run adds messages, which must be sorted by group, and flushes them. That takes
-// one flush per group, unless one fails.
+// one flush per group, unless one fails. The batch keeps msgs.
 func (b *Batch) Run(msgs []Message) {
 	start := len(b.msgs)
-	b.msgs, b.Fates = append(b.msgs, msgs...), append(b.Fates, make([]Fate, len(msgs))...)
+	if start > 0 {
+		msgs = append(b.msgs, msgs...)
+	}
+	b.msgs, b.Fates = msgs, append(b.Fates, make([]Fate, len(msgs)-start)...)
 	for start < len(b.msgs) && b.progress != ended {
 		if start == 0 || b.msgs[start].Group != b.msgs[start-1].Group {
 			b.progress, b.failedAlone = flushing, 0

@@ -73,8 +73,8 @@ func (s *sizes) learn(b *Batch) (hadRetries bool) {
 func doubled(size int) int { return min(size, math.MaxInt32/2) * 2 }
 
 func (b *Batch) tallies() (fresh, retries, parked tally) {
-	for i, m := range b.msgs {
-		t := &fresh
+	for i := range b.msgs {
+		m, t := &b.msgs[i], &fresh
 		if m.Group == Retries {
 			t = &retries
 		} else if m.Parked {

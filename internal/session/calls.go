@@ -1,6 +1,10 @@
 package session
 
-import "time"
+import (
+	"time"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+)
 
 // Other clients take a session whose connection is lost for dead, and free the messages
 // of its detached calls. Those calls must stop before their messages come again, or a
@@ -13,15 +17,12 @@ const closeWatch = time.Second
 // watchForCalls has a goroutine of its own, since a heartbeat can hang.
 func (s *Session) watchForCalls() {
 	const looksPerBeat = 4
-	ticker := time.NewTicker(closeWatch / looksPerBeat)
-	defer ticker.Stop()
-	for looks := 1; ; looks++ {
-		select {
-		case <-ticker.C:
-		case <-s.life.Done():
-			return
-		}
+	for looks := 1; backoff.Sleep(s.life, closeWatch/looksPerBeat); looks++ {
 		if !s.config.HasCalls() {
+			select {
+			case <-s.callsBegun:
+			case <-s.life.Done():
+			}
 			continue
 		}
 		if looks%looksPerBeat == 0 {
@@ -43,9 +44,11 @@ func (s *Session) noteLost() {
 	}
 }
 
-// TermWithin is [Session.Term] for a caller that can do without. It returns nil after
-// patience, and at once while an earlier caller's heartbeat is still under way.
-func (s *Session) TermWithin(patience time.Duration) *Term {
+// TermForCalls is [Session.Term] for a caller that is about to detach calls, which
+// Config.HasCalls must show already. That caller can do without a term. So it gets nil
+// after patience, and at once while an earlier caller's heartbeat is still under way.
+func (s *Session) TermForCalls(patience time.Duration) *Term {
+	s.callsBegun.Send()
 	if term := s.Current(); term != nil || s.starting.Swap(true) {
 		return term
 	}

@@ -85,7 +85,9 @@ type Session struct {
 	loop   sync.WaitGroup
 	// nudge asks the loop for a heartbeat ahead of time.
 	nudge nudge.Nudge
-	// starting is set while TermWithin's heartbeat is under way.
+	// callsBegun wakes watchForCalls, which sleeps while the client has none.
+	callsBegun nudge.Nudge
+	// starting is set while TermForCalls' heartbeat is under way.
 	starting atomic.Bool
 
 	// connFree and beating are locks that can be waited for with a context.
@@ -107,7 +109,8 @@ type Session struct {
 // New returns a session that has not touched the database yet.
 func New(config Config) *Session {
 	s := &Session{
-		config: config, nudge: nudge.New(), connFree: make(chan struct{}, 1), beating: make(chan struct{}, 1),
+		config: config, nudge: nudge.New(), callsBegun: nudge.New(),
+		connFree: make(chan struct{}, 1), beating: make(chan struct{}, 1),
 		uses: map[string]TopicUse{}, unsaved: map[string]bool{},
 	}
 	s.life, s.stop = context.WithCancel(context.Background())

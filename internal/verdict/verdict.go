@@ -45,6 +45,8 @@ const (
 type judged struct {
 	error
 	verdict Verdict
+	// last says that the verdicts inside the error do not count.
+	last bool
 }
 
 func (j *judged) Unwrap() error { return j.error }
@@ -54,8 +56,11 @@ func Attach(err error, v Verdict) error {
 	if err == nil {
 		return nil
 	}
-	return &judged{err, v}
+	return &judged{error: err, verdict: v}
 }
+
+// Disregard returns err as a plain error to [Of]. errors.Is and errors.As still see all of it.
+func Disregard(err error) error { return &judged{error: err, last: true} }
 
 // Of combines all the verdicts attached to err. Permanent, Unavailable and
 // Snoozed contradict each other, so of those the one attached last wins.
@@ -63,7 +68,7 @@ func Of(err error) Verdict {
 	var v Verdict
 	for {
 		j, ok := errors.AsType[*judged](err)
-		if !ok {
+		if !ok || j.last {
 			return v
 		}
 		if !v.Permanent && !v.Unavailable && !v.Snoozed {
