@@ -23,11 +23,13 @@ WHERE c.ends_at > statement_timestamp()
 
 -- What has gone wrong on a topic. Its next delivery clears crashes and grace_used.
 CREATE TABLE outbox.troubles (
-    topic          text        COLLATE "C" PRIMARY KEY,
-    grace_used     boolean     NOT NULL DEFAULT false, -- a message has died under OutageGrace
-    crashes        integer     NOT NULL DEFAULT 0,
-    recent_crashes integer     NOT NULL DEFAULT 0, -- in quick succession, deliveries or not
-    crashed_at     timestamptz NOT NULL DEFAULT '-infinity'
+    topic         text        COLLATE "C" PRIMARY KEY,
+    grace_used    boolean     NOT NULL DEFAULT false, -- a message has died under OutageGrace
+    crashes       integer     NOT NULL DEFAULT 0,
+    crashed_at    timestamptz NOT NULL DEFAULT '-infinity',
+    stuck_ids     bigint[]    NOT NULL DEFAULT '{}', -- the messages that were next in line at each of the last crashes
+    stuck_through integer     NOT NULL DEFAULT 0, -- how many crashes that is
+    calling_ids   bigint[]    NOT NULL DEFAULT '{}' -- the messages whose detached calls were running at a crash
 );
 
 -- +goose StatementBegin

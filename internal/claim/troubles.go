@@ -2,6 +2,7 @@ package claim
 
 import (
 	"context"
+	"slices"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
@@ -14,7 +15,13 @@ type troubles struct {
 	crashed, graceUsed bool
 	// usedHere says that this claim has used the grace.
 	usedHere bool
+	// callingIDs is read only on probation. See [Claim.WasCallingAtCrash].
+	callingIDs []int64
 }
+
+// WasCallingAtCrash reports, on probation, whether a client has crashed while the row's
+// detached call was running.
+func (c *Claim) WasCallingAtCrash(row *Row) bool { return slices.Contains(c.troubles.callingIDs, row.ID) }
 
 // UseGrace reports whether the batch may have the one dead letter that OutageGrace
 // allows between two deliveries. delivered says that the batch has just had one.

@@ -88,28 +88,51 @@ func (q *Queries) IsSessionLive(ctx context.Context, id int64) (bool, error) {
 
 const reapSessions = `-- name: ReapSessions :one
 WITH ended AS (
+    -- A server restart drops the locks of live clients too, so those get until their expiry.
     DELETE FROM outbox.sessions WHERE id = ANY (ARRAY(
         SELECT s.id FROM outbox.sessions s
         WHERE (SELECT true FROM outbox.live_sessions l WHERE l.id = s.id) IS NULL
           AND (s.seen_at > pg_postmaster_start_time() OR s.expires_at <= clock_timestamp())
         LIMIT $1::integer FOR UPDATE SKIP LOCKED))
     RETURNING id
-), crashed AS (
-    SELECT c.topic, max(c.probation) AS probation FROM outbox.consumers c
+), crashed AS MATERIALIZED (
+    SELECT c.topic, max(c.probation) AS probation,
+           ARRAY(SELECT x.id FROM outbox.calls x WHERE x.topic = c.topic AND x.session_id IN (SELECT e.id FROM ended e)) AS calling_ids,
+           -- Next in line are the first message of each of the 36 lanes, the one that has
+           -- been due longest in each of the 4 priorities, and likewise among the held keys.
+           array_remove(ARRAY(
+               SELECT (SELECT m.id FROM outbox.messages m WHERE m.topic = c.topic AND m.lane = l.lane ORDER BY m.id LIMIT 1)
+               FROM generate_series(0, 35) AS l (lane)
+               UNION ALL
+               SELECT (SELECT w.id FROM outbox.waiting w
+                       WHERE w.topic = c.topic AND w.lane = p.lane AND w.due_at <= statement_timestamp() ORDER BY w.due_at, w.id LIMIT 1)
+               FROM generate_series(0, 3) AS p (lane)
+               UNION ALL
+               SELECT (SELECT h.from_id FROM outbox.holds h
+                       WHERE h.topic = c.topic AND h.due_at <= statement_timestamp() ORDER BY h.due_at LIMIT 1)
+           ), NULL) AS next_ids
+    FROM outbox.consumers c
     WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0
     GROUP BY c.topic
 ), counted AS (
-    INSERT INTO outbox.troubles AS t (topic, crashes, recent_crashes, crashed_at)
-    SELECT c.topic, 1, 1, clock_timestamp() FROM crashed c ORDER BY c.topic
+    INSERT INTO outbox.troubles AS t (topic, crashes, crashed_at, stuck_ids, stuck_through, calling_ids)
+    SELECT c.topic, 1, clock_timestamp(), c.next_ids || c.calling_ids, 1, c.calling_ids FROM crashed c ORDER BY c.topic
     ON CONFLICT (topic) DO UPDATE SET
         crashes = t.crashes + 1, crashed_at = excluded.crashed_at,
-        recent_crashes = 1 + CASE WHEN t.crashed_at > clock_timestamp() - interval '15 minutes' THEN t.recent_crashes ELSE 0 END
-    RETURNING t.topic, t.crashes, t.recent_crashes
+        stuck_through = CASE WHEN t.stuck_ids && excluded.stuck_ids THEN t.stuck_through + 1 ELSE 1 END,
+        stuck_ids = CASE WHEN t.stuck_ids && excluded.stuck_ids
+                         THEN ARRAY(SELECT unnest(t.stuck_ids) INTERSECT SELECT unnest(excluded.stuck_ids))
+                         ELSE excluded.stuck_ids END,
+        -- Those of earlier crashes are kept for as long as the probation that they began.
+        calling_ids = CASE WHEN (SELECT x.probation > 0 FROM outbox.topics x WHERE x.name = t.topic)
+                           THEN ARRAY(SELECT unnest(t.calling_ids) UNION SELECT unnest(excluded.calling_ids))
+                           ELSE excluded.calling_ids END
+    RETURNING t.topic, t.crashes, t.stuck_through
 ), on_probation AS (
     INSERT INTO outbox.topics AS t (name, probation)
-    SELECT c.topic, least(c.probation::bigint << least(greatest(n.recent_crashes - 3, 0), 2), 2147483647)
+    SELECT c.topic, least(c.probation::bigint << least(greatest(n.stuck_through - 3, 0), 2), 2147483647)
     FROM crashed c JOIN counted n ON n.topic = c.topic
-    WHERE n.crashes >= 2 OR n.recent_crashes >= 4
+    WHERE n.crashes >= 2 OR n.stuck_through >= 4
     ORDER BY c.topic
     ON CONFLICT (name) DO UPDATE SET probation = greatest(t.probation, excluded.probation)
 )
@@ -119,10 +142,11 @@ SELECT count(*) FROM ended
 // Removes sessions that ended uncleanly, and counts a crash for each of their topics.
 // Sessions that ended together count once, as all do after a failover.
 // One is usually a deploy, so probation starts at the second with no delivery between.
-// Other batches may well succeed between the crashes that one message causes, so it
-// also starts at the fourth in quick succession, and then covers up to four batches,
-// in case healthy messages used it up. It is slow, so it must not grow further.
-// A server restart drops the locks of live clients too, so those get until their expiry.
+//
+// Other batches may well succeed between the crashes that one message causes. But its
+// own line cannot move past it. So probation also starts when one message has been next
+// in line at four crashes in a row. If they go on, it grows to four batches, in case
+// healthy messages used it up. It is slow, so it must not grow further.
 func (q *Queries) ReapSessions(ctx context.Context, maxRows int32) (int64, error) {
 	row := q.db.QueryRow(ctx, reapSessions, maxRows)
 	var count int64

@@ -328,6 +328,7 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
        coalesce(t.archive_for > interval '0', false)::boolean AS archive,
        coalesce(x.crashes > 0, false)::boolean AS crashed,
        coalesce(x.grace_used, false)::boolean AS grace_used,
+       (CASE WHEN t.probation > 0 THEN x.calling_ids END)::bigint[] AS calling_ids,
        ARRAY(SELECT coalesce((SELECT m.id FROM outbox.messages m
                               WHERE m.topic = $1::text AND m.lane = f.n - 1 AND m.id >= f.id
                               ORDER BY m.id LIMIT 1), 0)
@@ -345,18 +346,19 @@ LEFT JOIN outbox.troubles x ON x.topic = $1::text
 `
 
 type SurveyRow struct {
-	Epoch     int64
-	Now       pgtype.Timestamptz
-	Paused    bool
-	Exclusive bool
-	Holder    int64
-	Token     int64
-	Probation bool
-	Archive   bool
-	Crashed   bool
-	GraceUsed bool
-	Heads     []int64
-	Dues      []pgtype.Timestamptz
+	Epoch      int64
+	Now        pgtype.Timestamptz
+	Paused     bool
+	Exclusive  bool
+	Holder     int64
+	Token      int64
+	Probation  bool
+	Archive    bool
+	Crashed    bool
+	GraceUsed  bool
+	CallingIds []int64
+	Heads      []int64
+	Dues       []pgtype.Timestamptz
 }
 
 // The topic's state, the lowest id in each lane (0 for none), and the earliest
@@ -376,6 +378,7 @@ func (q *Queries) Survey(ctx context.Context, topic string, floors []int64, dueF
 		&i.Archive,
 		&i.Crashed,
 		&i.GraceUsed,
+		&i.CallingIds,
 		&i.Heads,
 		&i.Dues,
 	)

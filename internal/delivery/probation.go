@@ -23,16 +23,17 @@ import (
 // and is charged an attempt.
 //
 // Slow calls are still detached, so several may be running at a crash. Charging them
-// all would kill the innocent with the guilty. So such a message is only marked, by its
-// last error. Marked ones run one at a time, and stay suspects until their call ends.
+// all would kill the innocent with the guilty. So a message stops being a suspect once
+// its call is detached, and a crash only records which calls were running. Those are
+// then made again one at a time, and each stays a suspect until it has ended.
 
 var (
-	errCrashed = errors.New("the process or its connection ended while this message was being flushed")
-	errMarked  = errors.New("its call was slow while the topic was on probation")
+	errCrashed  = errors.New("the process or its connection ended while this message was being flushed")
+	errNextTurn = errors.New("not tried: the calls that were running at a crash go one at a time")
 )
 
-// markedWait is how long a marked message waits when another one is running.
-const markedWait = time.Second
+// turnWait is how long such a call waits when another one is running.
+const turnWait = time.Second
 
 // statementLimit bounds a short transaction that must not be interrupted.
 const statementLimit = 10 * time.Second
@@ -40,15 +41,15 @@ const statementLimit = 10 * time.Second
 // tryOnProbation flushes the first message of the batch.
 func (d *Delivery) tryOnProbation(ctx context.Context) {
 	row := &d.Batch.Rows[0]
-	marked := d.Calls != nil && (row.LastError == errMarked.Error() || row.LastError == errCrashed.Error())
-	if marked && d.Calls.hasSuspect.Swap(true) {
-		d.answerWith(verdict.Attach(errMarked, verdict.Verdict{Snoozed: true, After: markedWait}))
+	alone := d.Calls != nil && d.Batch.WasCallingAtCrash(row)
+	if alone && d.Calls.hasSuspect.Swap(true) {
+		d.answerWith(verdict.Attach(errNextTurn, verdict.Verdict{Snoozed: true, After: turnWait}))
 		d.runUpTo(1)
 		return
 	}
 	var running *call
 	defer func() {
-		if marked && running == nil {
+		if alone && running == nil {
 			d.Calls.hasSuspect.Store(false)
 		}
 	}()
@@ -67,11 +68,8 @@ func (d *Delivery) tryOnProbation(ctx context.Context) {
 	switch {
 	case d.tx == txLostInFlush:
 		// That leaves no more trace than a crash, so the message stays a suspect.
-	case running != nil && marked:
+	case running != nil && alone:
 		running.suspect = true
-	case running != nil:
-		row.LastError = errMarked.Error()
-		acquit()
 	default:
 		acquit()
 	}

@@ -89,7 +89,7 @@ func TestUncleanEndsWithDeliveriesBetweenBringNoProbation(t *testing.T) {
 	t.Parallel()
 	t.Run("by another client", func(t *testing.T) {
 		f := setup(t, pgoutbox.WithMaintenance(false))
-		for range 3 {
+		for range 5 {
 			f.killAConsumer()
 			sequence(t, "batches", f.successorsBatches(3), 3)
 		}
@@ -103,25 +103,53 @@ func TestUncleanEndsWithDeliveriesBetweenBringNoProbation(t *testing.T) {
 		}
 		sequence(t, "batches", f.successorsBatches(3), 3)
 	})
+	t.Run("from a backlog that moves, beside a key that is held", func(t *testing.T) {
+		f := setup(t, pgoutbox.WithMaintenance(false), pgoutbox.WithRetry(retryLater))
+		f.add(topic, oneKey("bad", "behind")...)
+		f.failOnce(topic, errBoom, "bad")
+		f.fill(topic, "", 6500)
+		for range 6 {
+			f.killAConsumer()
+		}
+		equal(t, "left by six full batches", f.pending(), 502)
+	})
 }
 
 func TestPoisonIsFoundThoughHealthyBatchesCommitBetweenTheCrashes(t *testing.T) {
 	t.Parallel()
-	for name, deliverSome := range map[string]func(*fixture){
-		"in another client": func(f *fixture) {
-			f.record(topic)
-			sequence(f.t, "deliveries", f.process(topic, pgoutbox.WithMessageIDs(f.add(topic, plain("healthy")...)...)), "healthy")
-		},
-		"in the one that crashes": func(f *fixture) {
-			f.add(topic, slices.Repeat([]pgoutbox.MessageOpts{{Payload: []byte("urgent"), Priority: 1}}, 10)...)
-		},
+	inAnotherClient := func(f *fixture) {
+		f.record(topic)
+		sequence(f.t, "deliveries", f.process(topic, pgoutbox.WithMessageIDs(f.add(topic, plain("healthy")...)...)), "healthy")
+	}
+	inTheOneThatCrashes := func(f *fixture) {
+		f.add(topic, slices.Repeat([]pgoutbox.MessageOpts{{Payload: []byte("urgent"), Priority: 1}}, 10)...)
+	}
+	ready := func(messages maker) func(*fixture) {
+		return func(f *fixture) { f.add(topic, messages("a", "poison", "b")...) }
+	}
+	snoozed := func(messages maker) func(*fixture) {
+		return func(f *fixture) {
+			f.add(topic, messages("a", "poison", "b")...)
+			f.failOnce(topic, pgoutbox.Snooze(errBoom, 0), "a", "poison")
+		}
+	}
+	for name, c := range map[string]struct {
+		addPoison, deliverSome func(*fixture)
+		child                  string
+	}{
+		"in another client":       {ready(plain), inAnotherClient, "crash in small batches"},
+		"in the one that crashes": {ready(plain), inTheOneThatCrashes, "crash in small batches"},
+		"keyed":                   {ready(oneKey), inAnotherClient, "crash in small batches"},
+		"among the retries":       {snoozed(plain), inAnotherClient, "crash in small batches"},
+		"behind a hold":           {snoozed(oneKey), inAnotherClient, "crash in small batches"},
+		"in a detached call":      {ready(ownKeys), inAnotherClient, "crash beside slow calls"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := setup(t, pgoutbox.WithMaintenance(false))
-			f.add(topic, plain("a", "poison", "b")...)
-			for crashes := 1; f.runToCrash("crash in small batches"); crashes++ {
+			c.addPoison(f)
+			for crashes := 1; f.runToCrash(c.child); crashes++ {
 				atMost(t, "crashes", crashes, 12)
-				deliverSome(f)
+				c.deliverSome(f)
 			}
 			sequence(t, "dead letters", deadPayloads(f.dead(topic)), "poison")
 		})

@@ -291,8 +291,10 @@ CREATE TABLE outbox.troubles (
     topic text NOT NULL COLLATE pg_catalog."C",
     grace_used boolean DEFAULT false NOT NULL,
     crashes integer DEFAULT 0 NOT NULL,
-    recent_crashes integer DEFAULT 0 NOT NULL,
-    crashed_at timestamp with time zone DEFAULT '-infinity'::timestamp with time zone NOT NULL
+    crashed_at timestamp with time zone DEFAULT '-infinity'::timestamp with time zone NOT NULL,
+    stuck_ids bigint[] DEFAULT '{}'::bigint[] NOT NULL,
+    stuck_through integer DEFAULT 0 NOT NULL,
+    calling_ids bigint[] DEFAULT '{}'::bigint[] NOT NULL
 );
 CREATE TABLE outbox.waiting (
     id bigint NOT NULL,
@@ -310,32 +312,32 @@ CREATE TABLE outbox.waiting (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false', toast.vacuum_truncate='false');
-INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-25 16:48:02.701234+00', '2026-12-25 16:48:02.706166+00', '01a2ae1a-348a-748d-a623-309e6e33575f', 0, 'events', '', NULL, '\x6172636869766564');
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key) VALUES (2, 1, 1, '2026-12-25 16:48:02.915743+00', 32, 'events', 'stuck');
-INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 6818257067851641339, 1, NULL, 1000, '', NULL);
-INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-25 16:48:02.667793+00', '2026-12-25 16:48:02.693951+00', '01a2ae1a-346a-7587-aa7b-5659f36a428f', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
-INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-25 16:48:02.700798+00');
-INSERT INTO outbox.epoch (only_row, value) VALUES (true, 6206887600975552267);
-INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-01 16:48:02.706681+00');
-INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-25 16:48:02.709569+00');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-25 16:48:02.708618+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-25 16:48:02.708631+00', NULL, '01a2ae1a-3493-797d-94ec-1062f110236c', 3, 'events', '', NULL, '\x757267656e74');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-25 16:48:02.714117+00', NULL, '01a2ae1a-3499-76b3-926b-ba21426eeba3', 0, 'ledger', '', NULL, '\x6669727374');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-25 16:48:02.714149+00', NULL, '01a2ae1a-3499-76b5-b15c-912f1fcf0ec0', 0, 'ledger', '', NULL, '\x7365636f6e64');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-25 16:48:02.716744+00', NULL, '01a2ae1a-349c-74cd-b38f-a81a2128f91c', 0, 'orders', '', NULL, '\x706f69736f6e');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-25 16:48:02.595685');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-25 16:48:02.601125');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-25 16:48:02.641229');
-INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (6818257067851641339, 'vm', 380, '2026-12-25 16:48:02.881659+00', '2026-12-25 16:48:02.885684+00', '2026-12-25 16:48:32.885684+00', true, true, '00:00:00');
+INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-25 18:42:14.268186+00', '2026-12-25 18:42:14.272629+00', '01a2ae82-c079-7474-b92e-99bca924a983', 0, 'events', '', NULL, '\x6172636869766564');
+INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key) VALUES (2, 1, 1, '2026-12-25 18:42:14.469127+00', 32, 'events', 'stuck');
+INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 522517086810607593, 1, NULL, 1000, '', NULL);
+INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-25 18:42:14.22979+00', '2026-12-25 18:42:14.261245+00', '01a2ae82-c053-78ca-98f2-ddd4fb2f57c5', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
+INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-25 18:42:14.26774+00');
+INSERT INTO outbox.epoch (only_row, value) VALUES (true, 7380071900051074436);
+INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-01 18:42:14.273062+00');
+INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-25 18:42:14.275632+00');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-25 18:42:14.274806+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-25 18:42:14.274818+00', NULL, '01a2ae82-c081-7d44-b5c4-898957c3f250', 3, 'events', '', NULL, '\x757267656e74');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-25 18:42:14.27965+00', NULL, '01a2ae82-c087-71ec-8130-4345738aa320', 0, 'ledger', '', NULL, '\x6669727374');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-25 18:42:14.279673+00', NULL, '01a2ae82-c087-71ee-becb-33a759d5e236', 0, 'ledger', '', NULL, '\x7365636f6e64');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-25 18:42:14.281718+00', NULL, '01a2ae82-c089-7847-8a9b-1658bf002d4a', 0, 'orders', '', NULL, '\x706f69736f6e');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-25 18:42:14.148317');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-25 18:42:14.155373');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-25 18:42:14.199554');
+INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (522517086810607593, 'vm', 29505, '2026-12-25 18:42:14.438148+00', '2026-12-25 18:42:14.441426+00', '2026-12-25 18:42:44.441426+00', true, true, '00:00:00');
 INSERT INTO outbox.settings (only_row, dedup_window, dead_retention, inbox_retention, max_payload, schema_version, oldest_client) VALUES (true, '876000:00:00', '876000:00:00', '876000:00:00', 67108864, 2, 1);
-INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-25 16:48:02.904151+00');
+INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-25 18:42:14.460319+00');
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('events', false, false, NULL, 0, false, '876000:00:00', false, 0, '876000:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('ledger', false, true, NULL, 1, false, '00:00:00', false, 0, '00:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('orders', false, false, NULL, 0, false, '00:00:00', false, 0, '00:00:00', 1000);
-INSERT INTO outbox.troubles (topic, grace_used, crashes, recent_crashes, crashed_at) VALUES ('orders', false, 2, 2, '2026-12-25 16:48:02.891578+00');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-25 16:48:02.701216+00', '2026-12-25 16:48:02.701216+00', NULL, '2026-12-25 16:48:02.706893+00', '01a2ae1a-348a-7489-9428-c5545d63945f', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-25 16:48:02.70123+00', '2026-12-25 16:48:02.70123+00', NULL, NULL, '01a2ae1a-348a-748c-b333-3dcdbb7cb68f', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-25 16:48:02.708499+00', '2126-12-01 16:48:02.708491+00', '2126-12-01 16:48:02.708491+00', NULL, '01a2ae1a-3493-797f-85fa-d352c5fe325a', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
+INSERT INTO outbox.troubles (topic, grace_used, crashes, crashed_at, stuck_ids, stuck_through, calling_ids) VALUES ('orders', false, 2, '2026-12-25 18:42:14.45004+00', '{10}', 2, '{}');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-25 18:42:14.268167+00', '2026-12-25 18:42:14.268167+00', NULL, '2026-12-25 18:42:14.273283+00', '01a2ae82-c079-7470-b96c-8e4641b50d9c', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-25 18:42:14.268182+00', '2026-12-25 18:42:14.268182+00', NULL, NULL, '01a2ae82-c079-7473-b7de-71007eb1e427', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-25 18:42:14.274701+00', '2126-12-01 18:42:14.274693+00', '2126-12-01 18:42:14.274693+00', NULL, '01a2ae82-c081-7d46-9f89-f2cd1ee7f470', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
 SELECT pg_catalog.setval('outbox.message_ids', 10, true);
 SELECT pg_catalog.setval('outbox.pgoutbox_migrations_id_seq', 3, true);
 ALTER TABLE ONLY outbox.archive
