@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	lease = 2 * time.Second
+	lease     = 2 * time.Second
+	batchSize = 200
 
 	producers          = 3
 	streamsPerProducer = 3
@@ -82,14 +83,14 @@ func execute(t *testing.T, p plan) result {
 func start(t *testing.T, p plan) *run {
 	r := &run{plan: p, t: t, cluster: startCluster(t, p.durable), nodeBusy: map[*rig.Node]*sync.Mutex{}}
 	r.rig = rig.New(t, rig.Config{
-		URL: r.cluster.primary.URL(), Topics: topics, Lease: lease, Poll: time.Second / 2, BatchSize: 200, Snooze: time.Second / 4,
+		URL: r.cluster.primary.URL(), Topics: topics, Lease: lease, Poll: time.Second / 2, BatchSize: batchSize, Snooze: time.Second / 4,
 	})
 	for range producers {
 		r.producers = append(r.producers, r.rig.Producer())
 	}
 	// The limit is twice a topic's traffic. So it slows the clearing of a backlog, but
 	// its consumer can still keep up with an exclusive topic.
-	limited := wire.Tuning{PerSecond: 2 * p.rate / float64(len(topics)), Burst: 50}
+	limited := wire.Tuning{PerSecond: 2 * p.rate / float64(len(topics)), Burst: batchSize}
 	for _, tuning := range []wire.Tuning{{}, {FairKeys: true}, limited} {
 		r.consumers = append(r.consumers, r.rig.TunedConsumer(tuning))
 	}

@@ -96,14 +96,16 @@ WITH ended AS (
         LIMIT $1::integer FOR UPDATE SKIP LOCKED))
     RETURNING id
 ), crashed AS MATERIALIZED (
-    SELECT c.topic, max(c.probation) AS probation,
+    SELECT c.topic, max(c.probation) AS batch_size,
            ARRAY(SELECT x.id FROM outbox.calls x WHERE x.topic = c.topic AND x.session_id IN (SELECT e.id FROM ended e)) AS calling_ids,
-           -- Next in line are the first message of each of the 36 lanes, the one that has
-           -- been due longest in each of the 4 priorities, and likewise among the held keys.
            array_remove(ARRAY(
-               SELECT (SELECT m.id FROM outbox.messages m WHERE m.topic = c.topic AND m.lane = l.lane ORDER BY m.id LIMIT 1)
+               -- The first message of each of the 36 lanes, if a claim has had it. That sets
+               -- xmax, which a rollback leaves as it is.
+               SELECT (SELECT CASE WHEN m.xmax::text <> '0' THEN m.id END FROM outbox.messages m
+                       WHERE m.topic = c.topic AND m.lane = l.lane ORDER BY m.id LIMIT 1)
                FROM generate_series(0, 35) AS l (lane)
                UNION ALL
+               -- The one that has been due longest in each of the 4 priorities, and among the held keys.
                SELECT (SELECT w.id FROM outbox.waiting w
                        WHERE w.topic = c.topic AND w.lane = p.lane AND w.due_at <= statement_timestamp() ORDER BY w.due_at, w.id LIMIT 1)
                FROM generate_series(0, 3) AS p (lane)
@@ -114,25 +116,29 @@ WITH ended AS (
     FROM outbox.consumers c
     WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0
     GROUP BY c.topic
+), compared AS (
+    SELECT c.topic, c.batch_size, c.calling_ids, c.next_ids, coalesce(t.probation > 0, false) AS during_probation,
+           ARRAY(SELECT unnest(c.next_ids || c.calling_ids) INTERSECT SELECT unnest(b.stuck_ids)) AS still_stuck,
+           coalesce(b.stuck_ids, '{}') AS stuck_before, coalesce(b.stuck_through, 0) AS through_before, b.calling_ids AS calling_before
+    FROM crashed c
+    LEFT JOIN outbox.topics t ON t.name = c.topic
+    LEFT JOIN outbox.troubles b ON b.topic = c.topic
 ), counted AS (
     INSERT INTO outbox.troubles AS t (topic, crashes, crashed_at, stuck_ids, stuck_through, calling_ids)
-    SELECT c.topic, 1, clock_timestamp(), c.next_ids || c.calling_ids, 1, c.calling_ids FROM crashed c ORDER BY c.topic
+    SELECT c.topic, 1, clock_timestamp(),
+           CASE WHEN c.during_probation THEN c.stuck_before WHEN c.still_stuck <> '{}' THEN c.still_stuck ELSE c.next_ids || c.calling_ids END,
+           CASE WHEN c.during_probation THEN c.through_before WHEN c.still_stuck <> '{}' THEN c.through_before + 1 ELSE 1 END,
+           CASE WHEN c.during_probation THEN ARRAY(SELECT DISTINCT unnest(c.calling_before || c.calling_ids)) ELSE c.calling_ids END
+    FROM compared c ORDER BY c.topic
     ON CONFLICT (topic) DO UPDATE SET
         crashes = t.crashes + 1, crashed_at = excluded.crashed_at,
-        stuck_through = CASE WHEN t.stuck_ids && excluded.stuck_ids THEN t.stuck_through + 1 ELSE 1 END,
-        stuck_ids = CASE WHEN t.stuck_ids && excluded.stuck_ids
-                         THEN ARRAY(SELECT unnest(t.stuck_ids) INTERSECT SELECT unnest(excluded.stuck_ids))
-                         ELSE excluded.stuck_ids END,
-        -- Those of earlier crashes are kept for as long as the probation that they began.
-        calling_ids = CASE WHEN (SELECT x.probation > 0 FROM outbox.topics x WHERE x.name = t.topic)
-                           THEN ARRAY(SELECT unnest(t.calling_ids) UNION SELECT unnest(excluded.calling_ids))
-                           ELSE excluded.calling_ids END
+        stuck_ids = excluded.stuck_ids, stuck_through = excluded.stuck_through, calling_ids = excluded.calling_ids
     RETURNING t.topic, t.crashes, t.stuck_through
 ), on_probation AS (
     INSERT INTO outbox.topics AS t (name, probation)
-    SELECT c.topic, least(c.probation::bigint << least(greatest(n.stuck_through - 3, 0), 2), 2147483647)
-    FROM crashed c JOIN counted n ON n.topic = c.topic
-    WHERE n.crashes >= 2 OR n.stuck_through >= 4
+    SELECT c.topic, least(c.batch_size::bigint << least(greatest(n.stuck_through - 3, 0), 2), 2147483647)
+    FROM compared c JOIN counted n ON n.topic = c.topic
+    WHERE n.crashes >= 2 OR (n.stuck_through >= 4 AND NOT c.during_probation)
     ORDER BY c.topic
     ON CONFLICT (name) DO UPDATE SET probation = greatest(t.probation, excluded.probation)
 )
@@ -146,7 +152,8 @@ SELECT count(*) FROM ended
 // Other batches may well succeed between the crashes that one message causes. But its
 // own line cannot move past it. So probation also starts when one message has been next
 // in line at four crashes in a row. If they go on, it grows to four batches, in case
-// healthy messages used it up. It is slow, so it must not grow further.
+// healthy messages used it up. Lines move slowly during probation, so a crash then
+// says nothing of what is stuck. It leaves a suspect instead.
 func (q *Queries) ReapSessions(ctx context.Context, maxRows int32) (int64, error) {
 	row := q.db.QueryRow(ctx, reapSessions, maxRows)
 	var count int64

@@ -36,10 +36,14 @@ func (q *Queries) CheckToken(ctx context.Context, topic string, token int64) err
 
 const clearSuspect = `-- name: ClearSuspect :exec
 WITH cleared AS (DELETE FROM outbox.suspects s WHERE s.id = $2::bigint)
-UPDATE outbox.topics SET probation = probation - 1 WHERE name = $1::text AND probation > 0
+UPDATE outbox.topics SET probation = probation - 1
+WHERE name = $1::text AND probation > (
+    SELECT count(*) FROM outbox.troubles x
+    WHERE x.topic = $1::text AND x.calling_ids <> '{}' AND x.crashed_at > clock_timestamp() - interval '5 seconds')
 `
 
-// Also counts the message off the topic's probation.
+// Also counts the message off the topic's probation. The calls that were running at a
+// crash come again some seconds later, and other messages must not use it up before that.
 func (q *Queries) ClearSuspect(ctx context.Context, topic string, iD int64) error {
 	_, err := q.db.Exec(ctx, clearSuspect, topic, iD)
 	return err

@@ -103,6 +103,15 @@ func TestUncleanEndsWithDeliveriesBetweenBringNoProbation(t *testing.T) {
 		}
 		sequence(t, "batches", f.successorsBatches(3), 3)
 	})
+	t.Run("from a backlog that keeps a lower priority waiting", func(t *testing.T) {
+		f := setup(t, pgoutbox.WithMaintenance(false))
+		f.add(topic, plain("waiting")...)
+		f.clone(f.add(topic, pgoutbox.MessageOpts{Payload: []byte("urgent"), Priority: 1})[0], 5999)
+		for range 6 {
+			f.killAConsumer()
+		}
+		equal(t, "left by six full batches", f.pending(), 1)
+	})
 	t.Run("from a backlog that moves, beside a key that is held", func(t *testing.T) {
 		f := setup(t, pgoutbox.WithMaintenance(false), pgoutbox.WithRetry(retryLater))
 		f.add(topic, oneKey("bad", "behind")...)
@@ -159,6 +168,32 @@ func TestPoisonIsFoundThoughHealthyBatchesCommitBetweenTheCrashes(t *testing.T) 
 func (f *fixture) putOnProbation(messages int) {
 	f.t.Helper()
 	f.exec("INSERT INTO {schema}.topics (name, probation) VALUES ($1, $2)", topic, messages)
+}
+
+func TestCrashesDoNotLengthenAProbationThatDelivers(t *testing.T) {
+	f := setup(t, pgoutbox.WithMaintenance(false))
+	f.add(topic, oneKey("snoozed")...)
+	f.failOnce(topic, pgoutbox.Snooze(errBoom, 0), "snoozed") // New messages keep this one waiting.
+	f.fill(topic, "", 10)
+	f.putOnProbation(100)
+	for range 6 {
+		f.killAConsumer()
+	}
+	equal(t, "probation left", scalar[int](f, "SELECT probation FROM {schema}.topics"), 94)
+}
+
+func TestProbationWaitsForTheCallsThatWereRunningAtACrash(t *testing.T) {
+	f := setup(t, pgoutbox.WithRetry(retryLater))
+	f.add(topic, plain("a", "b", "c", "d", "e", "f")...)
+	f.putOnProbation(2)
+	f.exec("INSERT INTO {schema}.troubles (topic, calling_ids, crashed_at) VALUES ($1, '{1000}', 'infinity')", topic)
+	f.record(topic)
+	for _, want := range []string{"a", "b", "c"} {
+		sequence(t, "batch just after the crash", f.process(topic), want)
+	}
+	f.exec("UPDATE {schema}.troubles SET crashed_at = now() - interval '1 minute'")
+	sequence(t, "last batch on probation", f.process(topic), "d")
+	sequence(t, "batch", f.process(topic), "e", "f")
 }
 
 func TestProbationOutlastsAPause(t *testing.T) {

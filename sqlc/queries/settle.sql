@@ -65,9 +65,13 @@ WITH added AS (
 SELECT EXISTS (SELECT 1 FROM added) AS fresh;
 
 -- name: ClearSuspect :exec
--- Also counts the message off the topic's probation.
+-- Also counts the message off the topic's probation. The calls that were running at a
+-- crash come again some seconds later, and other messages must not use it up before that.
 WITH cleared AS (DELETE FROM outbox.suspects s WHERE s.id = @id::bigint)
-UPDATE outbox.topics SET probation = probation - 1 WHERE name = @topic::text AND probation > 0;
+UPDATE outbox.topics SET probation = probation - 1
+WHERE name = @topic::text AND probation > (
+    SELECT count(*) FROM outbox.troubles x
+    WHERE x.topic = @topic::text AND x.calling_ids <> '{}' AND x.crashed_at > clock_timestamp() - interval '5 seconds');
 
 -- name: EndProbation :exec
 -- A detached call may yet be what crashes its client.
