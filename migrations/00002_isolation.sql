@@ -8,7 +8,7 @@ SET LOCAL lock_timeout = '100ms';
 -- so a client that does not know this table still delivers it in the end.
 CREATE TABLE outbox.calls (
     id         bigint      PRIMARY KEY, -- the message
-    session_id bigint      NOT NULL, -- 0 if its client has none: then only ends_at frees it
+    session_id bigint      NOT NULL, -- 0 if its client has none, or has lost it: then only ends_at frees it
     token      bigint      NOT NULL, -- tells this call from a later one for the same message
     ends_at    timestamptz NOT NULL,
     lane       smallint    NOT NULL,
@@ -21,16 +21,25 @@ SELECT c.id FROM outbox.calls c
 WHERE c.ends_at > statement_timestamp()
   AND (c.session_id = 0 OR (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id));
 
--- What has gone wrong on a topic. Its next delivery clears crashes and grace_used.
+-- What has gone wrong on a topic since its last delivery.
 CREATE TABLE outbox.troubles (
-    topic         text        COLLATE "C" PRIMARY KEY,
-    grace_used    boolean     NOT NULL DEFAULT false, -- a message has died under OutageGrace
-    crashes       integer     NOT NULL DEFAULT 0,
-    crashed_at    timestamptz NOT NULL DEFAULT '-infinity',
-    stuck_ids     bigint[]    NOT NULL DEFAULT '{}', -- the messages that were next in line at each of the last crashes
-    stuck_through integer     NOT NULL DEFAULT 0, -- how many crashes that is
-    calling_ids   bigint[]    NOT NULL DEFAULT '{}' -- the messages whose detached calls were running at a crash
+    topic      text    COLLATE "C" PRIMARY KEY,
+    grace_used boolean NOT NULL DEFAULT false, -- a message has died under OutageGrace
+    crashes    integer NOT NULL DEFAULT 0
 );
+
+-- How many crashes a message has been near. From the third on, claims take care with it.
+CREATE TABLE outbox.crash_counts (
+    topic      text        COLLATE "C" NOT NULL,
+    id         bigint      NOT NULL,
+    -- True if it was being sent itself. False if it was the first of a batch, which
+    -- may have crashed at any of its messages.
+    in_flight  boolean     NOT NULL,
+    crashes    integer     NOT NULL DEFAULT 1,
+    counted_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    PRIMARY KEY (topic, id, in_flight)
+) WITH (vacuum_truncate = false);
+CREATE INDEX crash_counts_high ON outbox.crash_counts (topic, in_flight) WHERE crashes >= 3;
 
 -- +goose StatementBegin
 -- Roles that were granted the tables one by one must go on working. Whoever may
@@ -44,7 +53,7 @@ BEGIN
         FROM pg_catalog.pg_class c, aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) a
         WHERE c.oid = 'outbox.holds'::regclass
     LOOP
-        EXECUTE format('GRANT %s ON outbox.calls, outbox.running_calls, outbox.troubles TO %s', granted.privilege, granted.role);
+        EXECUTE format('GRANT %s ON outbox.calls, outbox.running_calls, outbox.troubles, outbox.crash_counts TO %s', granted.privilege, granted.role);
     END LOOP;
 END
 $$;

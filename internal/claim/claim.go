@@ -86,7 +86,7 @@ type Request struct {
 	// Workers is how many claims the caller makes at once. It gets its share of the slots by it.
 	Workers int
 	// ProbationRows replaces MaxRows while the topic is on probation. With 0 the
-	// claim ignores probation.
+	// claim ignores probation, and all else that is known of crashes.
 	ProbationRows int32
 	// AsyncCommit does not wait for the commit to reach the disk.
 	AsyncCommit bool

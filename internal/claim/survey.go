@@ -79,7 +79,10 @@ func (c *Claim) survey(ctx context.Context, from *floor.View, between ...dbwrap.
 		}
 	}
 	c.Exclusive, c.Archive, c.OnProbation = s.Exclusive, s.Archive, s.Probation && c.req.ProbationRows > 0
-	c.now, c.troubles = s.Now.Time, troubles{crashed: s.Crashed, graceUsed: s.GraceUsed, callingIDs: s.CallingIds}
+	c.now, c.troubles = s.Now.Time, troubles{crashed: s.Crashed, graceUsed: s.GraceUsed}
+	if c.req.ProbationRows > 0 {
+		c.troubles.stuckIDs, c.troubles.trialIDs = s.StuckIds, s.TrialIds
+	}
 	c.NextDue = s.nextDue()
 	if !slices.ContainsFunc(s.Dues, func(at pgtype.Timestamptz) bool { return at.Valid }) {
 		c.Backlog = rules.NoneWaiting

@@ -15,13 +15,22 @@ type troubles struct {
 	crashed, graceUsed bool
 	// usedHere says that this claim has used the grace.
 	usedHere bool
-	// callingIDs is read only on probation. See [Claim.WasCallingAtCrash].
-	callingIDs []int64
+	// stuckIDs and trialIDs are the topic's messages that have been near several crashes.
+	stuckIDs, trialIDs []int64
 }
 
-// WasCallingAtCrash reports, on probation, whether a client has crashed while the row's
-// detached call was running.
-func (c *Claim) WasCallingAtCrash(row *Row) bool { return slices.Contains(c.troubles.callingIDs, row.ID) }
+// Stuck lists the messages of the batch that have been the first of a claimed batch at several crashes.
+func (c *Claim) Stuck() (ids []int64) {
+	for i := 0; i < len(c.Rows) && len(c.troubles.stuckIDs) > 0; i++ {
+		if slices.Contains(c.troubles.stuckIDs, c.Rows[i].ID) {
+			ids = append(ids, c.Rows[i].ID)
+		}
+	}
+	return ids
+}
+
+// OnTrial reports whether a message has itself been in flight at crashes, and has not been sent safely since.
+func (c *Claim) OnTrial(row *Row) bool { return slices.Contains(c.troubles.trialIDs, row.ID) }
 
 // UseGrace reports whether the batch may have the one dead letter that OutageGrace
 // allows between two deliveries. delivered says that the batch has just had one.

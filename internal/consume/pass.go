@@ -18,8 +18,6 @@ const (
 	claimLimit = time.Minute
 	// mostParked bounds how many messages one claim on probation parks.
 	mostParked = 1000
-	// probationWaits outlasts the wait of a message whose call was running at the crash.
-	probationWaits = 10 * time.Second
 )
 
 var (
@@ -187,9 +185,8 @@ func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request, m
 		}
 		err = batch.Commit(ctx, nil) // It may have parked messages.
 		batch.Close(ctx)
-		// With nothing to claim, now or soon, there is no message left for probation to try.
-		dueSoon := !batch.NextDue.IsZero() && time.Until(batch.NextDue) < probationWaits
-		if err == nil && batch.OnProbation && batch.Found == claim.NothingReady && !dueSoon {
+		// With nothing to claim, there is no message left for probation to try.
+		if err == nil && batch.OnProbation && batch.Found == claim.NothingReady {
 			err = c.DB.EndProbation(ctx, t.Name)
 		}
 		if err != nil || batch.Found != claim.OnlyTidied || c.Life.Stage() != lifecycle.Open {

@@ -9,49 +9,65 @@ import (
 	"time"
 )
 
+const dropOverdueCalls = `-- name: DropOverdueCalls :exec
+WITH dropped AS (
+    DELETE FROM outbox.calls c WHERE c.id = ANY (ARRAY(
+        SELECT x.id FROM outbox.calls x WHERE x.ends_at <= statement_timestamp() LIMIT $1::integer FOR UPDATE SKIP LOCKED))
+    RETURNING c.topic, c.id
+)
+INSERT INTO outbox.crash_counts AS n (topic, id, in_flight) SELECT d.topic, d.id, true FROM dropped d ORDER BY d.id
+ON CONFLICT (topic, id, in_flight) DO UPDATE SET crashes = n.crashes + 1, counted_at = excluded.counted_at
+`
+
+// Removes the calls whose time is up. They never ended, so each counts as a crash of its message.
+func (q *Queries) DropOverdueCalls(ctx context.Context, maxRows int32) error {
+	_, err := q.db.Exec(ctx, dropOverdueCalls, maxRows)
+	return err
+}
+
 const freeCalls = `-- name: FreeCalls :many
 WITH orphans AS MATERIALIZED (
-    SELECT c.id, c.topic, c.lane, c.key, c.ends_at <= statement_timestamp() AS overdue FROM outbox.calls c
-    WHERE c.ends_at <= statement_timestamp()
-       OR (c.session_id <> 0 AND (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL)
-    LIMIT $1::integer FOR UPDATE SKIP LOCKED
+    SELECT c.id, c.topic, c.lane, c.key, statement_timestamp() + $1::interval AS ends_at FROM outbox.calls c
+    WHERE c.ends_at > statement_timestamp()
+      AND c.session_id <> 0 AND (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL
+    LIMIT $2::integer FOR UPDATE SKIP LOCKED
 ), held AS (
-    UPDATE outbox.holds h SET due_at = clock_timestamp() + $2::interval
+    UPDATE outbox.holds h SET due_at = o.ends_at
     FROM orphans o, LATERAL (
         SELECT x.topic, x.key FROM outbox.holds x
-        WHERE NOT o.overdue AND x.topic = o.topic AND x.key = o.key AND x.message_id = o.id FOR UPDATE SKIP LOCKED) locked
+        WHERE x.topic = o.topic AND x.key = o.key AND x.message_id = o.id FOR UPDATE SKIP LOCKED) locked
     WHERE h.topic = locked.topic AND h.key = locked.key
     RETURNING h.message_id AS id
 ), timed AS (
-    UPDATE outbox.waiting w SET due_at = clock_timestamp() + $2::interval WHERE w.ctid = ANY (ARRAY(
+    UPDATE outbox.waiting w SET due_at = statement_timestamp() + $1::interval WHERE w.ctid = ANY (ARRAY(
         SELECT locked.tid FROM orphans o, LATERAL (
             SELECT x.ctid AS tid FROM outbox.waiting x
-            WHERE NOT o.overdue AND o.key = '' AND x.topic = o.topic AND x.lane = o.lane AND x.id = o.id FOR UPDATE SKIP LOCKED) locked))
+            WHERE o.key = '' AND x.topic = o.topic AND x.lane = o.lane AND x.id = o.id FOR UPDATE SKIP LOCKED) locked))
     RETURNING w.id
-), freed AS (
-    DELETE FROM outbox.calls c
-    WHERE c.id = ANY (ARRAY(SELECT o.id FROM orphans o WHERE o.overdue UNION ALL SELECT h.id FROM held h UNION ALL SELECT t.id FROM timed t))
+), cut_short AS (
+    UPDATE outbox.calls c SET session_id = 0, ends_at = statement_timestamp() + $1::interval
+    WHERE c.id = ANY (ARRAY(SELECT h.id FROM held h UNION ALL SELECT t.id FROM timed t))
     RETURNING c.topic
 )
-SELECT DISTINCT f.topic::text FROM freed f
+SELECT DISTINCT s.topic::text FROM cut_short s
 `
 
-// Frees the messages whose calls have lost their session, and returns their topics.
-// The client may have lost only a connection, so it is given a moment to notice and
-// cancel the calls. One whose row or hold is locked is left for the next time.
-func (q *Queries) FreeCalls(ctx context.Context, maxRows int32, notice time.Duration) ([]string, error) {
-	rows, err := q.db.Query(ctx, freeCalls, maxRows, notice)
+// Cuts short the calls that have lost their session, and returns their topics. The
+// client may have lost only a connection. So it is given a moment to notice, cancel the
+// calls and store their results. One whose row or hold is locked is left for the next time.
+func (q *Queries) FreeCalls(ctx context.Context, notice time.Duration, maxRows int32) ([]string, error) {
+	rows, err := q.db.Query(ctx, freeCalls, notice, maxRows)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
 	var items []string
 	for rows.Next() {
-		var f_topic string
-		if err := rows.Scan(&f_topic); err != nil {
+		var s_topic string
+		if err := rows.Scan(&s_topic); err != nil {
 			return nil, err
 		}
-		items = append(items, f_topic)
+		items = append(items, s_topic)
 	}
 	if err := rows.Err(); err != nil {
 		return nil, err
@@ -71,6 +87,11 @@ func (q *Queries) ReleaseHold(ctx context.Context, slow bool, topic string, key 
 }
 
 const startCalls = `-- name: StartCalls :exec
+WITH counted AS (
+    INSERT INTO outbox.crash_counts AS n (topic, id, in_flight)
+    SELECT c.topic, c.id, true FROM outbox.calls c WHERE c.id = ANY ($3::bigint[]) ORDER BY c.id
+    ON CONFLICT (topic, id, in_flight) DO UPDATE SET crashes = n.crashes + 1, counted_at = excluded.counted_at
+)
 INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key)
 SELECT i.id, $1::bigint, i.token, clock_timestamp() + i.delay, i.lane, $2::text, i.key
 FROM (SELECT unnest($3::bigint[]) AS id, unnest($4::bigint[]) AS token, unnest($5::interval[]) AS delay,
@@ -88,6 +109,7 @@ type StartCallsParams struct {
 	Keys      []string
 }
 
+// A row that is there already is of a call that never ended. See DropOverdueCalls.
 func (q *Queries) StartCalls(ctx context.Context, arg StartCallsParams) error {
 	_, err := q.db.Exec(ctx, startCalls,
 		arg.SessionID,

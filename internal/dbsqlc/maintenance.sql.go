@@ -278,6 +278,21 @@ func (q *Queries) SweepArchive(ctx context.Context, maxRows int32) (int64, error
 	return result.RowsAffected(), nil
 }
 
+const sweepCrashCounts = `-- name: SweepCrashCounts :execrows
+DELETE FROM outbox.crash_counts n WHERE n.ctid = ANY (ARRAY(
+    SELECT x.ctid FROM outbox.crash_counts x WHERE x.counted_at <= statement_timestamp() - interval '1 day'
+    LIMIT $1::integer FOR UPDATE SKIP LOCKED))
+`
+
+// Most messages that were near a crash are then delivered, and leave their row behind.
+func (q *Queries) SweepCrashCounts(ctx context.Context, maxRows int32) (int64, error) {
+	result, err := q.db.Exec(ctx, sweepCrashCounts, maxRows)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected(), nil
+}
+
 const sweepDead = `-- name: SweepDead :execrows
 DELETE FROM outbox.dead WHERE ctid = ANY (ARRAY(
     SELECT d.ctid FROM outbox.dead d WHERE d.dead_at <= statement_timestamp() - (SELECT s.dead_retention FROM outbox.settings s)
@@ -338,7 +353,7 @@ func (q *Queries) SweepSuspects(ctx context.Context, maxRows int32) (int64, erro
 const sweepTroubles = `-- name: SweepTroubles :execrows
 DELETE FROM outbox.troubles WHERE topic = ANY (ARRAY(
     SELECT t.topic FROM outbox.troubles t
-    WHERE NOT t.grace_used AND t.crashes = 0 AND t.crashed_at <= statement_timestamp() - interval '1 day'
+    WHERE NOT t.grace_used AND t.crashes = 0
     LIMIT $1::integer FOR UPDATE SKIP LOCKED))
 `
 

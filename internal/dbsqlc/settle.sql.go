@@ -10,42 +10,12 @@ import (
 	"time"
 )
 
-const addSuspect = `-- name: AddSuspect :one
-WITH added AS (
-    INSERT INTO outbox.suspects (id) VALUES ($1) ON CONFLICT DO NOTHING RETURNING 1
-)
-SELECT EXISTS (SELECT 1 FROM added) AS fresh
-`
-
-// Returns false if the message was a suspect already.
-func (q *Queries) AddSuspect(ctx context.Context, id int64) (bool, error) {
-	row := q.db.QueryRow(ctx, addSuspect, id)
-	var fresh bool
-	err := row.Scan(&fresh)
-	return fresh, err
-}
-
 const checkToken = `-- name: CheckToken :exec
 SELECT outbox.check_token($1::text, $2::bigint)
 `
 
 func (q *Queries) CheckToken(ctx context.Context, topic string, token int64) error {
 	_, err := q.db.Exec(ctx, checkToken, topic, token)
-	return err
-}
-
-const clearSuspect = `-- name: ClearSuspect :exec
-WITH cleared AS (DELETE FROM outbox.suspects s WHERE s.id = $2::bigint)
-UPDATE outbox.topics SET probation = probation - 1
-WHERE name = $1::text AND probation > (
-    SELECT count(*) FROM outbox.troubles x
-    WHERE x.topic = $1::text AND x.calling_ids <> '{}' AND x.crashed_at > clock_timestamp() - interval '5 seconds')
-`
-
-// Also counts the message off the topic's probation. The calls that were running at a
-// crash come again some seconds later, and other messages must not use it up before that.
-func (q *Queries) ClearSuspect(ctx context.Context, topic string, iD int64) error {
-	_, err := q.db.Exec(ctx, clearSuspect, topic, iD)
 	return err
 }
 
@@ -57,17 +27,6 @@ WHERE t.topic = (SELECT x.topic FROM outbox.troubles x WHERE x.topic = $2::text 
 // Follows a delivery. If the row is locked, the next delivery does it.
 func (q *Queries) ClearTroubles(ctx context.Context, graceUsed bool, topic string) error {
 	_, err := q.db.Exec(ctx, clearTroubles, graceUsed, topic)
-	return err
-}
-
-const endProbation = `-- name: EndProbation :exec
-UPDATE outbox.topics SET probation = 0
-WHERE name = $1::text AND NOT EXISTS (SELECT 1 FROM outbox.calls c WHERE c.topic = $1::text)
-`
-
-// A detached call may yet be what crashes its client.
-func (q *Queries) EndProbation(ctx context.Context, topic string) error {
-	_, err := q.db.Exec(ctx, endProbation, topic)
 	return err
 }
 
@@ -150,16 +109,6 @@ func (q *Queries) Place(ctx context.Context, arg PlaceParams) error {
 		arg.LastErrors,
 		arg.Delays,
 	)
-	return err
-}
-
-const startProbation = `-- name: StartProbation :exec
-INSERT INTO outbox.topics AS t (name, probation) VALUES ($1::text, $2::integer)
-ON CONFLICT (name) DO UPDATE SET probation = greatest(t.probation, excluded.probation)
-`
-
-func (q *Queries) StartProbation(ctx context.Context, topic string, messages int32) error {
-	_, err := q.db.Exec(ctx, startProbation, topic, messages)
 	return err
 }
 

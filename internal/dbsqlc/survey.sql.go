@@ -328,7 +328,8 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
        coalesce(t.archive_for > interval '0', false)::boolean AS archive,
        coalesce(x.crashes > 0, false)::boolean AS crashed,
        coalesce(x.grace_used, false)::boolean AS grace_used,
-       (CASE WHEN t.probation > 0 THEN x.calling_ids END)::bigint[] AS calling_ids,
+       ARRAY(SELECT n.id FROM outbox.crash_counts n WHERE n.topic = $1::text AND NOT n.in_flight AND n.crashes >= 3)::bigint[] AS stuck_ids,
+       ARRAY(SELECT n.id FROM outbox.crash_counts n WHERE n.topic = $1::text AND n.in_flight AND n.crashes >= 3)::bigint[] AS trial_ids,
        ARRAY(SELECT coalesce((SELECT m.id FROM outbox.messages m
                               WHERE m.topic = $1::text AND m.lane = f.n - 1 AND m.id >= f.id
                               ORDER BY m.id LIMIT 1), 0)
@@ -346,19 +347,20 @@ LEFT JOIN outbox.troubles x ON x.topic = $1::text
 `
 
 type SurveyRow struct {
-	Epoch      int64
-	Now        pgtype.Timestamptz
-	Paused     bool
-	Exclusive  bool
-	Holder     int64
-	Token      int64
-	Probation  bool
-	Archive    bool
-	Crashed    bool
-	GraceUsed  bool
-	CallingIds []int64
-	Heads      []int64
-	Dues       []pgtype.Timestamptz
+	Epoch     int64
+	Now       pgtype.Timestamptz
+	Paused    bool
+	Exclusive bool
+	Holder    int64
+	Token     int64
+	Probation bool
+	Archive   bool
+	Crashed   bool
+	GraceUsed bool
+	StuckIds  []int64
+	TrialIds  []int64
+	Heads     []int64
+	Dues      []pgtype.Timestamptz
 }
 
 // The topic's state, the lowest id in each lane (0 for none), and the earliest
@@ -378,7 +380,8 @@ func (q *Queries) Survey(ctx context.Context, topic string, floors []int64, dueF
 		&i.Archive,
 		&i.Crashed,
 		&i.GraceUsed,
-		&i.CallingIds,
+		&i.StuckIds,
+		&i.TrialIds,
 		&i.Heads,
 		&i.Dues,
 	)

@@ -29,10 +29,8 @@ type Calls struct {
 	Freed func()
 
 	// off is set once a middleware has shown that it cannot work with detached calls.
-	off atomic.Bool
-	// hasSuspect is set while a call that may have crashed a client is running.
-	hasSuspect atomic.Bool
-	settlers   sync.WaitGroup
+	off      atomic.Bool
+	settlers sync.WaitGroup
 	// settling lets one result be stored at a time, so that they need one connection.
 	settling sync.Mutex
 
@@ -117,8 +115,8 @@ type call struct {
 	unlink func() bool
 	// token is 0 until the call is detached.
 	token claim.CallToken
-	// suspect says that its message is the subscription's one suspect. See probation.go.
-	suspect bool
+	// onTrial says that its message is the client's one on trial. See crashes.go.
+	onTrial bool
 
 	// These are set before done is closed. slow says that it ran past DetachAfter.
 	err  error

@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -36,6 +37,9 @@ type Deliverer struct {
 	Life     *lifecycle.Life
 	Observer Observer
 	Log      zerolog.Logger
+
+	// trialUnderWay is set while one message is on trial. See crashes.go.
+	trialUnderWay atomic.Bool
 }
 
 // Job is a claimed batch, and how to flush it.
@@ -75,6 +79,10 @@ type Delivery struct {
 	lastErr error
 	// mustCommit says that the claim has more to store than its messages' fates.
 	mustCommit bool
+	// stuck lists the messages for whose sake the whole batch is watched. noSession says
+	// that the session's connection has failed to record a suspect.
+	stuck     []int64
+	noSession bool
 
 	tx    txState
 	txErr error // why the transaction is lost
@@ -84,9 +92,15 @@ type Delivery struct {
 // is no point in going on. The caller must then call [Delivery.Settle].
 func (dr *Deliverer) Flush(ctx context.Context, job Job) *Delivery {
 	d := dr.newDelivery(job)
-	d.verdicts.Flush = func(p rules.Piece) rules.Outcome { return d.flush(ctx, p) }
+	d.stuck = d.Batch.Stuck()
+	d.verdicts.Flush = func(p rules.Piece) rules.Outcome {
+		if d.watches(&d.Batch.Rows[p[0]]) {
+			return d.flushWatched(ctx, p[0])
+		}
+		return d.flush(ctx, p)
+	}
 	if d.Batch.OnProbation {
-		d.tryOnProbation(ctx)
+		d.runUpTo(1)
 		return d
 	}
 	d.runUpTo(len(d.Batch.Rows))
@@ -111,7 +125,7 @@ func (d *Delivery) runUpTo(end int) {
 		row := &rows[i]
 		msgs[i] = rules.Message{
 			ID: row.ID, Key: row.Key, Size: row.Size(), Attempts: int(row.Attempts), FailingFor: d.Batch.FailingFor(row),
-			Group: row.Group, Parked: row.Waited && row.Ordered,
+			Group: row.Group, Parked: row.Waited && row.Ordered, Alone: d.watches(row),
 		}
 	}
 	d.sent = append(d.sent, make([]*sqlc.Message, len(rows))...)

@@ -8,7 +8,7 @@
 //	flush.go      one call of the flusher; flushtx.go is the transaction that it may use
 //	settle.go     the commit; place.go turns fates into rows
 //	topic.go      what is remembered from one batch to the next
-//	probation.go  finding a message that crashes the process
+//	crashes.go    finding a message that crashes the process
 //	each.go       a flusher made of one call per message
 //	coverage.go   what such a flusher tells the flush, past any middleware
 //	detach.go     not waiting for its slow calls; calls.go keeps count of them
@@ -27,9 +27,9 @@
 // # Lock order
 //
 // A [Delivery] belongs to one goroutine. FlushContext.mu is held across statements
-// on the claim's connection, and for a moment while the session is started. Probation uses
-// the session's connection while the claim is open. That cannot deadlock, since the
-// claim locks the topic's row only in the round trip that commits it.
+// on the claim's connection, and for a moment while the session is started. Suspects are
+// recorded on the session's connection while the claim is open. That cannot deadlock, since
+// the claim locks the rows that this needs only in the round trip that commits it.
 //
 // Calls.settling is held across a short transaction on a pooled connection, which
 // needs no permit since it never waits for the user's code. Topic.mu and Calls.mu

@@ -18,7 +18,7 @@ import (
 
 // txState is the state of the claim's transaction. When it is lost, the whole
 // batch is rolled back and no attempt is counted. So it matters whether a message
-// may have been the cause: see probation.go.
+// may have been the cause: see crashes.go.
 type txState uint8
 
 const (
@@ -43,19 +43,19 @@ func (d *Delivery) loseTx(err error) {
 	}
 }
 
-var (
-	errStranger = errors.New("the flusher named a message that is not in the batch")
-	errStopping = errors.New("the pass is ending")
-)
+var errStranger = errors.New("the flusher named a message that is not in the batch")
+
+// notFlushed leaves a piece, and the rest of its batch, as they are.
+var notFlushed = rules.Outcome{Err: errors.New("the pass is ending"), End: rules.Cancelled}
 
 // flush calls the flusher once, on a piece of the batch, and says what came of it.
 func (d *Delivery) flush(ctx context.Context, p rules.Piece) rules.Outcome {
 	// A client that is shutting down leaves the rest of a failed batch to another.
 	if d.txErr != nil || d.given > 0 && ctx.Err() != nil || d.lastErr != nil && d.stopping(ctx) {
-		return rules.Outcome{Err: errStopping, End: rules.Cancelled}
+		return notFlushed
 	}
 	if d.loseTx(d.Batch.KeepAlive(ctx)); d.txErr != nil {
-		return rules.Outcome{Err: errStopping, End: rules.Cancelled}
+		return notFlushed
 	}
 	msgs := d.messages(p)
 	d.given += len(msgs)
@@ -69,7 +69,7 @@ func (d *Delivery) flush(ctx context.Context, p rules.Piece) rules.Outcome {
 		finished(cmp.Or(failure, d.txErr))
 	}
 	if d.txErr != nil {
-		return rules.Outcome{Err: errStopping, End: rules.Cancelled}
+		return notFlushed
 	}
 	return out
 }
@@ -126,7 +126,7 @@ func (d *Delivery) call(ctx context.Context, p rules.Piece, msgs []*sqlc.Message
 	}
 	if len(notes.open) > 0 && out.Named == nil {
 		// Splitting would send messages whose calls are running. So all of it comes again.
-		d.recall(func(i int) bool { _, here := notes.open[i]; return !here })
+		d.recall(ctx, func(i int) bool { _, here := notes.open[i]; return !here })
 		d.stopDetaching()
 		out.End = rules.Cancelled
 	}

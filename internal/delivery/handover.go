@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
-	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
@@ -35,11 +34,14 @@ func (d *Delivery) bindCalls() {
 // recall waits for the detached calls that keep does not want, and drops their
 // results. Their messages come again. It follows a middleware that did not pass on
 // what [Each] said of them, so the subscription detaches no more.
-func (d *Delivery) recall(keep func(position int) bool) {
+func (d *Delivery) recall(ctx context.Context, keep func(position int) bool) {
 	for i, call := range d.detached {
 		if !keep(i) {
 			<-call.done
-			d.Calls.end(call)
+			if d.Calls.end(call); call.onTrial {
+				d.clearSuspect(ctx, d.Batch.Rows[i].ID, true)
+				d.deliverer.trialUnderWay.Store(false)
+			}
 			delete(d.detached, i)
 			d.stopDetaching()
 		}
@@ -82,8 +84,8 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 			<-call.done
 			cancelled := !committed || slices.ContainsFunc(job.CallsEndWith, func(end context.Context) bool { return end.Err() != nil })
 			result := dr.settleCall(ctx, job, row, call, cancelled)
-			if job.Calls.end(call); call.suspect {
-				job.Calls.hasSuspect.Store(false)
+			if job.Calls.end(call); call.onTrial {
+				dr.trialUnderWay.Store(false)
 			}
 			job.Calls.Ended(result)
 		})
@@ -129,8 +131,8 @@ func (dr *Deliverer) storeCall(ctx context.Context, job Job, row claim.Row, call
 		return Result{Ending: Unsettled, SettleErr: err}
 	}
 	defer batch.Close(ctx)
-	if call.suspect {
-		batch.WithCommit(func(q *dbsqlc.Queries, ctx context.Context) error { return q.ClearSuspect(ctx, job.Topic.Name, row.ID) })
+	if call.onTrial {
+		batch.WithCommit(clearing(job.Topic.Name, row.ID, true))
 	}
 	if len(batch.Rows) == 0 { // Another claim has the message by now. Only the call's own row goes.
 		if err := batch.Commit(ctx, nil); err != nil {

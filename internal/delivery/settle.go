@@ -46,7 +46,7 @@ type Result struct {
 // Settle stores each message's fate, commits, and closes the claim. It goes
 // ahead even if ctx has ended.
 func (d *Delivery) Settle(ctx context.Context) Result {
-	d.recall(func(i int) bool { return d.fate(i).State == rules.Detached || d.txErr != nil })
+	d.recall(ctx, func(i int) bool { return d.fate(i).State == rules.Detached || d.txErr != nil })
 	var stored bool
 	if d.txErr == nil {
 		stored = d.store(ctx)
@@ -66,7 +66,9 @@ func (d *Delivery) Settle(ctx context.Context) Result {
 	if stored {
 		d.report(ctx, &result)
 	}
-	d.handOver(ctx, stored)
+	if d.handOver(ctx, stored); stored {
+		d.forgetStuck(ctx)
+	}
 	// If a failure moved nothing, the next batch would be the same.
 	if result.Ending, result.LeastWait = Working, d.verdicts.LeastWait; d.verdicts.BackOff || !stored && d.lastErr != nil {
 		result.Ending = DestinationFailed

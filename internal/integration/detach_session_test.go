@@ -3,7 +3,6 @@ package integration
 import (
 	"context"
 	"net"
-	"os"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 // Detached calls, and the session that they are stored under.
@@ -82,29 +82,24 @@ func TestKeyMovesOnWhenItsCallEndsInAClientThatIsClosing(t *testing.T) {
 	successor.waitFor(t, "next")
 }
 
-// crashBesideSlowCalls drains the topic. The call for "poison" ends the process, but
-// only once it is detached, and while the slower calls for the others may be running.
-func crashBesideSlowCalls(ctx context.Context, pool *pgxpool.Pool, schema string) error {
-	client, err := pgoutbox.New(ctx, pool, pgoutbox.WithSchema(schema), pgoutbox.WithRetry(retryAtOnce(1)))
-	if err != nil {
-		return err
-	}
-	client.AddFlusher(topic, pgoutbox.EachMessage(func(_ context.Context, m *pgoutbox.Message) error {
-		if time.Sleep(2 * lull); startsWith(m, "poison") {
-			os.Exit(crashed)
-		}
-		time.Sleep(4 * lull)
+func TestResultOfACallIsStoredThoughItsSessionWasJustLost(t *testing.T) {
+	f := setup(t)
+	e, call := f.detachOne(oneKey("slow", "next"))
+	// The call gets its answer, and is slow to return it.
+	answered, returned := make(chan struct{}), make(chan struct{})
+	call.result <- func() error {
+		close(answered)
+		<-returned
 		return nil
-	}, pgoutbox.WithEachConcurrency(8), pgoutbox.WithDetachAfter(tick)))
-	return drainAndClose(ctx, client)
-}
-
-func TestSlowMessagesDoNotDieWithThePoison(t *testing.T) {
-	f := setup(t, pgoutbox.WithMaintenance(false))
-	f.add(topic, ownKeys("healthy 1", "healthy 2", "poison")...)
-	f.exec("INSERT INTO {schema}.topics (name, probation) VALUES ($1, 100)", topic)
-	for restarts := 0; f.runToCrash("crash beside slow calls"); restarts++ {
-		atMost(t, "restarts", restarts, 8)
 	}
-	sequence(t, "dead letters", deadPayloads(f.dead(topic)), "poison")
+	await(t, "the answer", answered)
+	f.exec("DELETE FROM {schema}.sessions")
+	// Its moment of notice is stretched, so that a slow machine cannot miss it.
+	pgtest.Eventually(t, "the call to be cut short", func() bool {
+		return scalar[bool](f, `WITH stretched AS (UPDATE {schema}.calls SET ends_at = now() + '1 hour' WHERE session_id = 0 RETURNING 1)
+			SELECT EXISTS (SELECT FROM stretched)`)
+	})
+	close(returned)
+	f.waitDrained()
+	sequence(t, "calls", e.calls.payloads(), "slow", "next")
 }

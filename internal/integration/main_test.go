@@ -15,12 +15,15 @@ import (
 
 // children are the programs that the test binary becomes for a test that needs a process of its own.
 var children = map[string]func(ctx context.Context, pool *pgxpool.Pool, schema string) error{
-	"crash on poison":         crashOnPoison,
-	"crash beside slow calls": crashBesideSlowCalls,
-	"report memory":           drainAndReportMemory,
-	"crash in small batches":  crashInSmallBatches,
-	"die after a pass":        dieAfterAPass,
-	"die in a detached call":  dieInADetachedCall,
+	"crash on poison":             crashOnPoison,
+	"report memory":               drainAndReportMemory,
+	"crash in small batches":      crashInSmallBatches.run,
+	"crash in a detached call":    crashInADetachedCall.run,
+	"crash beside another worker": crashBesideAnotherWorker.run,
+	"crash beside another topic":  crashBesideAnotherTopic.run,
+	"crash with a long lease":     crashWithALongLease.run,
+	"die after a pass":            dieAfterAPass,
+	"die in a detached call":      dieInADetachedCall,
 }
 
 func TestMain(m *testing.M) {

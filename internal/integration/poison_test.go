@@ -2,115 +2,200 @@ package integration
 
 import (
 	"context"
+	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
-// The ways in which a bad message could take its neighbours down with it.
+// Finding a message that crashes the process, amid other traffic.
 
-func TestMessageThatDrawsRetryAfterIsSingledOut(t *testing.T) {
-	f := setup(t, pgoutbox.WithRetry(retryAtOnce(2)))
-	good := numbered("m", 15)
-	f.add(topic, plain(append([]string{"bad"}, good...)...)...)
-	got := f.record(topic)
-	f.onFlush(topic, func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-		if holds(msgs, "bad") {
-			return pgoutbox.RetryAfter(errBoom, time.Millisecond)
+// crashOrLinger ends the process a lull into the call for "poison". One for "slow" takes longer than that.
+func crashOrLinger(_ context.Context, m *pgoutbox.Message) error {
+	if startsWith(m, "poison") {
+		time.Sleep(lull)
+		os.Exit(crashed)
+	} else if startsWith(m, "slow") {
+		time.Sleep(4 * lull)
+	}
+	return nil
+}
+
+// crashing is a child that drains the topic with crashOrLinger. It gives a message one attempt,
+// so any that is wrongly charged dies.
+type crashing struct {
+	client    []pgoutbox.OutboxOpt
+	each      []pgoutbox.EachOpt
+	subscribe []pgoutbox.SubscribeOpt
+	// otherTopic, unless it is empty, is consumed as well.
+	otherTopic string
+}
+
+func (c crashing) run(ctx context.Context, pool *pgxpool.Pool, schema string) error {
+	client, err := pgoutbox.New(ctx, pool, append(c.client, pgoutbox.WithSchema(schema), pgoutbox.WithRetry(retryAtOnce(1)))...)
+	if err != nil {
+		return err
+	}
+	client.AddFlusher(topic, pgoutbox.EachMessage(crashOrLinger, c.each...))
+	if c.otherTopic != "" {
+		client.AddFlusher(c.otherTopic, pgoutbox.EachMessage(crashOrLinger))
+		go func() { _ = client.Subscribe(ctx, c.otherTopic, pgoutbox.WithPollInterval(tick)) }()
+	}
+	return drainAndClose(ctx, client, c.subscribe...)
+}
+
+var (
+	detachingSoon = []pgoutbox.EachOpt{pgoutbox.WithEachConcurrency(8), pgoutbox.WithDetachAfter(tick)}
+
+	crashInSmallBatches      = crashing{subscribe: []pgoutbox.SubscribeOpt{batchesOf(10)}}
+	crashInADetachedCall     = crashing{each: detachingSoon, subscribe: []pgoutbox.SubscribeOpt{batchesOf(10)}}
+	crashBesideAnotherWorker = crashing{subscribe: []pgoutbox.SubscribeOpt{pgoutbox.WithConcurrency(3)}}
+	crashBesideAnotherTopic  = crashing{otherTopic: "other"}
+	// This one's calls are overdue before its session has lapsed.
+	crashWithALongLease = crashing{
+		client: []pgoutbox.OutboxOpt{pgoutbox.WithLeaseDuration(time.Hour)}, each: detachingSoon,
+		subscribe: []pgoutbox.SubscribeOpt{flushTimeout(time.Second)},
+	}
+)
+
+// mostCrashes is well above what it takes to find a poison. Only a loop reaches it.
+const mostCrashes = 16
+
+// crashUntilDrained restarts a child until it ends cleanly, and calls between after each crash.
+func (f *fixture) crashUntilDrained(child string, between func(*fixture)) {
+	f.t.Helper()
+	for crashes := 1; f.runToCrash(child); crashes++ {
+		atMost(f.t, "crashes", crashes, mostCrashes)
+		between(f)
+	}
+}
+
+func noTraffic(*fixture) {}
+
+func TestPoisonIsFoundThoughHealthyBatchesCommitBetweenTheCrashes(t *testing.T) {
+	t.Parallel()
+	inAnotherClient := func(f *fixture) {
+		f.record(topic)
+		sequence(f.t, "deliveries", f.process(topic, pgoutbox.WithMessageIDs(f.add(topic, plain("healthy")...)...)), "healthy")
+	}
+	manyBatchesAhead := func(f *fixture) {
+		f.add(topic, slices.Repeat([]pgoutbox.MessageOpts{{Payload: []byte("urgent"), Priority: 1}}, 50)...)
+	}
+	ready := func(messages maker) func(*fixture) {
+		return func(f *fixture) { f.add(topic, messages("a", "poison", "b")...) }
+	}
+	snoozed := func(messages maker) func(*fixture) {
+		return func(f *fixture) {
+			f.add(topic, messages("a", "poison", "b")...)
+			f.failOnce(topic, pgoutbox.Snooze(errBoom, 0), "a", "poison")
 		}
-		return got.Flush(ctx, msgs)
-	})
-	f.subscribe(topic)
-	f.waitDrained()
-	sameSet(t, "delivered", got.payloads(), good...)
-	sequence(t, "dead letters", deadPayloads(f.dead(topic)), "bad")
-}
-
-func TestFailingKeysDoNotStarveAHealthyOne(t *testing.T) {
-	for name, tc := range map[string]struct {
-		badKeys int
-		opt     pgoutbox.SubscribeOpt
+	}
+	for name, c := range map[string]struct {
+		addPoison, deliverSome func(*fixture)
+		child                  string
 	}{
-		"two on an exclusive topic": {2, pgoutbox.WithExclusive()},
-		"more than a batch":         {12, pgoutbox.WithProcessOpts(pgoutbox.WithBatchSize(10))},
+		"in another client":       {ready(plain), inAnotherClient, "crash in small batches"},
+		"in the one that crashes": {ready(plain), manyBatchesAhead, "crash in small batches"},
+		"keyed":                   {ready(oneKey), inAnotherClient, "crash in small batches"},
+		"among the retries":       {snoozed(plain), inAnotherClient, "crash in small batches"},
+		"behind a hold":           {snoozed(oneKey), inAnotherClient, "crash in small batches"},
+		"in a detached call":      {ready(ownKeys), manyBatchesAhead, "crash in a detached call"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := setup(t, pgoutbox.WithRetry(retryAtOnce(-1)))
-			for _, key := range append(numbered("bad", tc.badKeys), "good") {
-				f.add(topic, keyed(key, key)...)
-			}
-			got := f.record(topic)
-			f.onFlush(topic, func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-				if slices.ContainsFunc(msgs, func(m *pgoutbox.Message) bool { return strings.HasPrefix(m.Key, "bad") }) {
-					return errBoom
-				}
-				return got.Flush(ctx, msgs)
-			})
-			f.subscribe(topic, tc.opt)
-			sequence(t, "delivered", got.wait(t, 1), "good")
+			f := setup(t, pgoutbox.WithMaintenance(false))
+			c.addPoison(f)
+			f.crashUntilDrained(c.child, c.deliverSome)
+			sequence(t, "dead letters", deadPayloads(f.dead(topic)), "poison")
 		})
 	}
 }
 
-func TestMessageThatBreaksItsTransactionIsDeadLettered(t *testing.T) {
-	for name, breakTx := range map[string]func(pgoutbox.FlushContext) error{
-		"a deadline of its own": func(flush pgoutbox.FlushContext) error {
-			tx := flush.Tx()
-			ctx, cancel := context.WithTimeout(flush, 100*time.Millisecond)
-			defer cancel()
-			_, err := tx.Exec(ctx, "SELECT pg_sleep(1)")
-			return err
-		},
-		"rows left open": func(ctx pgoutbox.FlushContext) error {
-			rows, _ := ctx.Tx().Query(ctx, "SELECT generate_series(1, 3)")
-			rows.Next()
-			return errBoom
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := setup(t, pgoutbox.WithRetry(retryAtOnce(1)))
-			f.add(topic, keyed("k", "a", "bad", "c")...)
-			f.onFlush(topic, func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-				if holds(msgs, "bad") {
-					return breakTx(ctx)
-				}
-				return nil
-			})
-			f.subscribe(topic)
-			f.waitDrained()
-			sequence(t, "dead letters", deadPayloads(f.dead(topic)), "bad")
-		})
-	}
+func TestTwoPoisonsThatTakeTurnsAreFound(t *testing.T) {
+	f := setup(t, pgoutbox.WithMaintenance(false))
+	// Each crashes the process while the other waits to be freed after its own crash.
+	f.add(topic, pgoutbox.MessageOpts{Payload: []byte("poison 1")}, pgoutbox.MessageOpts{Payload: []byte("poison 2"), Delay: 6 * lull})
+	f.crashUntilDrained("crash in a detached call", func(f *fixture) { f.add(topic, plain("healthy")...) })
+	sameSet(t, "dead letters", deadPayloads(f.dead(topic)), "poison 1", "poison 2")
 }
 
-func TestAbortedTransactionIsChargedToOneMessage(t *testing.T) {
-	divide := func(ctx context.Context, m *pgoutbox.Message) error {
-		_, err := ctx.(pgoutbox.FlushContext).Tx().Exec(ctx, "SELECT 1 / ($1::text <> 'bad')::int", string(m.Payload))
-		return pgoutbox.Permanent(err)
+func TestPoisonInADetachedCallIsFoundBehindAPooler(t *testing.T) {
+	f := inOwnDatabase(t).start(pgoutbox.WithMaintenance(false))
+	f.add(topic, ownKeys("poison")...)
+	f.url = pgtest.PgBouncer(t, f.url) + "&default_query_exec_mode=exec"
+	// Behind a pooler a dead client's session looks alive, so runToCrash would wait for its lease.
+	for crashes := 1; ; crashes++ {
+		output, code := f.runChild("crash with a long lease")
+		if code == 0 {
+			break
+		}
+		equal(t, "exit code after "+output, code, crashed)
+		atMost(t, "crashes", crashes, mostCrashes)
 	}
-	for name, flusher := range map[string]pgoutbox.Flusher{
-		"EachMessage": pgoutbox.EachMessage(divide),
-		"a loop that carries on": pgoutbox.FlusherFunc(func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-			var failures pgoutbox.Failures
-			for _, m := range msgs {
-				if err := divide(ctx, m); err != nil {
-					failures.Add(m, err)
-				}
-			}
-			return failures.Err()
-		}),
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := setup(t)
-			f.add(topic, plain("a", "bad", "c", "d")...)
-			f.AddFlusher(topic, flusher)
-			first, err := f.ProcessMessages(f.ctx, topic)
-			mentions(t, err, "division by zero")
-			sequence(t, "delivered", payloads(append(first, f.drain(topic)...)), "a", "c", "d")
-			sequence(t, "dead letters", deadPayloads(f.dead(topic)), "bad")
+	sequence(t, "dead letters", deadPayloads(f.dead(topic)), "poison")
+}
+
+func TestMessagesInFlightBesideThePoisonDoNotDie(t *testing.T) {
+	t.Parallel()
+	for _, child := range []string{"crash beside another worker", "crash in a detached call"} {
+		t.Run(child, func(t *testing.T) {
+			f := setup(t, pgoutbox.WithMaintenance(false))
+			f.add(topic, ownKeys("slow 1", "poison", "slow 2")...)
+			f.crashUntilDrained(child, noTraffic)
+			sequence(t, "dead letters", deadPayloads(f.dead(topic)), "poison")
 		})
 	}
+	t.Run("crash beside another topic", func(t *testing.T) {
+		f := setup(t, pgoutbox.WithMaintenance(false))
+		f.add(topic, plain("slow")...)
+		f.add("other", plain("poison")...)
+		f.crashUntilDrained("crash beside another topic", noTraffic)
+		sequence(t, "dead letters of the healthy topic", deadPayloads(f.dead(topic)))
+	})
+}
+
+// countCrashes records that messages have been near enough crashes for claims to take care.
+func (f *fixture) countCrashes(ids []int64, inFlight bool) {
+	f.t.Helper()
+	f.exec("INSERT INTO {schema}.crash_counts (topic, id, in_flight, crashes) SELECT $1, unnest($2::bigint[]), $3, 3", topic, ids, inFlight)
+}
+
+func TestOnlyTheStuckBatchIsFlushedSingly(t *testing.T) {
+	f := setup(t, pgoutbox.WithRetry(retryLater))
+	f.countCrashes(f.add(topic, plain("a", "b", "c", "d", "e")...)[:1], false)
+	batches := f.logBatches(pgoutbox.NewNopFlusher())
+	sequence(t, "first claim", f.process(topic, pgoutbox.WithBatchSize(3)), "a", "b", "c")
+	sequence(t, "second claim", f.process(topic), "d", "e")
+	sequence(t, "flushes", batches.sizes(), 1, 1, 1, 2)
+	equal(t, "rows left over", f.rows("crash_counts")+f.rows("suspects"), 0)
+}
+
+func TestTrialLeavesTheRestOfItsBatchInBulk(t *testing.T) {
+	f := setup(t, pgoutbox.WithRetry(retryLater))
+	f.countCrashes(f.add(topic, oneKey("a", "b", "c", "d", "e")...)[2:3], true)
+	batches := f.logBatches(pgoutbox.NewNopFlusher())
+	sequence(t, "deliveries", f.process(topic), "a", "b", "c", "d", "e")
+	sequence(t, "flushes", batches.sizes(), 2, 1, 2)
+	equal(t, "rows left over", f.rows("crash_counts")+f.rows("suspects"), 0)
+}
+
+func TestTrialDoesNotWaitForAnothersRetries(t *testing.T) {
+	f := setup(t, pgoutbox.WithRetry(retryAtOnce(-1)))
+	f.countCrashes(f.add(topic, ownKeys("slow, failing", "waits its turn")...), true)
+	f.add(topic, ownKeys("healthy")...)
+	e := f.slowEndpoint(8)
+	f.subscribe(topic)
+
+	trial := e.next()
+	e.waitFor(t, "healthy")
+	sequence(t, "accepted during the first trial", e.payloads(), "healthy")
+	trial.finish(errBoom)
+	retry := e.next()
+	e.waitFor(t, "waits its turn")
+	retry.finish(nil)
+	f.waitDrained()
 }

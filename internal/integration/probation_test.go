@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -24,21 +23,6 @@ func dieAfterAPass(ctx context.Context, pool *pgxpool.Pool, schema string) error
 		os.Exit(crashed)
 	}
 	return err
-}
-
-// crashInSmallBatches drains the topic ten messages at a time, unless it meets the message "poison".
-func crashInSmallBatches(ctx context.Context, pool *pgxpool.Pool, schema string) error {
-	client, err := pgoutbox.New(ctx, pool, pgoutbox.WithSchema(schema), pgoutbox.WithRetry(retryAtOnce(2)))
-	if err != nil {
-		return err
-	}
-	client.AddFlusher(topic, pgoutbox.FlusherFunc(func(_ pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-		if holds(msgs, "poison") {
-			os.Exit(crashed)
-		}
-		return nil
-	}))
-	return drainAndClose(ctx, client, batchesOf(10))
 }
 
 // runToCrash runs a child, and reports whether it crashed. If so, it returns once the server has noticed.
@@ -124,76 +108,19 @@ func TestUncleanEndsWithDeliveriesBetweenBringNoProbation(t *testing.T) {
 	})
 }
 
-func TestPoisonIsFoundThoughHealthyBatchesCommitBetweenTheCrashes(t *testing.T) {
-	t.Parallel()
-	inAnotherClient := func(f *fixture) {
-		f.record(topic)
-		sequence(f.t, "deliveries", f.process(topic, pgoutbox.WithMessageIDs(f.add(topic, plain("healthy")...)...)), "healthy")
-	}
-	inTheOneThatCrashes := func(f *fixture) {
-		f.add(topic, slices.Repeat([]pgoutbox.MessageOpts{{Payload: []byte("urgent"), Priority: 1}}, 10)...)
-	}
-	ready := func(messages maker) func(*fixture) {
-		return func(f *fixture) { f.add(topic, messages("a", "poison", "b")...) }
-	}
-	snoozed := func(messages maker) func(*fixture) {
-		return func(f *fixture) {
-			f.add(topic, messages("a", "poison", "b")...)
-			f.failOnce(topic, pgoutbox.Snooze(errBoom, 0), "a", "poison")
-		}
-	}
-	for name, c := range map[string]struct {
-		addPoison, deliverSome func(*fixture)
-		child                  string
-	}{
-		"in another client":       {ready(plain), inAnotherClient, "crash in small batches"},
-		"in the one that crashes": {ready(plain), inTheOneThatCrashes, "crash in small batches"},
-		"keyed":                   {ready(oneKey), inAnotherClient, "crash in small batches"},
-		"among the retries":       {snoozed(plain), inAnotherClient, "crash in small batches"},
-		"behind a hold":           {snoozed(oneKey), inAnotherClient, "crash in small batches"},
-		"in a detached call":      {ready(ownKeys), inAnotherClient, "crash beside slow calls"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := setup(t, pgoutbox.WithMaintenance(false))
-			c.addPoison(f)
-			for crashes := 1; f.runToCrash(c.child); crashes++ {
-				atMost(t, "crashes", crashes, 12)
-				c.deliverSome(f)
-			}
-			sequence(t, "dead letters", deadPayloads(f.dead(topic)), "poison")
-		})
-	}
-}
-
 func (f *fixture) putOnProbation(messages int) {
 	f.t.Helper()
 	f.exec("INSERT INTO {schema}.topics (name, probation) VALUES ($1, $2)", topic, messages)
 }
 
-func TestCrashesDoNotLengthenAProbationThatDelivers(t *testing.T) {
+func TestCrashesDoNotLengthenAProbation(t *testing.T) {
 	f := setup(t, pgoutbox.WithMaintenance(false))
-	f.add(topic, oneKey("snoozed")...)
-	f.failOnce(topic, pgoutbox.Snooze(errBoom, 0), "snoozed") // New messages keep this one waiting.
-	f.fill(topic, "", 10)
-	f.putOnProbation(100)
-	for range 6 {
-		f.killAConsumer()
-	}
-	equal(t, "probation left", scalar[int](f, "SELECT probation FROM {schema}.topics"), 94)
-}
-
-func TestProbationWaitsForTheCallsThatWereRunningAtACrash(t *testing.T) {
-	f := setup(t, pgoutbox.WithRetry(retryLater))
-	f.add(topic, plain("a", "b", "c", "d", "e", "f")...)
 	f.putOnProbation(2)
-	f.exec("INSERT INTO {schema}.troubles (topic, calling_ids, crashed_at) VALUES ($1, '{1000}', 'infinity')", topic)
-	f.record(topic)
-	for _, want := range []string{"a", "b", "c"} {
-		sequence(t, "batch just after the crash", f.process(topic), want)
-	}
-	f.exec("UPDATE {schema}.troubles SET crashed_at = now() - interval '1 minute'")
-	sequence(t, "last batch on probation", f.process(topic), "d")
-	sequence(t, "batch", f.process(topic), "e", "f")
+	noError(t, f.Pause(f.ctx, topic))
+	f.killAConsumer()
+	f.killAConsumer()
+	noError(t, f.Resume(f.ctx, topic))
+	sequence(t, "batches", f.successorsBatches(5), 1, 1, 3)
 }
 
 func TestProbationOutlastsAPause(t *testing.T) {

@@ -24,7 +24,8 @@ func (m *Maintainer) sweeps() []sweep {
 		{"dedup keys", m.DB.SweepDedup},
 		{"inbox entries", m.DB.SweepInbox},
 		{"probation suspects", m.DB.SweepSuspects},
-		{"old counts of crashes", m.DB.SweepTroubles},
+		{"old counts of crashes", m.DB.SweepCrashCounts},
+		{"troubles that are over", m.DB.SweepTroubles},
 	}
 }
 

@@ -75,7 +75,7 @@ func (b *Batch) Run(msgs []Message) {
 func (b *Batch) largestPiece(start int) Piece {
 	p, bytes := append(make(Piece, 0, len(b.msgs)-start), start), b.msgs[start].Size
 	for i := start + 1; i < len(b.msgs) && b.msgs[i].Group == b.msgs[start].Group; i++ {
-		if bytes += b.msgs[i].Size; bytes > b.MaxBytes {
+		if bytes += b.msgs[i].Size; bytes > b.MaxBytes || b.msgs[start].Alone || b.msgs[i].Alone {
 			break
 		}
 		p = append(p, i)

@@ -28,6 +28,8 @@ type Message struct {
 	Group      Group
 	// Parked says that it had been moved behind a hold on its key.
 	Parked bool
+	// Alone says that it must have a flush to itself.
+	Alone bool
 }
 
 // InOrder reports whether the messages of a key must go in order. On an

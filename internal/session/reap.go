@@ -50,9 +50,12 @@ func (r Reaper) Reap(ctx context.Context, most int32) (reaped int64, err error) 
 	if !found.Calls {
 		return reaped, nil
 	}
-	topics, err := r.DB.FreeCalls(ctx, most, 3*closeWatch)
+	topics, err := r.DB.FreeCalls(ctx, 3*closeWatch, most)
 	for _, topic := range topics {
 		r.Announce(ctx, topic)
 	}
-	return reaped, err
+	if err != nil {
+		return reaped, err
+	}
+	return reaped, r.DB.DropOverdueCalls(ctx, most)
 }

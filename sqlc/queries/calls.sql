@@ -1,4 +1,10 @@
 -- name: StartCalls :exec
+-- A row that is there already is of a call that never ended. See DropOverdueCalls.
+WITH counted AS (
+    INSERT INTO outbox.crash_counts AS n (topic, id, in_flight)
+    SELECT c.topic, c.id, true FROM outbox.calls c WHERE c.id = ANY (@ids::bigint[]) ORDER BY c.id
+    ON CONFLICT (topic, id, in_flight) DO UPDATE SET crashes = n.crashes + 1, counted_at = excluded.counted_at
+)
 INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key)
 SELECT i.id, @session_id::bigint, i.token, clock_timestamp() + i.delay, i.lane, @topic::text, i.key
 FROM (SELECT unnest(@ids::bigint[]) AS id, unnest(@tokens::bigint[]) AS token, unnest(@delays::interval[]) AS delay,
@@ -21,30 +27,40 @@ UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = CASE WHEN @sl
 WHERE h.topic = @topic::text AND h.key = @key::text;
 
 -- name: FreeCalls :many
--- Frees the messages whose calls have lost their session, and returns their topics.
--- The client may have lost only a connection, so it is given a moment to notice and
--- cancel the calls. One whose row or hold is locked is left for the next time.
+-- Cuts short the calls that have lost their session, and returns their topics. The
+-- client may have lost only a connection. So it is given a moment to notice, cancel the
+-- calls and store their results. One whose row or hold is locked is left for the next time.
 WITH orphans AS MATERIALIZED (
-    SELECT c.id, c.topic, c.lane, c.key, c.ends_at <= statement_timestamp() AS overdue FROM outbox.calls c
-    WHERE c.ends_at <= statement_timestamp()
-       OR (c.session_id <> 0 AND (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL)
+    SELECT c.id, c.topic, c.lane, c.key, statement_timestamp() + @notice::interval AS ends_at FROM outbox.calls c
+    WHERE c.ends_at > statement_timestamp()
+      AND c.session_id <> 0 AND (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL
     LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED
 ), held AS (
-    UPDATE outbox.holds h SET due_at = clock_timestamp() + @notice::interval
+    UPDATE outbox.holds h SET due_at = o.ends_at
     FROM orphans o, LATERAL (
         SELECT x.topic, x.key FROM outbox.holds x
-        WHERE NOT o.overdue AND x.topic = o.topic AND x.key = o.key AND x.message_id = o.id FOR UPDATE SKIP LOCKED) locked
+        WHERE x.topic = o.topic AND x.key = o.key AND x.message_id = o.id FOR UPDATE SKIP LOCKED) locked
     WHERE h.topic = locked.topic AND h.key = locked.key
     RETURNING h.message_id AS id
 ), timed AS (
-    UPDATE outbox.waiting w SET due_at = clock_timestamp() + @notice::interval WHERE w.ctid = ANY (ARRAY(
+    UPDATE outbox.waiting w SET due_at = statement_timestamp() + @notice::interval WHERE w.ctid = ANY (ARRAY(
         SELECT locked.tid FROM orphans o, LATERAL (
             SELECT x.ctid AS tid FROM outbox.waiting x
-            WHERE NOT o.overdue AND o.key = '' AND x.topic = o.topic AND x.lane = o.lane AND x.id = o.id FOR UPDATE SKIP LOCKED) locked))
+            WHERE o.key = '' AND x.topic = o.topic AND x.lane = o.lane AND x.id = o.id FOR UPDATE SKIP LOCKED) locked))
     RETURNING w.id
-), freed AS (
-    DELETE FROM outbox.calls c
-    WHERE c.id = ANY (ARRAY(SELECT o.id FROM orphans o WHERE o.overdue UNION ALL SELECT h.id FROM held h UNION ALL SELECT t.id FROM timed t))
+), cut_short AS (
+    UPDATE outbox.calls c SET session_id = 0, ends_at = statement_timestamp() + @notice::interval
+    WHERE c.id = ANY (ARRAY(SELECT h.id FROM held h UNION ALL SELECT t.id FROM timed t))
     RETURNING c.topic
 )
-SELECT DISTINCT f.topic::text FROM freed f;
+SELECT DISTINCT s.topic::text FROM cut_short s;
+
+-- name: DropOverdueCalls :exec
+-- Removes the calls whose time is up. They never ended, so each counts as a crash of its message.
+WITH dropped AS (
+    DELETE FROM outbox.calls c WHERE c.id = ANY (ARRAY(
+        SELECT x.id FROM outbox.calls x WHERE x.ends_at <= statement_timestamp() LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED))
+    RETURNING c.topic, c.id
+)
+INSERT INTO outbox.crash_counts AS n (topic, id, in_flight) SELECT d.topic, d.id, true FROM dropped d ORDER BY d.id
+ON CONFLICT (topic, id, in_flight) DO UPDATE SET crashes = n.crashes + 1, counted_at = excluded.counted_at;

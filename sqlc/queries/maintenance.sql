@@ -128,8 +128,14 @@ DELETE FROM outbox.suspects WHERE id = ANY (ARRAY(
     SELECT s.id FROM outbox.suspects s WHERE s.marked_at <= statement_timestamp() - interval '7 days'
     LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED));
 
+-- name: SweepCrashCounts :execrows
+-- Most messages that were near a crash are then delivered, and leave their row behind.
+DELETE FROM outbox.crash_counts n WHERE n.ctid = ANY (ARRAY(
+    SELECT x.ctid FROM outbox.crash_counts x WHERE x.counted_at <= statement_timestamp() - interval '1 day'
+    LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED));
+
 -- name: SweepTroubles :execrows
 DELETE FROM outbox.troubles WHERE topic = ANY (ARRAY(
     SELECT t.topic FROM outbox.troubles t
-    WHERE NOT t.grace_used AND t.crashes = 0 AND t.crashed_at <= statement_timestamp() - interval '1 day'
+    WHERE NOT t.grace_used AND t.crashes = 0
     LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED));

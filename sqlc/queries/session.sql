@@ -35,13 +35,7 @@ SELECT ARRAY(SELECT s.id FROM outbox.sessions s WHERE s.expires_at <= clock_time
 -- name: ReapSessions :one
 -- Removes sessions that ended uncleanly, and counts a crash for each of their topics.
 -- Sessions that ended together count once, as all do after a failover.
--- One is usually a deploy, so probation starts at the second with no delivery between.
---
--- Other batches may well succeed between the crashes that one message causes. But its
--- own line cannot move past it. So probation also starts when one message has been next
--- in line at four crashes in a row. If they go on, it grows to four batches, in case
--- healthy messages used it up. Lines move slowly during probation, so a crash then
--- says nothing of what is stuck. It leaves a suspect instead.
+-- internal/delivery/crashes.go says what the counts are for.
 WITH ended AS (
     -- A server restart drops the locks of live clients too, so those get until their expiry.
     DELETE FROM outbox.sessions WHERE id = ANY (ARRAY(
@@ -50,52 +44,45 @@ WITH ended AS (
           AND (s.seen_at > pg_postmaster_start_time() OR s.expires_at <= clock_timestamp())
         LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED))
     RETURNING id
-), crashed AS MATERIALIZED (
-    SELECT c.topic, max(c.probation) AS batch_size,
-           ARRAY(SELECT x.id FROM outbox.calls x WHERE x.topic = c.topic AND x.session_id IN (SELECT e.id FROM ended e)) AS calling_ids,
-           array_remove(ARRAY(
-               -- The first message of each of the 36 lanes, if a claim has had it. That sets
-               -- xmax, which a rollback leaves as it is.
-               SELECT (SELECT CASE WHEN m.xmax::text <> '0' THEN m.id END FROM outbox.messages m
-                       WHERE m.topic = c.topic AND m.lane = l.lane ORDER BY m.id LIMIT 1)
-               FROM generate_series(0, 35) AS l (lane)
-               UNION ALL
-               -- The one that has been due longest in each of the 4 priorities, and among the held keys.
-               SELECT (SELECT w.id FROM outbox.waiting w
-                       WHERE w.topic = c.topic AND w.lane = p.lane AND w.due_at <= statement_timestamp() ORDER BY w.due_at, w.id LIMIT 1)
-               FROM generate_series(0, 3) AS p (lane)
-               UNION ALL
-               SELECT (SELECT h.from_id FROM outbox.holds h
-                       WHERE h.topic = c.topic AND h.due_at <= statement_timestamp() ORDER BY h.due_at LIMIT 1)
-           ), NULL) AS next_ids
-    FROM outbox.consumers c
+), crashed AS (
+    SELECT c.topic, max(c.probation) AS probation FROM outbox.consumers c
     WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0
     GROUP BY c.topic
-), compared AS (
-    SELECT c.*, coalesce(t.probation > 0, false) AS during_probation,
-           ARRAY(SELECT unnest(c.next_ids || c.calling_ids) INTERSECT SELECT unnest(b.stuck_ids)) AS still_stuck,
-           coalesce(b.stuck_ids, '{}') AS stuck_before, coalesce(b.stuck_through, 0) AS through_before, b.calling_ids AS calling_before
-    FROM crashed c
-    LEFT JOIN outbox.topics t ON t.name = c.topic
-    LEFT JOIN outbox.troubles b ON b.topic = c.topic
 ), counted AS (
-    INSERT INTO outbox.troubles AS t (topic, crashes, crashed_at, stuck_ids, stuck_through, calling_ids)
-    SELECT c.topic, 1, clock_timestamp(),
-           CASE WHEN c.during_probation THEN c.stuck_before WHEN c.still_stuck <> '{}' THEN c.still_stuck ELSE c.next_ids || c.calling_ids END,
-           CASE WHEN c.during_probation THEN c.through_before WHEN c.still_stuck <> '{}' THEN c.through_before + 1 ELSE 1 END,
-           CASE WHEN c.during_probation THEN ARRAY(SELECT DISTINCT unnest(c.calling_before || c.calling_ids)) ELSE c.calling_ids END
-    FROM compared c ORDER BY c.topic
-    ON CONFLICT (topic) DO UPDATE SET
-        crashes = t.crashes + 1, crashed_at = excluded.crashed_at,
-        stuck_ids = excluded.stuck_ids, stuck_through = excluded.stuck_through, calling_ids = excluded.calling_ids
-    RETURNING t.topic, t.crashes, t.stuck_through
+    INSERT INTO outbox.troubles AS t (topic, crashes) SELECT c.topic, 1 FROM crashed c ORDER BY c.topic
+    ON CONFLICT (topic) DO UPDATE SET crashes = t.crashes + 1
+    RETURNING t.topic, t.crashes
 ), on_probation AS (
+    -- Probation is slow, so further crashes do not lengthen one that is under way.
     INSERT INTO outbox.topics AS t (name, probation)
-    SELECT c.topic, least(c.batch_size::bigint << least(greatest(n.stuck_through - 3, 0), 2), 2147483647)
-    FROM compared c JOIN counted n ON n.topic = c.topic
-    WHERE n.crashes >= 2 OR (n.stuck_through >= 4 AND NOT c.during_probation)
-    ORDER BY c.topic
-    ON CONFLICT (name) DO UPDATE SET probation = greatest(t.probation, excluded.probation)
+    SELECT c.topic, c.probation FROM crashed c JOIN counted n ON n.topic = c.topic WHERE n.crashes >= 2 ORDER BY c.topic
+    ON CONFLICT (name) DO UPDATE SET probation = excluded.probation WHERE t.probation = 0
+), first_claimed AS (
+    -- A claim sets the xmax of its rows, and a rollback leaves that as it is. So these are
+    -- the messages that a crashed batch began with: of each of the 36 lanes, of those that
+    -- are due in each of the 4 priorities, and of the keys whose hold is due.
+    SELECT c.topic, f.id FROM crashed c, LATERAL (
+        SELECT (SELECT CASE WHEN m.xmax::text <> '0' THEN m.id END FROM outbox.messages m
+                WHERE m.topic = c.topic AND m.lane = l.lane ORDER BY m.id LIMIT 1) AS id
+        FROM generate_series(0, 35) AS l (lane)
+        UNION
+        SELECT (SELECT due.id FROM (SELECT w.id, w.xmax::text <> '0' AS claimed FROM outbox.waiting w
+                                    WHERE w.topic = c.topic AND w.lane = p.lane AND w.due_at <= statement_timestamp()
+                                    ORDER BY w.due_at, w.id LIMIT 10000) due
+                WHERE due.claimed LIMIT 1)
+        FROM generate_series(0, 3) AS p (lane)
+        UNION
+        SELECT (SELECT head.id FROM (SELECT h.key, h.from_id FROM outbox.holds h
+                                     WHERE h.topic = c.topic AND h.due_at <= statement_timestamp() ORDER BY h.due_at LIMIT 10000) due,
+                                    LATERAL (SELECT w.id, w.xmax::text <> '0' AS claimed FROM outbox.waiting w
+                                             WHERE w.topic = c.topic AND w.key = due.key AND w.due_at IS NULL AND w.id >= due.from_id
+                                             ORDER BY w.id LIMIT 1) head
+                WHERE head.claimed LIMIT 1)
+    ) f
+), stuck AS (
+    INSERT INTO outbox.crash_counts AS n (topic, id, in_flight)
+    SELECT f.topic, f.id, false FROM first_claimed f WHERE f.id IS NOT NULL ORDER BY f.id
+    ON CONFLICT (topic, id, in_flight) DO UPDATE SET crashes = n.crashes + 1, counted_at = excluded.counted_at
 )
 SELECT count(*) FROM ended;
 

@@ -56,28 +56,3 @@ ON CONFLICT (topic) DO UPDATE SET grace_used = true WHERE NOT t.grace_used OR @r
 -- Follows a delivery. If the row is locked, the next delivery does it.
 UPDATE outbox.troubles t SET crashes = 0, grace_used = @grace_used::boolean
 WHERE t.topic = (SELECT x.topic FROM outbox.troubles x WHERE x.topic = @topic::text FOR UPDATE SKIP LOCKED);
-
--- name: AddSuspect :one
--- Returns false if the message was a suspect already.
-WITH added AS (
-    INSERT INTO outbox.suspects (id) VALUES (@id) ON CONFLICT DO NOTHING RETURNING 1
-)
-SELECT EXISTS (SELECT 1 FROM added) AS fresh;
-
--- name: ClearSuspect :exec
--- Also counts the message off the topic's probation. The calls that were running at a
--- crash come again some seconds later, and other messages must not use it up before that.
-WITH cleared AS (DELETE FROM outbox.suspects s WHERE s.id = @id::bigint)
-UPDATE outbox.topics SET probation = probation - 1
-WHERE name = @topic::text AND probation > (
-    SELECT count(*) FROM outbox.troubles x
-    WHERE x.topic = @topic::text AND x.calling_ids <> '{}' AND x.crashed_at > clock_timestamp() - interval '5 seconds');
-
--- name: EndProbation :exec
--- A detached call may yet be what crashes its client.
-UPDATE outbox.topics SET probation = 0
-WHERE name = @topic::text AND NOT EXISTS (SELECT 1 FROM outbox.calls c WHERE c.topic = @topic::text);
-
--- name: StartProbation :exec
-INSERT INTO outbox.topics AS t (name, probation) VALUES (@topic::text, @messages::integer)
-ON CONFLICT (name) DO UPDATE SET probation = greatest(t.probation, excluded.probation);

@@ -44,7 +44,8 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
        coalesce(t.archive_for > interval '0', false)::boolean AS archive,
        coalesce(x.crashes > 0, false)::boolean AS crashed,
        coalesce(x.grace_used, false)::boolean AS grace_used,
-       (CASE WHEN t.probation > 0 THEN x.calling_ids END)::bigint[] AS calling_ids,
+       ARRAY(SELECT n.id FROM outbox.crash_counts n WHERE n.topic = @topic::text AND NOT n.in_flight AND n.crashes >= 3)::bigint[] AS stuck_ids,
+       ARRAY(SELECT n.id FROM outbox.crash_counts n WHERE n.topic = @topic::text AND n.in_flight AND n.crashes >= 3)::bigint[] AS trial_ids,
        ARRAY(SELECT coalesce((SELECT m.id FROM outbox.messages m
                               WHERE m.topic = @topic::text AND m.lane = f.n - 1 AND m.id >= f.id
                               ORDER BY m.id LIMIT 1), 0)

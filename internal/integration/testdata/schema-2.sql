@@ -155,6 +155,14 @@ CREATE TABLE outbox.consumers (
     last_error text NOT NULL,
     failing_since timestamp with time zone
 );
+CREATE TABLE outbox.crash_counts (
+    topic text NOT NULL COLLATE pg_catalog."C",
+    id bigint NOT NULL,
+    in_flight boolean NOT NULL,
+    crashes integer DEFAULT 1 NOT NULL,
+    counted_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
+)
+WITH (vacuum_truncate='false');
 CREATE UNLOGGED TABLE outbox.epoch (
     only_row boolean DEFAULT true NOT NULL,
     value bigint NOT NULL,
@@ -290,11 +298,7 @@ CREATE TABLE outbox.topics (
 CREATE TABLE outbox.troubles (
     topic text NOT NULL COLLATE pg_catalog."C",
     grace_used boolean DEFAULT false NOT NULL,
-    crashes integer DEFAULT 0 NOT NULL,
-    crashed_at timestamp with time zone DEFAULT '-infinity'::timestamp with time zone NOT NULL,
-    stuck_ids bigint[] DEFAULT '{}'::bigint[] NOT NULL,
-    stuck_through integer DEFAULT 0 NOT NULL,
-    calling_ids bigint[] DEFAULT '{}'::bigint[] NOT NULL
+    crashes integer DEFAULT 0 NOT NULL
 );
 CREATE TABLE outbox.waiting (
     id bigint NOT NULL,
@@ -312,32 +316,33 @@ CREATE TABLE outbox.waiting (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false', toast.vacuum_truncate='false');
-INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-25 18:42:14.268186+00', '2026-12-25 18:42:14.272629+00', '01a2ae82-c079-7474-b92e-99bca924a983', 0, 'events', '', NULL, '\x6172636869766564');
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key) VALUES (2, 1, 1, '2026-12-25 18:42:14.469127+00', 32, 'events', 'stuck');
-INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 522517086810607593, 1, NULL, 1000, '', NULL);
-INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-25 18:42:14.22979+00', '2026-12-25 18:42:14.261245+00', '01a2ae82-c053-78ca-98f2-ddd4fb2f57c5', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
-INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-25 18:42:14.26774+00');
-INSERT INTO outbox.epoch (only_row, value) VALUES (true, 7380071900051074436);
-INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-01 18:42:14.273062+00');
-INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-25 18:42:14.275632+00');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-25 18:42:14.274806+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-25 18:42:14.274818+00', NULL, '01a2ae82-c081-7d44-b5c4-898957c3f250', 3, 'events', '', NULL, '\x757267656e74');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-25 18:42:14.27965+00', NULL, '01a2ae82-c087-71ec-8130-4345738aa320', 0, 'ledger', '', NULL, '\x6669727374');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-25 18:42:14.279673+00', NULL, '01a2ae82-c087-71ee-becb-33a759d5e236', 0, 'ledger', '', NULL, '\x7365636f6e64');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-25 18:42:14.281718+00', NULL, '01a2ae82-c089-7847-8a9b-1658bf002d4a', 0, 'orders', '', NULL, '\x706f69736f6e');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-25 18:42:14.148317');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-25 18:42:14.155373');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-25 18:42:14.199554');
-INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (522517086810607593, 'vm', 29505, '2026-12-25 18:42:14.438148+00', '2026-12-25 18:42:14.441426+00', '2026-12-25 18:42:44.441426+00', true, true, '00:00:00');
+INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-25 19:11:50.918762+00', '2026-12-25 19:11:50.923442+00', '01a2ae9d-dc83-7e7e-bebf-9ca7fa1d1bbd', 0, 'events', '', NULL, '\x6172636869766564');
+INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key) VALUES (2, 1, 1, '2026-12-25 19:11:51.12413+00', 32, 'events', 'stuck');
+INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 1817234444965005647, 1, NULL, 1000, '', NULL);
+INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, counted_at) VALUES ('orders', 10, false, 2, '2026-12-25 19:11:51.102189+00');
+INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-25 19:11:50.879873+00', '2026-12-25 19:11:50.912129+00', '01a2ae9d-dc5e-7931-be9c-ec86e6bcafbe', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
+INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-25 19:11:50.918242+00');
+INSERT INTO outbox.epoch (only_row, value) VALUES (true, 2759188619689379469);
+INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-01 19:11:50.923945+00');
+INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-25 19:11:50.92691+00');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-25 19:11:50.925997+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-25 19:11:50.926012+00', NULL, '01a2ae9d-dc8d-7093-b479-5bbbe325b8d4', 3, 'events', '', NULL, '\x757267656e74');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-25 19:11:50.931616+00', NULL, '01a2ae9d-dc92-7dad-a667-ff891c897f5e', 0, 'ledger', '', NULL, '\x6669727374');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-25 19:11:50.931639+00', NULL, '01a2ae9d-dc92-7daf-86eb-c555f6d86204', 0, 'ledger', '', NULL, '\x7365636f6e64');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-25 19:11:50.933965+00', NULL, '01a2ae9d-dc95-7c06-9a22-946a9b5773eb', 0, 'orders', '', NULL, '\x706f69736f6e');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-25 19:11:50.784735');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-25 19:11:50.794926');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-25 19:11:50.846138');
+INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (1817234444965005647, 'vm', 23549, '2026-12-25 19:11:51.089691+00', '2026-12-25 19:11:51.092802+00', '2026-12-25 19:12:21.092802+00', true, true, '00:00:00');
 INSERT INTO outbox.settings (only_row, dedup_window, dead_retention, inbox_retention, max_payload, schema_version, oldest_client) VALUES (true, '876000:00:00', '876000:00:00', '876000:00:00', 67108864, 2, 1);
-INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-25 18:42:14.460319+00');
+INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-25 19:11:51.115381+00');
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('events', false, false, NULL, 0, false, '876000:00:00', false, 0, '876000:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('ledger', false, true, NULL, 1, false, '00:00:00', false, 0, '00:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('orders', false, false, NULL, 0, false, '00:00:00', false, 0, '00:00:00', 1000);
-INSERT INTO outbox.troubles (topic, grace_used, crashes, crashed_at, stuck_ids, stuck_through, calling_ids) VALUES ('orders', false, 2, '2026-12-25 18:42:14.45004+00', '{10}', 2, '{}');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-25 18:42:14.268167+00', '2026-12-25 18:42:14.268167+00', NULL, '2026-12-25 18:42:14.273283+00', '01a2ae82-c079-7470-b96c-8e4641b50d9c', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-25 18:42:14.268182+00', '2026-12-25 18:42:14.268182+00', NULL, NULL, '01a2ae82-c079-7473-b7de-71007eb1e427', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-25 18:42:14.274701+00', '2126-12-01 18:42:14.274693+00', '2126-12-01 18:42:14.274693+00', NULL, '01a2ae82-c081-7d46-9f89-f2cd1ee7f470', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
+INSERT INTO outbox.troubles (topic, grace_used, crashes) VALUES ('orders', false, 2);
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-25 19:11:50.918735+00', '2026-12-25 19:11:50.918735+00', NULL, '2026-12-25 19:11:50.924255+00', '01a2ae9d-dc83-7e7b-a3b5-efac7f6222ba', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-25 19:11:50.918749+00', '2026-12-25 19:11:50.918749+00', NULL, NULL, '01a2ae9d-dc83-7e7d-8e3c-25d1c87ebb07', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-25 19:11:50.925856+00', '2126-12-01 19:11:50.925848+00', '2126-12-01 19:11:50.925848+00', NULL, '01a2ae9d-dc8d-7095-9a17-ee9d3dd99149', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
 SELECT pg_catalog.setval('outbox.message_ids', 10, true);
 SELECT pg_catalog.setval('outbox.pgoutbox_migrations_id_seq', 3, true);
 ALTER TABLE ONLY outbox.archive
@@ -346,6 +351,8 @@ ALTER TABLE ONLY outbox.calls
     ADD CONSTRAINT calls_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY outbox.consumers
     ADD CONSTRAINT consumers_pkey PRIMARY KEY (topic, session_id);
+ALTER TABLE ONLY outbox.crash_counts
+    ADD CONSTRAINT crash_counts_pkey PRIMARY KEY (topic, id, in_flight);
 ALTER TABLE ONLY outbox.dead
     ADD CONSTRAINT dead_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY outbox.dedup
@@ -373,6 +380,7 @@ ALTER TABLE ONLY outbox.troubles
 ALTER TABLE ONLY outbox.waiting
     ADD CONSTRAINT waiting_pkey PRIMARY KEY (topic, lane, id);
 CREATE INDEX consumers_by_session ON outbox.consumers USING btree (session_id);
+CREATE INDEX crash_counts_high ON outbox.crash_counts USING btree (topic, in_flight) WHERE (crashes >= 3);
 CREATE INDEX dead_by_age ON outbox.dead USING btree (dead_at);
 CREATE INDEX dead_by_topic ON outbox.dead USING btree (topic, id);
 CREATE INDEX dedup_by_age ON outbox.dedup USING btree (added_at);
