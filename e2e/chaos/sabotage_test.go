@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -36,7 +37,7 @@ var sabotages = []sabotage{
 	{
 		name: "a claim out of order",
 		patches: []patch{
-			{"internal/claim/take.go", "for _, rows := range [][]Row{c.Rows, c.parked} {", "slices.Reverse(c.Rows)"},
+			{"internal/claim/take.go", "return cmp.Or(cmp.Compare(a.Group", "a, b = b, a"},
 		},
 		setup: exclusive(time.Hour), script: drainBacklog, want: history.OutOfOrder,
 	},
@@ -58,6 +59,17 @@ var sabotages = []sabotage{
 			{"internal/rules/topic.go", "return p\n", "p.Turn, p.Retries, p.RetriesAt = RetriesAlone, p.Rows, time.Time{}"},
 		},
 		setup: crowded, script: addAmidRetries, want: history.Starved,
+	},
+	{
+		name: "a detached call that does not hold its key",
+		patches: []patch{
+			{"internal/delivery/place.go", "if p.Place == claim.Blocking &&", "if p.Call != 0 { p.Place = claim.Timer; clear(held) }"},
+		},
+		setup: rig.Config{
+			Topics: map[string]history.Topic{scripted: {Retries: true, Detaches: true, Troubled: map[string]history.Trouble{"slow": history.Slow}}},
+			Lease:  time.Hour, Workers: 1,
+		},
+		script: drainSlowKey, want: history.OutOfOrder,
 	},
 }
 
@@ -84,6 +96,15 @@ func drainBacklog(_ *testing.T, r *rig.Rig) {
 	last := producer.Add(scripted, 1)
 	r.Consumer()
 	r.AwaitDelivery(last)
+}
+
+// drainSlowKey has three calls that take long, each with a quick one behind it.
+func drainSlowKey(_ *testing.T, r *rig.Rig) {
+	producer := r.Producer()
+	producer.AddKeys(scripted, slices.Repeat([]string{"slow"}, 10)...)
+	producer.Stop()
+	r.Consumer()
+	r.Drain()
 }
 
 func (s sabotage) run(t *testing.T, worker string) *history.Report {
