@@ -36,6 +36,7 @@ CREATE TABLE outbox.crash_counts (
     -- may have crashed at any of its messages.
     in_flight  boolean     NOT NULL,
     crashes    integer     NOT NULL DEFAULT 1,
+    on_trial   integer     NOT NULL DEFAULT 0, -- how many came while it was on trial
     counted_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     PRIMARY KEY (topic, id, in_flight)
 ) WITH (vacuum_truncate = false);

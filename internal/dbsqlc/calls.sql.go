@@ -125,15 +125,17 @@ func (q *Queries) StartCalls(ctx context.Context, arg StartCallsParams) error {
 
 const takeCall = `-- name: TakeCall :execrows
 WITH ended AS (
-    DELETE FROM outbox.calls c WHERE c.id = $1::bigint AND c.token = $2::bigint RETURNING c.topic, c.lane, c.id
+    DELETE FROM outbox.calls c WHERE c.id = $1::bigint AND c.token = $2::bigint RETURNING c.topic, c.lane, c.id, c.ends_at
 )
 DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
     SELECT r.tid FROM ended e, LATERAL (
-        SELECT x.ctid AS tid FROM outbox.waiting x WHERE x.topic = e.topic AND x.lane = e.lane AND x.id = e.id FOR UPDATE SKIP LOCKED
+        SELECT x.ctid AS tid FROM outbox.waiting x
+        WHERE e.ends_at > statement_timestamp() AND x.topic = e.topic AND x.lane = e.lane AND x.id = e.id FOR UPDATE SKIP LOCKED
     ) r))
 `
 
-// Takes the message of a call that has ended, if it is still that call's.
+// Takes the message of a call that has ended, if it is still that call's. Once the
+// call's time is up it is not, since it may have been tried again.
 func (q *Queries) TakeCall(ctx context.Context, iD int64, token int64) (int64, error) {
 	result, err := q.db.Exec(ctx, takeCall, iD, token)
 	if err != nil {

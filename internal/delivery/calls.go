@@ -115,8 +115,8 @@ type call struct {
 	unlink func() bool
 	// token is 0 until the call is detached.
 	token claim.CallToken
-	// onTrial says that its message is the client's one on trial. See crashes.go.
-	onTrial bool
+	// endTrial is nil unless its message is on trial. See crashes.go.
+	endTrial func()
 
 	// These are set before done is closed. slow says that it ran past DetachAfter.
 	err  error

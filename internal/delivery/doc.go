@@ -8,7 +8,7 @@
 //	flush.go      one call of the flusher; flushtx.go is the transaction that it may use
 //	settle.go     the commit; place.go turns fates into rows
 //	topic.go      what is remembered from one batch to the next
-//	crashes.go    finding a message that crashes the process
+//	crashes.go    finding a message that crashes the process; suspects.go stores what is found
 //	each.go       a flusher made of one call per message
 //	coverage.go   what such a flusher tells the flush, past any middleware
 //	detach.go     not waiting for its slow calls; calls.go keeps count of them

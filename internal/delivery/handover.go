@@ -38,9 +38,9 @@ func (d *Delivery) recall(ctx context.Context, keep func(position int) bool) {
 	for i, call := range d.detached {
 		if !keep(i) {
 			<-call.done
-			if d.Calls.end(call); call.onTrial {
+			if d.Calls.end(call); call.endTrial != nil {
 				d.clearSuspect(ctx, d.Batch.Rows[i].ID, true)
-				d.deliverer.trialUnderWay.Store(false)
+				call.endTrial()
 			}
 			delete(d.detached, i)
 			d.stopDetaching()
@@ -84,8 +84,8 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 			<-call.done
 			cancelled := !committed || slices.ContainsFunc(job.CallsEndWith, func(end context.Context) bool { return end.Err() != nil })
 			result := dr.settleCall(ctx, job, row, call, cancelled)
-			if job.Calls.end(call); call.onTrial {
-				dr.trialUnderWay.Store(false)
+			if job.Calls.end(call); call.endTrial != nil {
+				call.endTrial()
 			}
 			job.Calls.Ended(result)
 		})
@@ -131,7 +131,7 @@ func (dr *Deliverer) storeCall(ctx context.Context, job Job, row claim.Row, call
 		return Result{Ending: Unsettled, SettleErr: err}
 	}
 	defer batch.Close(ctx)
-	if call.onTrial {
+	if call.endTrial != nil {
 		batch.WithCommit(clearing(job.Topic.Name, row.ID, true))
 	}
 	if len(batch.Rows) == 0 { // Another claim has the message by now. Only the call's own row goes.

@@ -86,20 +86,56 @@ func TestResultOfACallIsStoredThoughItsSessionWasJustLost(t *testing.T) {
 	f := setup(t)
 	e, call := f.detachOne(oneKey("slow", "next"))
 	// The call gets its answer, and is slow to return it.
-	answered, returned := make(chan struct{}), make(chan struct{})
+	answered, returned := make(chan struct{}), make(chan error, 1)
 	call.result <- func() error {
 		close(answered)
-		<-returned
-		return nil
+		return <-returned
 	}
 	await(t, "the answer", answered)
 	f.exec("DELETE FROM {schema}.sessions")
 	// Its moment of notice is stretched, so that a slow machine cannot miss it.
-	pgtest.Eventually(t, "the call to be cut short", func() bool {
-		return scalar[bool](f, `WITH stretched AS (UPDATE {schema}.calls SET ends_at = now() + '1 hour' WHERE session_id = 0 RETURNING 1)
-			SELECT EXISTS (SELECT FROM stretched)`)
-	})
-	close(returned)
+	f.until("the call to be cut short", `WITH stretched AS (UPDATE {schema}.calls SET ends_at = now() + '1 hour' WHERE session_id = 0 RETURNING 1)
+		SELECT EXISTS (SELECT FROM stretched)`)
+	returned <- nil
 	f.waitDrained()
 	sequence(t, "calls", e.calls.payloads(), "slow", "next")
+}
+
+func TestLateResultDoesNotUndoALaterAttempt(t *testing.T) {
+	f := setup(t, pgoutbox.WithRetry(retryLater), pgoutbox.WithMaintenance(false))
+	f.add(topic, oneKey("slow", "next")...)
+	var calls atomic.Int32
+	release, third := make(chan struct{}), make(chan struct{}, 10)
+	f.AddFlusher(topic, pgoutbox.EachMessage(func(ctx context.Context, _ *pgoutbox.Message) error {
+		switch calls.Add(1) {
+		case 1:
+			<-release // It is slow to heed its cancellation.
+			return ctx.Err()
+		case 2:
+		default:
+			third <- struct{}{}
+		}
+		return pgoutbox.RetryAfter(errBoom, time.Hour)
+	}, detachingSoon...))
+	f.subscribe(topic, pgoutbox.WithPollInterval(tick))
+	f.until("the call to be detached", "SELECT EXISTS (SELECT FROM {schema}.calls)")
+	f.exec("DELETE FROM {schema}.sessions")
+	f.until("the call to be cut short", "SELECT EXISTS (SELECT FROM {schema}.calls WHERE session_id = 0)")
+	// The next look for overdue calls has not come yet.
+	unreaped := f.begin()
+	_, err := unreaped.Exec(f.ctx, f.sql("SELECT FROM {schema}.calls FOR UPDATE"))
+	noError(t, err)
+	f.until("the second attempt", "SELECT EXISTS (SELECT FROM {schema}.waiting WHERE attempts > 0)")
+	close(release)
+	f.until("the result to wait for its row", "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%{schema}.calls%')")
+	noError(t, unreaped.Rollback(f.ctx))
+	f.until("the first call's row to go", "SELECT NOT EXISTS (SELECT FROM {schema}.calls)")
+	quiet(t, "a call within the hour that was asked for", third)
+	equal(t, "attempts", scalar[int](f, "SELECT max(attempts) FROM {schema}.waiting"), 1)
+}
+
+// until waits for a query to return true.
+func (f *fixture) until(what, query string) {
+	f.t.Helper()
+	pgtest.Eventually(f.t, what, func() bool { return scalar[bool](f, query) })
 }

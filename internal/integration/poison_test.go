@@ -63,8 +63,8 @@ var (
 	}
 )
 
-// mostCrashes is well above what it takes to find a poison. Only a loop reaches it.
-const mostCrashes = 16
+// mostCrashes is above what it takes to find three poisons, at six crashes each.
+const mostCrashes = 20
 
 // crashUntilDrained restarts a child until it ends cleanly, and calls between after each crash.
 func (f *fixture) crashUntilDrained(child string, between func(*fixture)) {
@@ -77,12 +77,17 @@ func (f *fixture) crashUntilDrained(child string, between func(*fixture)) {
 
 func noTraffic(*fixture) {}
 
-func TestPoisonIsFoundThoughHealthyBatchesCommitBetweenTheCrashes(t *testing.T) {
-	t.Parallel()
-	inAnotherClient := func(f *fixture) {
+// deliverOne has the test's client deliver a healthy message, as another replica would between two crashes.
+func deliverOne(topic string) func(*fixture) {
+	return func(f *fixture) {
 		f.record(topic)
 		sequence(f.t, "deliveries", f.process(topic, pgoutbox.WithMessageIDs(f.add(topic, plain("healthy")...)...)), "healthy")
 	}
+}
+
+func TestPoisonIsFoundThoughHealthyBatchesCommitBetweenTheCrashes(t *testing.T) {
+	t.Parallel()
+	inAnotherClient := deliverOne(topic)
 	manyBatchesAhead := func(f *fixture) {
 		f.add(topic, slices.Repeat([]pgoutbox.MessageOpts{{Payload: []byte("urgent"), Priority: 1}}, 50)...)
 	}
@@ -149,53 +154,28 @@ func TestMessagesInFlightBesideThePoisonDoNotDie(t *testing.T) {
 			sequence(t, "dead letters", deadPayloads(f.dead(topic)), "poison")
 		})
 	}
-	t.Run("crash beside another topic", func(t *testing.T) {
+	t.Run("a slow call that a deploy had killed once", func(t *testing.T) {
 		f := setup(t, pgoutbox.WithMaintenance(false))
-		f.add(topic, plain("slow")...)
-		f.add("other", plain("poison")...)
-		f.crashUntilDrained("crash beside another topic", noTraffic)
-		sequence(t, "dead letters of the healthy topic", deadPayloads(f.dead(topic)))
+		ids := f.add(topic, ownKeys("slow", "poison")...)
+		f.exec("INSERT INTO {schema}.crash_counts (topic, id, in_flight) VALUES ($1, $2, true)", topic, ids[0])
+		f.crashUntilDrained("crash in a detached call", deliverOne(topic))
+		sequence(t, "dead letters", deadPayloads(f.dead(topic)), "poison")
 	})
+	for name, traffic := range map[string]func(*fixture){"beside a quiet topic": noTraffic, "beside a busy topic": deliverOne("other")} {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t, pgoutbox.WithMaintenance(false))
+			f.add(topic, plain("slow")...)
+			f.add("other", plain("poison")...)
+			f.crashUntilDrained("crash beside another topic", traffic)
+			sequence(t, "dead letters of the healthy topic", deadPayloads(f.dead(topic)))
+		})
+	}
 }
 
-// countCrashes records that messages have been near enough crashes for claims to take care.
-func (f *fixture) countCrashes(ids []int64, inFlight bool) {
-	f.t.Helper()
-	f.exec("INSERT INTO {schema}.crash_counts (topic, id, in_flight, crashes) SELECT $1, unnest($2::bigint[]), $3, 3", topic, ids, inFlight)
-}
-
-func TestOnlyTheStuckBatchIsFlushedSingly(t *testing.T) {
-	f := setup(t, pgoutbox.WithRetry(retryLater))
-	f.countCrashes(f.add(topic, plain("a", "b", "c", "d", "e")...)[:1], false)
-	batches := f.logBatches(pgoutbox.NewNopFlusher())
-	sequence(t, "first claim", f.process(topic, pgoutbox.WithBatchSize(3)), "a", "b", "c")
-	sequence(t, "second claim", f.process(topic), "d", "e")
-	sequence(t, "flushes", batches.sizes(), 1, 1, 1, 2)
-	equal(t, "rows left over", f.rows("crash_counts")+f.rows("suspects"), 0)
-}
-
-func TestTrialLeavesTheRestOfItsBatchInBulk(t *testing.T) {
-	f := setup(t, pgoutbox.WithRetry(retryLater))
-	f.countCrashes(f.add(topic, oneKey("a", "b", "c", "d", "e")...)[2:3], true)
-	batches := f.logBatches(pgoutbox.NewNopFlusher())
-	sequence(t, "deliveries", f.process(topic), "a", "b", "c", "d", "e")
-	sequence(t, "flushes", batches.sizes(), 2, 1, 2)
-	equal(t, "rows left over", f.rows("crash_counts")+f.rows("suspects"), 0)
-}
-
-func TestTrialDoesNotWaitForAnothersRetries(t *testing.T) {
-	f := setup(t, pgoutbox.WithRetry(retryAtOnce(-1)))
-	f.countCrashes(f.add(topic, ownKeys("slow, failing", "waits its turn")...), true)
-	f.add(topic, ownKeys("healthy")...)
-	e := f.slowEndpoint(8)
-	f.subscribe(topic)
-
-	trial := e.next()
-	e.waitFor(t, "healthy")
-	sequence(t, "accepted during the first trial", e.payloads(), "healthy")
-	trial.finish(errBoom)
-	retry := e.next()
-	e.waitFor(t, "waits its turn")
-	retry.finish(nil)
-	f.waitDrained()
+func TestEachPoisonOfAStuckBatchCostsNoMoreCrashesThanTheFirst(t *testing.T) {
+	f := setup(t, pgoutbox.WithMaintenance(false))
+	poisons := numbered("poison ", 3)
+	f.add(topic, plain(poisons...)...)
+	f.crashUntilDrained("crash in small batches", deliverOne(topic))
+	sameSet(t, "dead letters", deadPayloads(f.dead(topic)), poisons...)
 }

@@ -75,7 +75,7 @@ func (b *Batch) Run(msgs []Message) {
 func (b *Batch) largestPiece(start int) Piece {
 	p, bytes := append(make(Piece, 0, len(b.msgs)-start), start), b.msgs[start].Size
 	for i := start + 1; i < len(b.msgs) && b.msgs[i].Group == b.msgs[start].Group; i++ {
-		if bytes += b.msgs[i].Size; bytes > b.MaxBytes || b.msgs[start].Alone || b.msgs[i].Alone {
+		if bytes += b.msgs[i].Size; bytes > b.MaxBytes {
 			break
 		}
 		p = append(p, i)
@@ -100,6 +100,10 @@ func (b *Batch) try(p, whole Piece) {
 		p = slices.DeleteFunc(slices.Clone(p), func(i int) bool { return !b.mayGo(i) })
 	}
 	if len(p) == 0 || b.progress != flushing {
+		return
+	}
+	if len(p) > 1 && slices.ContainsFunc(p, func(i int) bool { return b.msgs[i].Alone }) {
+		b.bisect(p, whole)
 		return
 	}
 	out := b.Flush(p)
@@ -142,6 +146,7 @@ func (b *Batch) someFailed(p, whole Piece, out Outcome) {
 			b.stop(i, Fate{Cause: cause})
 		default:
 			b.stepAside(i, cause)
+			b.Fates[i].Charged = b.Fates[i].Charged || out.End == Crashed
 		}
 	}
 	// These come second. They must not hide a failure later in their key, or nothing

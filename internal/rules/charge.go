@@ -47,7 +47,7 @@ func (b *Batch) Decide(useGrace func() bool) {
 	for _, i := range b.blamed {
 		m, fate := b.msgs[i], &b.Fates[i]
 		graceOver := m.FailingFor >= grace
-		fate.Charged = b.delivered > 0 || isProbe && m.Group == Retries || i == one && b.Plan.charging != chargeNobody ||
+		fate.Charged = fate.Charged || b.delivered > 0 || isProbe && m.Group == Retries || i == one && b.Plan.charging != chargeNobody ||
 			grace > 0 && graceOver && b.Policy.exhausted(m.Attempts) // Only the grace had kept this one alive.
 		if !fate.Charged {
 			continue

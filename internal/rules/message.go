@@ -49,6 +49,9 @@ const (
 	TimedOut
 	// Cancelled was cut short or never made, which is no message's fault.
 	Cancelled
+	// Crashed was never made, because the last flush of its one message ended the process.
+	// That is charged, and nothing more is flushed: another crash would undo the charge.
+	Crashed
 )
 
 // Outcome is what one flush said of its piece.

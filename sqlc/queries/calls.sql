@@ -12,13 +12,15 @@ FROM (SELECT unnest(@ids::bigint[]) AS id, unnest(@tokens::bigint[]) AS token, u
 ON CONFLICT (id) DO UPDATE SET session_id = excluded.session_id, token = excluded.token, ends_at = excluded.ends_at;
 
 -- name: TakeCall :execrows
--- Takes the message of a call that has ended, if it is still that call's.
+-- Takes the message of a call that has ended, if it is still that call's. Once the
+-- call's time is up it is not, since it may have been tried again.
 WITH ended AS (
-    DELETE FROM outbox.calls c WHERE c.id = @id::bigint AND c.token = @token::bigint RETURNING c.topic, c.lane, c.id
+    DELETE FROM outbox.calls c WHERE c.id = @id::bigint AND c.token = @token::bigint RETURNING c.topic, c.lane, c.id, c.ends_at
 )
 DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
     SELECT r.tid FROM ended e, LATERAL (
-        SELECT x.ctid AS tid FROM outbox.waiting x WHERE x.topic = e.topic AND x.lane = e.lane AND x.id = e.id FOR UPDATE SKIP LOCKED
+        SELECT x.ctid AS tid FROM outbox.waiting x
+        WHERE e.ends_at > statement_timestamp() AND x.topic = e.topic AND x.lane = e.lane AND x.id = e.id FOR UPDATE SKIP LOCKED
     ) r));
 
 -- name: ReleaseHold :exec

@@ -1,15 +1,18 @@
 -- name: AddSuspect :one
 -- Records that a message is about to be flushed. If such a record is there already, the
--- last flush never ended. Then it is removed instead, and the message is on trial.
+-- last flush never ended. Then it is removed instead, and the message is on trial. If it
+-- was so before, that is one more trial that has crashed.
 WITH left_over AS (
     DELETE FROM outbox.suspects s WHERE s.id = @id::bigint RETURNING s.id
 ), added AS (
     INSERT INTO outbox.suspects (id) SELECT @id::bigint WHERE NOT EXISTS (SELECT 1 FROM left_over) ON CONFLICT DO NOTHING
-), on_trial AS (
+), counted AS (
     INSERT INTO outbox.crash_counts AS n (topic, id, in_flight, crashes) SELECT @topic::text, l.id, true, 3 FROM left_over l
-    ON CONFLICT (topic, id, in_flight) DO UPDATE SET crashes = greatest(n.crashes, 3), counted_at = excluded.counted_at
+    ON CONFLICT (topic, id, in_flight) DO UPDATE SET
+        crashes = greatest(n.crashes, 3), on_trial = n.on_trial + (n.crashes >= 3)::integer, counted_at = excluded.counted_at
+    RETURNING n.on_trial
 )
-SELECT EXISTS (SELECT 1 FROM left_over) AS left_over;
+SELECT EXISTS (SELECT 1 FROM left_over) AS left_over, coalesce((SELECT c.on_trial FROM counted c), 0)::integer AS crashed_trials;
 
 -- name: ClearSuspect :exec
 -- Follows a flush that did not crash, and counts it off the topic's probation. If the

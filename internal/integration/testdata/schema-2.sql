@@ -160,6 +160,7 @@ CREATE TABLE outbox.crash_counts (
     id bigint NOT NULL,
     in_flight boolean NOT NULL,
     crashes integer DEFAULT 1 NOT NULL,
+    on_trial integer DEFAULT 0 NOT NULL,
     counted_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
 )
 WITH (vacuum_truncate='false');
@@ -316,33 +317,33 @@ CREATE TABLE outbox.waiting (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false', toast.vacuum_truncate='false');
-INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-25 19:11:50.918762+00', '2026-12-25 19:11:50.923442+00', '01a2ae9d-dc83-7e7e-bebf-9ca7fa1d1bbd', 0, 'events', '', NULL, '\x6172636869766564');
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key) VALUES (2, 1, 1, '2026-12-25 19:11:51.12413+00', 32, 'events', 'stuck');
-INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 1817234444965005647, 1, NULL, 1000, '', NULL);
-INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, counted_at) VALUES ('orders', 10, false, 2, '2026-12-25 19:11:51.102189+00');
-INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-25 19:11:50.879873+00', '2026-12-25 19:11:50.912129+00', '01a2ae9d-dc5e-7931-be9c-ec86e6bcafbe', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
-INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-25 19:11:50.918242+00');
-INSERT INTO outbox.epoch (only_row, value) VALUES (true, 2759188619689379469);
-INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-01 19:11:50.923945+00');
-INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-25 19:11:50.92691+00');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-25 19:11:50.925997+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-25 19:11:50.926012+00', NULL, '01a2ae9d-dc8d-7093-b479-5bbbe325b8d4', 3, 'events', '', NULL, '\x757267656e74');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-25 19:11:50.931616+00', NULL, '01a2ae9d-dc92-7dad-a667-ff891c897f5e', 0, 'ledger', '', NULL, '\x6669727374');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-25 19:11:50.931639+00', NULL, '01a2ae9d-dc92-7daf-86eb-c555f6d86204', 0, 'ledger', '', NULL, '\x7365636f6e64');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-25 19:11:50.933965+00', NULL, '01a2ae9d-dc95-7c06-9a22-946a9b5773eb', 0, 'orders', '', NULL, '\x706f69736f6e');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-25 19:11:50.784735');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-25 19:11:50.794926');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-25 19:11:50.846138');
-INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (1817234444965005647, 'vm', 23549, '2026-12-25 19:11:51.089691+00', '2026-12-25 19:11:51.092802+00', '2026-12-25 19:12:21.092802+00', true, true, '00:00:00');
+INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-25 19:25:28.154877+00', '2026-12-25 19:25:28.159755+00', '01a2aeaa-54d8-7518-8173-40217bf1b629', 0, 'events', '', NULL, '\x6172636869766564');
+INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key) VALUES (2, 1, 1, '2026-12-25 19:25:28.35583+00', 32, 'events', 'stuck');
+INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 7002767745698410395, 1, NULL, 1000, '', NULL);
+INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-25 19:25:28.336818+00');
+INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-25 19:25:28.113724+00', '2026-12-25 19:25:28.148226+00', '01a2aeaa-54af-7b7a-8d88-f530a64993e2', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
+INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-25 19:25:28.154431+00');
+INSERT INTO outbox.epoch (only_row, value) VALUES (true, 8461024799420774254);
+INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-01 19:25:28.160246+00');
+INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-25 19:25:28.162616+00');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-25 19:25:28.161783+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-25 19:25:28.161791+00', NULL, '01a2aeaa-54e0-7ed2-a15e-5a8e2893ef64', 3, 'events', '', NULL, '\x757267656e74');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-25 19:25:28.167206+00', NULL, '01a2aeaa-54e6-77b3-88f6-d842ae2a5fc8', 0, 'ledger', '', NULL, '\x6669727374');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-25 19:25:28.167231+00', NULL, '01a2aeaa-54e6-77b5-8901-dd3a2e366a59', 0, 'ledger', '', NULL, '\x7365636f6e64');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-25 19:25:28.169415+00', NULL, '01a2aeaa-54e9-72e4-85a5-db9875523ae0', 0, 'orders', '', NULL, '\x706f69736f6e');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-25 19:25:28.030444');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-25 19:25:28.03801');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-25 19:25:28.081176');
+INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (7002767745698410395, 'vm', 6356, '2026-12-25 19:25:28.328422+00', '2026-12-25 19:25:28.331589+00', '2026-12-25 19:25:58.331589+00', true, true, '00:00:00');
 INSERT INTO outbox.settings (only_row, dedup_window, dead_retention, inbox_retention, max_payload, schema_version, oldest_client) VALUES (true, '876000:00:00', '876000:00:00', '876000:00:00', 67108864, 2, 1);
-INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-25 19:11:51.115381+00');
+INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-25 19:25:28.349598+00');
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('events', false, false, NULL, 0, false, '876000:00:00', false, 0, '876000:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('ledger', false, true, NULL, 1, false, '00:00:00', false, 0, '00:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('orders', false, false, NULL, 0, false, '00:00:00', false, 0, '00:00:00', 1000);
 INSERT INTO outbox.troubles (topic, grace_used, crashes) VALUES ('orders', false, 2);
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-25 19:11:50.918735+00', '2026-12-25 19:11:50.918735+00', NULL, '2026-12-25 19:11:50.924255+00', '01a2ae9d-dc83-7e7b-a3b5-efac7f6222ba', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-25 19:11:50.918749+00', '2026-12-25 19:11:50.918749+00', NULL, NULL, '01a2ae9d-dc83-7e7d-8e3c-25d1c87ebb07', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-25 19:11:50.925856+00', '2126-12-01 19:11:50.925848+00', '2126-12-01 19:11:50.925848+00', NULL, '01a2ae9d-dc8d-7095-9a17-ee9d3dd99149', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-25 19:25:28.154859+00', '2026-12-25 19:25:28.154859+00', NULL, '2026-12-25 19:25:28.160447+00', '01a2aeaa-54d8-7514-8550-8a47f0db7865', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-25 19:25:28.154873+00', '2026-12-25 19:25:28.154873+00', NULL, NULL, '01a2aeaa-54d8-7517-afa6-1a3ec2a05007', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-25 19:25:28.161689+00', '2126-12-01 19:25:28.161683+00', '2126-12-01 19:25:28.161683+00', NULL, '01a2aeaa-54e0-7ed4-9505-6aa710a285c2', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
 SELECT pg_catalog.setval('outbox.message_ids', 10, true);
 SELECT pg_catalog.setval('outbox.pgoutbox_migrations_id_seq', 3, true);
 ALTER TABLE ONLY outbox.archive
