@@ -9,6 +9,16 @@ import (
 	"time"
 )
 
+const adoptCall = `-- name: AdoptCall :exec
+UPDATE outbox.calls SET session_id = $1::bigint WHERE id = $2::bigint AND token = $3::bigint AND session_id = 0
+`
+
+// Gives a session to a call that was stored with none.
+func (q *Queries) AdoptCall(ctx context.Context, sessionID int64, iD int64, token int64) error {
+	_, err := q.db.Exec(ctx, adoptCall, sessionID, iD, token)
+	return err
+}
+
 const dropOverdueCalls = `-- name: DropOverdueCalls :exec
 WITH dropped AS (
     DELETE FROM outbox.calls c WHERE c.id = ANY (ARRAY(

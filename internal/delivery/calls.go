@@ -128,6 +128,11 @@ type call struct {
 func (c *call) detach(ends []context.Context) {
 	c.unlink()
 	c.token = claim.CallToken(rand.Int64() | 1)
+	c.endWith(ends)
+}
+
+// endWith cancels the call as soon as one of ends does.
+func (c *call) endWith(ends []context.Context) {
 	stops := make([]func() bool, len(ends))
 	for i, end := range ends {
 		stops[i] = context.AfterFunc(end, c.cancel)

@@ -11,6 +11,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
+	"github.com/pgoutbox/pgoutbox/internal/session"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
@@ -18,7 +19,7 @@ import (
 
 // bindCalls ties the batch's detached calls to the client's session, so that others
 // free their messages soon if it dies. If no session is to be had they are detached
-// all the same, and a crash then leaves their keys held until the flush timeout.
+// all the same, and adoptCall ties them to the next one.
 func (d *Delivery) bindCalls() {
 	if d.bound {
 		return
@@ -65,6 +66,7 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 	var left atomic.Int32
 	left.Store(int32(len(d.detached)) + 1)
 	life, pinned := d.deliverer.Life, d.pinned
+	needSession := committed && pinned && d.Batch.CallsSession == 0
 	unpin := func() {
 		if left.Add(-1) == 0 && pinned {
 			life.Unpin()
@@ -81,6 +83,9 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 		row.Payload, row.Headers, job.Batch = bytes.Clone(row.Payload), bytes.Clone(row.Headers), nil
 		job.Calls.settlers.Go(func() {
 			defer unpin()
+			if needSession {
+				job.CallsEndWith = slices.Concat(job.CallsEndWith, dr.adoptCall(ctx, job.Calls, row.ID, call))
+			}
 			<-call.done
 			cancelled := !committed || slices.ContainsFunc(job.CallsEndWith, func(end context.Context) bool { return end.Err() != nil })
 			result := dr.settleCall(ctx, job, row, call, cancelled)
@@ -93,6 +98,35 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 	for _, call := range d.detached {
 		if !committed {
 			<-call.done
+		}
+	}
+}
+
+// adoptCall waits for the client to have a session, and ties a running call to it. Otherwise a
+// crash would leave its key held until the flush timeout. It returns what now cancels the call.
+func (dr *Deliverer) adoptCall(ctx context.Context, calls *Calls, id int64, call *call) (ends []context.Context) {
+	var term *session.Term
+	for tries := 1; ; tries++ {
+		if term == nil {
+			if term = dr.Session.Current(); term != nil {
+				ends = append(ends, term)
+				call.endWith(ends)
+			}
+		}
+		if term != nil {
+			calls.settling.Lock()
+			limited, cancel := dbwrap.Uninterrupted(ctx, statementLimit)
+			err := dr.DB.AdoptCall(limited, term.ID, id, int64(call.token))
+			cancel()
+			calls.settling.Unlock()
+			if err == nil {
+				return ends
+			}
+		}
+		select {
+		case <-call.done:
+			return ends
+		case <-time.After(backoff.Delay(tries, 50*time.Millisecond, time.Second)):
 		}
 	}
 }

@@ -65,6 +65,23 @@ func TestCallIsDetachedWithNoSession(t *testing.T) {
 	sameSet(t, "calls", e.calls.payloads(), "slow", "healthy", "next")
 }
 
+func TestCallThatBeganWithNoSessionJoinsTheNextOne(t *testing.T) {
+	f := setup(t, pgoutbox.WithMaintenance(false))
+	f.exec("ALTER TABLE {schema}.sessions ADD CONSTRAINT refuse CHECK (false)")
+	e, call := f.detachOne(oneKey("slow", "next"))
+	f.exec("ALTER TABLE {schema}.sessions DROP CONSTRAINT refuse")
+	f.until("the call to have a session", "SELECT EXISTS (SELECT FROM {schema}.calls c JOIN {schema}.live_sessions s ON s.id = c.session_id)")
+
+	// So it ends with that session, long before its timeout, and at no cost to the message.
+	f.exec("DELETE FROM {schema}.sessions")
+	await(t, "the call's context to end", call.ctx.Done())
+	again := e.next()
+	equal(t, "attempts", again.msg.Attempts, 0)
+	again.finish(nil)
+	f.waitDrained()
+	sequence(t, "accepted", e.payloads(), "slow", "next")
+}
+
 func TestRetryNowNeverStartsASecondCall(t *testing.T) {
 	f := setup(t)
 	want := numbered("slow", 40)

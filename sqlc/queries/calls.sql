@@ -11,6 +11,10 @@ FROM (SELECT unnest(@ids::bigint[]) AS id, unnest(@tokens::bigint[]) AS token, u
              unnest(@lanes::smallint[]) AS lane, unnest(@keys::text[]) AS key) i
 ON CONFLICT (id) DO UPDATE SET session_id = excluded.session_id, token = excluded.token, ends_at = excluded.ends_at;
 
+-- name: AdoptCall :exec
+-- Gives a session to a call that was stored with none.
+UPDATE outbox.calls SET session_id = @session_id::bigint WHERE id = @id::bigint AND token = @token::bigint AND session_id = 0;
+
 -- name: TakeCall :execrows
 -- Takes the message of a call that has ended, if it is still that call's. Once the
 -- call's time is up it is not, since it may have been tried again.
