@@ -158,7 +158,7 @@ func (f *fixture) clone(id int64, n int) {
 }
 
 // process runs one pass that must succeed, and returns the payloads delivered.
-func (f *fixture) process(topic string, opts ...pgoutbox.ProcessOpt) []string { //nolint:unparam // Every helper takes its topic, as the client does.
+func (f *fixture) process(topic string, opts ...pgoutbox.ProcessOpt) []string {
 	f.t.Helper()
 	msgs, err := f.ProcessMessages(f.ctx, topic, opts...)
 	noError(f.t, err)

@@ -95,6 +95,7 @@ func TestUncleanEndsWithDeliveriesBetweenBringNoProbation(t *testing.T) {
 			f.killAConsumer()
 		}
 		equal(t, "left by six full batches", f.pending(), 1)
+		equal(t, "messages counted as near a crash", f.rows("crash_counts"), 0)
 	})
 	t.Run("from a backlog that moves, beside a key that is held", func(t *testing.T) {
 		f := setup(t, pgoutbox.WithMaintenance(false), pgoutbox.WithRetry(retryLater))
