@@ -88,3 +88,14 @@ func TestEndedSessionsAreCleared(t *testing.T) {
 			OR EXISTS (SELECT FROM {schema}.consumers WHERE session_id::text = $1)`, ended)
 	})
 }
+
+func TestRecordsOfCrashesAreClearedOnceTheyNoLongerCount(t *testing.T) {
+	f := setup(t, pgoutbox.WithMaintenance(false))
+	f.exec(`INSERT INTO {schema}.crash_counts (topic, id, in_flight, counted_at)
+			VALUES ('t', 1, true, now() - interval '25 hours'), ('t', 2, true, now() - interval '23 hours');
+		INSERT INTO {schema}.troubles (topic, crashes, grace_used) VALUES ('over', 0, false), ('crashed', 1, false), ('grace used', 0, true)`)
+	f.start(oftenMaintained)
+	pgtest.Eventually(t, "a row to leave each table", func() bool { return f.rows("crash_counts") < 2 && f.rows("troubles") < 3 })
+	sequence(t, "counts kept", column[int](f, "SELECT id FROM {schema}.crash_counts"), 2)
+	sameSet(t, "troubles kept", column[string](f, "SELECT topic FROM {schema}.troubles"), "crashed", "grace used")
+}
