@@ -161,8 +161,11 @@ type Claim struct {
 	giveBack func(error) // returns conn to its pool; nil once closed
 	lastErr  error       // of the last round trip, for giveBack
 	lastUsed time.Time
-	// planner holds the planner settings that the claim replaced, until they are restored.
-	planner string
+	// usersSettings are those that the claim replaced, and settings says whose are in force.
+	usersSettings string
+	settings      settingsState
+	// idleLimitCut says that [Claim.Watch] has lowered the transaction's idle limit.
+	idleLimitCut bool
 	// lastSteps are sent with the commit.
 	lastSteps []func(*dbsqlc.Queries, context.Context) error
 	// onCommit raises the floors past the batch, which is right only once it is gone.

@@ -9,7 +9,8 @@
 //   - take.go takes rows, with slots.go for those that have an order to keep,
 //     holds.go for those behind a hold, retries.go for those that have failed,
 //     fair.go for equal shares, and byid.go for a claim of given ids.
-//   - savepoint.go lends the transaction to the flusher.
+//   - savepoint.go lends the transaction to the flusher, and watch.go looks after it
+//     while the flusher does not use it.
 //   - settle.go stores again the rows that are not simply gone, and commits. retake.go
 //     spares it those that go back as they were, calls.go is for detached calls,
 //     and troubles.go for what is stored about the topic itself.

@@ -12,26 +12,44 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
+// settingsState says whose settings are in force in a claim's transaction.
+type settingsState uint8
+
+const (
+	// neverLent has had the claim's own from the start.
+	neverLent settingsState = iota
+	// lent has the user's, for a flusher.
+	lent
+	// takenBack has the claim's own again, after a flusher.
+	takenBack
+)
+
 // Savepoint lends the claim's transaction to a flusher, inside a savepoint so
-// that the flusher's writes can be undone without losing the batch. The planner
-// settings that the claim changed are first put back as the user had them.
+// that the flusher's writes can be undone without losing the batch. The settings
+// that the claim changed are first put back as the user had them.
 // The savepoint must be ended with [Claim.EndSavepoint].
 func (c *Claim) Savepoint(ctx context.Context) (pgx.Tx, error) {
-	if c.planner != "" {
-		if err := c.send(ctx, call(func(q *dbsqlc.Queries) error { return q.RestorePlanner(ctx, c.planner) })); err != nil {
+	if c.settings != lent {
+		if err := c.send(ctx, setting(ctx, c.usersSettings)); err != nil {
 			return nil, err
 		}
-		c.planner = ""
+		c.settings = lent
 	}
 	return c.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "SAVEPOINT pgoutbox_flush", CommitQuery: "RELEASE pgoutbox_flush"})
 }
 
-// reentering returns the steps that undo what Savepoint did to the planner settings.
-func (c *Claim) reentering(ctx context.Context) []dbwrap.Step {
-	if c.planner != "" {
+// takingSettingsBack returns the steps that undo what Savepoint did to the settings.
+func (c *Claim) takingSettingsBack(ctx context.Context) []dbwrap.Step {
+	if c.settings != lent {
 		return nil
 	}
-	return []dbwrap.Step{c.entering(ctx)}
+	c.settings = takenBack
+	return []dbwrap.Step{setting(ctx, dbwrap.ClaimSettings)}
+}
+
+// setting is a step that changes settings for the rest of the transaction.
+func setting(ctx context.Context, settings string) dbwrap.Step {
+	return call(func(q *dbsqlc.Queries) error { return q.SetLocal(ctx, settings) })
 }
 
 // checkDeferred checks deferred constraints now. Left to COMMIT, a broken one
@@ -61,16 +79,4 @@ func (c *Claim) EndSavepoint(ctx context.Context, tx pgx.Tx, keep bool) (rejecte
 	}
 	c.lastUsed = time.Now()
 	return rejected, broken
-}
-
-// KeepAlive is called before each flush of the batch. The server ends a
-// transaction that has been idle for the length of one flush, so after an earlier
-// flush it sends a statement, which starts that time afresh.
-func (c *Claim) KeepAlive(ctx context.Context) error {
-	if time.Since(c.lastUsed) < time.Second {
-		return nil
-	}
-	ctx, cancel := dbwrap.Uninterrupted(ctx, settleLimit)
-	defer cancel()
-	return c.send(ctx, dbwrap.Step{SQL: "SELECT"})
 }

@@ -2,10 +2,8 @@ package claim
 
 import (
 	"context"
-	"math"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -34,17 +32,17 @@ type survey struct {
 // entering is the step that sets the transaction up for a claim's statements.
 func (c *Claim) entering(ctx context.Context) dbwrap.Step {
 	enter := dbsqlc.EnterParams{
-		IdleTimeout: strconv.FormatInt(min(c.req.IdleLimit.Milliseconds(), math.MaxInt32), 10),
-		Async:       c.req.AsyncCommit,
-		Gate:        c.topic.locks.Gate,
-		SessionTag:  c.req.SessionTag,
+		Settings:   dbwrap.ClaimSettings,
+		Lasting:    dbwrap.FlushSettings(c.req.IdleLimit, c.req.AsyncCommit),
+		Gate:       c.topic.locks.Gate,
+		SessionTag: c.req.SessionTag,
 	}
 	if c.req.Token != 0 {
 		enter.Tag = c.topic.locks.HolderTag
 	}
 	return call(func(q *dbsqlc.Queries) error {
 		entered, err := q.Enter(ctx, enter)
-		c.planner = entered.Planner
+		c.usersSettings, c.settings = entered.Replaced, neverLent
 		return err
 	})
 }

@@ -8,7 +8,7 @@ import (
 )
 
 const awaitGate = `-- name: AwaitGate :exec
-SELECT set_config('lock_timeout', '250ms', true), pg_advisory_xact_lock($1::bigint)
+SELECT outbox.set_local('{lock_timeout,250ms}'), pg_advisory_xact_lock($1::bigint)
 `
 
 // Waits for the topic's open flushes. Claims queue behind it, hence the timeout.

@@ -10,6 +10,59 @@ import (
 	"time"
 )
 
+const installedVersion = `-- name: InstalledVersion :one
+SELECT schema_version::bigint, oldest_client::bigint FROM outbox.installed_version
+`
+
+type InstalledVersionRow struct {
+	SchemaVersion int64
+	OldestClient  int64
+}
+
+func (q *Queries) InstalledVersion(ctx context.Context) (InstalledVersionRow, error) {
+	row := q.db.QueryRow(ctx, installedVersion)
+	var i InstalledVersionRow
+	err := row.Scan(&i.SchemaVersion, &i.OldestClient)
+	return i, err
+}
+
+const lock = `-- name: Lock :exec
+SELECT pg_advisory_xact_lock($1::bigint)
+`
+
+func (q *Queries) Lock(ctx context.Context, key int64) error {
+	_, err := q.db.Exec(ctx, lock, key)
+	return err
+}
+
+const recordedVersion = `-- name: RecordedVersion :one
+SELECT coalesce(max(version_id), 0)::bigint FROM outbox.pgoutbox_migrations WHERE is_applied
+`
+
+func (q *Queries) RecordedVersion(ctx context.Context) (int64, error) {
+	row := q.db.QueryRow(ctx, recordedVersion)
+	var column_1 int64
+	err := row.Scan(&column_1)
+	return column_1, err
+}
+
+const restoreRows = `-- name: RestoreRows :exec
+WITH restored AS (
+    INSERT INTO outbox.settings (schema_version, oldest_client) VALUES ($1::bigint, $2::bigint)
+    ON CONFLICT DO NOTHING
+)
+INSERT INTO outbox.pgoutbox_migrations (version_id, is_applied)
+SELECT v.version, true FROM (SELECT generate_series(0, $1::bigint) AS version) v
+WHERE v.version NOT IN (SELECT m.version_id FROM outbox.pgoutbox_migrations m)
+ORDER BY v.version
+`
+
+// Writes the rows that the migrations wrote, where they are missing.
+func (q *Queries) RestoreRows(ctx context.Context, schemaVersion int64, oldestClient int64) error {
+	_, err := q.db.Exec(ctx, restoreRows, schemaVersion, oldestClient)
+	return err
+}
+
 const schemaContents = `-- name: SchemaContents :one
 SELECT EXISTS (SELECT 1 FROM pg_catalog.pg_namespace n WHERE n.nspname = $1::text) AS present,
        ARRAY(SELECT c.relname::text FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
@@ -26,28 +79,6 @@ func (q *Queries) SchemaContents(ctx context.Context, schemaName string, names [
 	var i SchemaContentsRow
 	err := row.Scan(&i.Present, &i.Relations)
 	return i, err
-}
-
-const schemaSuits = `-- name: SchemaSuits :one
-SELECT (schema_version = $1::bigint AND oldest_client <= $2::bigint)::boolean FROM outbox.settings
-`
-
-func (q *Queries) SchemaSuits(ctx context.Context, stored int64, known int64) (bool, error) {
-	row := q.db.QueryRow(ctx, schemaSuits, stored, known)
-	var column_1 bool
-	err := row.Scan(&column_1)
-	return column_1, err
-}
-
-const schemaVersion = `-- name: SchemaVersion :one
-SELECT coalesce(max(version_id), 0)::bigint FROM outbox.pgoutbox_migrations WHERE is_applied
-`
-
-func (q *Queries) SchemaVersion(ctx context.Context) (int64, error) {
-	row := q.db.QueryRow(ctx, schemaVersion)
-	var column_1 int64
-	err := row.Scan(&column_1)
-	return column_1, err
 }
 
 const setSettings = `-- name: SetSettings :exec
@@ -105,6 +136,22 @@ func (q *Queries) SetTopic(ctx context.Context, arg SetTopicParams) error {
 		arg.ArchiveFor,
 	)
 	return err
+}
+
+const storedVersion = `-- name: StoredVersion :one
+SELECT schema_version, oldest_client FROM outbox.settings
+`
+
+type StoredVersionRow struct {
+	SchemaVersion int64
+	OldestClient  int64
+}
+
+func (q *Queries) StoredVersion(ctx context.Context) (StoredVersionRow, error) {
+	row := q.db.QueryRow(ctx, storedVersion)
+	var i StoredVersionRow
+	err := row.Scan(&i.SchemaVersion, &i.OldestClient)
+	return i, err
 }
 
 const tryLock = `-- name: TryLock :one

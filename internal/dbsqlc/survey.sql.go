@@ -71,45 +71,40 @@ func (q *Queries) DueHolds(ctx context.Context, arg DueHoldsParams) ([]DueHoldsR
 }
 
 const enter = `-- name: Enter :one
-SELECT concat_ws(',', current_setting('enable_seqscan'), current_setting('enable_bitmapscan'), current_setting('enable_sort'),
-                 current_setting('jit'), current_setting('plan_cache_mode'))::text AS planner,
-       num_nulls(set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-                 set_config('enable_sort', 'off', true), set_config('jit', 'off', true),
-                 set_config('plan_cache_mode', 'force_generic_plan', true),
-                 set_config('idle_in_transaction_session_timeout', $1::text, true),
-                 CASE WHEN $2::boolean THEN set_config('synchronous_commit', 'off', true) END,
+SELECT outbox.set_local(($1::text)::text[])::text AS replaced,
+       num_nulls(outbox.set_local(($2::text)::text[]),
                  pg_advisory_xact_lock_shared($3::bigint),
                  CASE WHEN $4::bigint <> 0 THEN pg_advisory_xact_lock_shared($4::bigint)::text END,
                  CASE WHEN $5::bigint <> 0 THEN pg_advisory_xact_lock_shared($5::bigint)::text END)::integer AS ignored
 `
 
 type EnterParams struct {
-	IdleTimeout string
-	Async       bool
-	Gate        int64
-	SessionTag  int64
-	Tag         int64
+	Settings   string
+	Lasting    string
+	Gate       int64
+	SessionTag int64
+	Tag        int64
 }
 
 type EnterRow struct {
-	Planner string
-	Ignored int32
+	Replaced string
+	Ignored  int32
 }
 
-// Starts a claim. With statistics from an empty table the planner would scan
-// the whole backlog, so it is left only the index; its settings are returned, to
-// be restored for the flusher. Then the claim takes the gate, its session's tag
-// and, under a lease, the holder's: see claim.Locks. num_nulls only folds the results into one column.
+// Starts a claim. It changes the settings that the claim's statements need, and returns
+// the user's, to be restored for the flusher. The lasting ones hold for the flusher too.
+// Then the claim takes the gate, its session's tag and, under a lease, the
+// holder's: see claim.Locks. num_nulls only folds the results into one column.
 func (q *Queries) Enter(ctx context.Context, arg EnterParams) (EnterRow, error) {
 	row := q.db.QueryRow(ctx, enter,
-		arg.IdleTimeout,
-		arg.Async,
+		arg.Settings,
+		arg.Lasting,
 		arg.Gate,
 		arg.SessionTag,
 		arg.Tag,
 	)
 	var i EnterRow
-	err := row.Scan(&i.Planner, &i.Ignored)
+	err := row.Scan(&i.Replaced, &i.Ignored)
 	return i, err
 }
 
@@ -298,13 +293,12 @@ func (q *Queries) ReadWriters(ctx context.Context) ([]ReadWritersRow, error) {
 	return items, nil
 }
 
-const restorePlanner = `-- name: RestorePlanner :exec
-SELECT set_config(unnest(ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit', 'plan_cache_mode']),
-                  unnest(string_to_array($1::text, ',')), true)
+const setLocal = `-- name: SetLocal :exec
+SELECT outbox.set_local(($1::text)::text[])
 `
 
-func (q *Queries) RestorePlanner(ctx context.Context, planner string) error {
-	_, err := q.db.Exec(ctx, restorePlanner, planner)
+func (q *Queries) SetLocal(ctx context.Context, settings string) error {
+	_, err := q.db.Exec(ctx, setLocal, settings)
 	return err
 }
 

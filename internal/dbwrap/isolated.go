@@ -9,32 +9,29 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 )
 
-// useIndexes leaves the planner no choice but an index. The outbox's tables swing
-// between empty and huge, and statistics from an empty one would have it scan a
-// whole backlog.
-const useIndexes = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-set_config('enable_sort', 'off', true), set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_custom_plan', true)`
-
 // Lender lends a connection. The borrower calls giveBack once, with the last
 // error that it met, so that the lender can tell if the connection is still good.
 type Lender func(ctx context.Context) (conn *pgx.Conn, giveBack func(error), err error)
 
-// Isolated returns the queries, each run in a READ COMMITTED transaction of its
-// own. BEGIN, the statement and COMMIT are sent together, so a client that freezes
-// cannot leave the transaction open with its locks.
-func (s *Schema) Isolated(lend Lender) *dbsqlc.Queries { return s.On(isolated(lend)) }
+// Isolated returns the queries, each run in a READ COMMITTED transaction of its own, with
+// the library's settings. BEGIN, the statement and COMMIT are sent together, so a client
+// that freezes cannot leave the transaction open with its locks.
+func (s *Schema) Isolated(lend Lender) *dbsqlc.Queries { return s.On(isolated{s, lend}) }
 
 // isolated is a dbsqlc.DBTX that wraps each statement in a transaction.
-type isolated Lender
+type isolated struct {
+	schema *Schema
+	lend   Lender
+}
 
-func (lend isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	conn, giveBack, err := lend(ctx)
+func (i isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	conn, giveBack, err := i.lend(ctx)
 	if err != nil {
 		return nil, err
 	}
 	batch := &pgx.Batch{}
 	batch.Queue(Begin)
-	batch.Queue(useIndexes)
+	_ = i.schema.On(queuing{batch}).SetLocal(ctx, isolatedSettings) // Its error only says that it is queued.
 	batch.Queue(sql, args...)
 	batch.Queue("COMMIT")
 	results := conn.SendBatch(ctx, batch)
@@ -47,7 +44,7 @@ func (lend isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Ro
 		giveBack(err)
 		return err
 	}
-	for range 2 { // The results of Begin and useIndexes.
+	for range 2 { // The results of Begin and SetLocal.
 		if _, err := results.Exec(); err != nil {
 			return nil, finish(err)
 		}
@@ -59,8 +56,8 @@ func (lend isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Ro
 	return &committingRows{Rows: rows, finish: finish}, nil
 }
 
-func (lend isolated) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	rows, err := lend.Query(ctx, sql, args...)
+func (i isolated) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	rows, err := i.Query(ctx, sql, args...)
 	if err != nil {
 		return pgconn.CommandTag{}, err
 	}
@@ -68,8 +65,8 @@ func (lend isolated) Exec(ctx context.Context, sql string, args ...any) (pgconn.
 	return rows.CommandTag(), rows.Err()
 }
 
-func (lend isolated) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
-	rows, err := lend.Query(ctx, sql, args...)
+func (i isolated) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	rows, err := i.Query(ctx, sql, args...)
 	if err != nil {
 		return FailedRow{err}
 	}

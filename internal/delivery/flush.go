@@ -91,7 +91,7 @@ func failureOf(out rules.Outcome) error {
 func (d *Delivery) call(ctx context.Context, p rules.Piece, msgs []*sqlc.Message) (out rules.Outcome) {
 	limited, cancel := context.WithTimeout(ctx, d.Timeout)
 	defer cancel()
-	flush := newFlushContext(limited, d, p)
+	flush := newFlushContext(limited, cancel, d, p)
 	d.Topic.flushStarted(d)
 	err := protect(func() error { return d.Flusher(flush, msgs) })
 

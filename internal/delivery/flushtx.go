@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -28,6 +29,9 @@ type FlushContext struct {
 	tx           *lentTx     // nil until it is asked for
 	savepointErr error       // why tx is not usable
 	finished     bool
+	// unwatch ends the watch on the claim's connection, and says why that was lost, if it
+	// was. It may be called again.
+	unwatch func() error
 
 	// askedForBatch says that the writes in tx may be for any message. See writesCanStand.
 	askedForBatch bool
@@ -38,8 +42,10 @@ type FlushContext struct {
 // middleware may well pass on a context of another type.
 type flushKey struct{}
 
-func newFlushContext(ctx context.Context, d *Delivery, p rules.Piece) *FlushContext {
-	f := &FlushContext{delivery: d, piece: p, token: d.Token}
+// newFlushContext begins a flush, which [FlushContext.finish] must end. It calls cancel if
+// the claim's connection is lost before the flusher has asked for the transaction.
+func newFlushContext(ctx context.Context, cancel func(), d *Delivery, p rules.Piece) *FlushContext {
+	f := &FlushContext{delivery: d, piece: p, token: d.Token, unwatch: sync.OnceValue(d.Batch.Watch(ctx, cancel))}
 	f.Context = dbwrap.WithTxOnDemand(context.WithValue(ctx, flushKey{}, f), func() dbwrap.Tx { return f.Tx() })
 	return f
 }
@@ -75,7 +81,11 @@ func (f *FlushContext) lend(forBatch bool) pgx.Tx {
 	if f.tx == nil {
 		ctx, cancel := dbwrap.Uninterrupted(f, 30*time.Second)
 		defer cancel()
-		tx, err := f.delivery.Batch.Savepoint(ctx)
+		var tx pgx.Tx
+		err := f.unwatch()
+		if err == nil {
+			tx, err = f.delivery.Batch.Savepoint(ctx)
+		}
 		if err != nil {
 			tx, f.savepointErr = dbwrap.FailedTx(err), err
 		}
@@ -134,7 +144,7 @@ func (f *FlushContext) finish(err error) (_ writes, notes eachNotes, rejected, b
 	batch, notes := f.delivery.Batch, f.each
 	defer func() { f.finished, f.delivery, f.each = true, nil, eachNotes{} }()
 	if f.tx == nil || f.savepointErr != nil {
-		return noWrites, notes, nil, f.savepointErr
+		return noWrites, notes, nil, cmp.Or(f.savepointErr, f.unwatch())
 	}
 	misused := f.tx.misused.Load()
 	keep := !misused && f.writesCanStand(err)

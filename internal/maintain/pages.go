@@ -3,8 +3,6 @@ package maintain
 import (
 	"context"
 	"time"
-
-	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
 const (
@@ -16,14 +14,15 @@ const (
 )
 
 // inPages calls page until it has no more, or has had its share of the round. A
-// page that runs into the database's statement_timeout is tried again at half the size.
+// page that runs out of time, as one of very large messages may, is tried again at half the size.
 func inPages(ctx context.Context, page func(ctx context.Context, size int32) (more bool, err error)) (more bool, err error) {
 	size := int32(pageSize)
 	for range pagesPerRound {
 		limited, cancel := context.WithTimeout(ctx, statementLimit)
 		more, err = page(limited, size)
+		timedOut := err != nil && limited.Err() != nil
 		cancel()
-		if dbwrap.Code(err) == dbwrap.QueryCanceled && size > 1 && ctx.Err() == nil {
+		if timedOut && size > 1 && ctx.Err() == nil {
 			size /= 2
 		} else if err != nil || !more {
 			return false, err

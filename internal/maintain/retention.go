@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 )
 
 // sweep removes one kind of row that has outlived its use.
@@ -33,8 +35,12 @@ func (m *Maintainer) sweeps() []sweep {
 // until they are next needed: half the shortest retention, or 0 if work is left.
 func (m *Maintainer) sweepAll(ctx context.Context) (next time.Duration, err error) {
 	limited, cancel := context.WithTimeout(ctx, statementLimit)
+	defer cancel()
 	shortest, err := m.DB.ShortestRetention(limited)
-	cancel()
+	if errors.Is(err, pgx.ErrNoRows) {
+		m.Log.Warn().Msg("pgoutbox: the outbox's tables were emptied; restoring their settings")
+		return 0, m.Setup.Repeat(limited)
+	}
 	if err != nil {
 		return 0, fmt.Errorf("read retentions: %w", err)
 	}

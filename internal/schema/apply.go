@@ -1,8 +1,11 @@
 package schema
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
+	"io/fs"
+	"testing/fstest"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -14,10 +17,17 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
-// Apply runs the pending migrations. With none pending it only reads.
+// noTimeouts keeps the timeouts of the user's database or role from ending a migration.
+// Not every version of PostgreSQL has all three.
+const noTimeouts = `SELECT set_config(name, '0', true)
+FROM unnest('{statement_timeout,transaction_timeout,idle_in_transaction_session_timeout}'::text[]) AS name
+WHERE current_setting(name, true) <> '0';`
+
+// Apply runs the pending migrations, and restores the rows of earlier ones if they are gone.
+// With neither to do it only reads.
 func (m *Migrations) Apply(ctx context.Context, db *dbwrap.DB) error {
 	for tries := 1; ; tries++ {
-		state, err := m.Inspect(ctx, db)
+		state, err := m.inspectAndRestore(ctx, db)
 		if err != nil {
 			return err
 		}
@@ -44,7 +54,7 @@ func (m *Migrations) tryApply(ctx context.Context, db *dbwrap.DB) (done bool, er
 	}
 	defer dbwrap.Disconnect(guard)
 	defer dbwrap.Rollback(ctx, guard)
-	if _, err := guard.Exec(ctx, dbwrap.Begin+"; SET LOCAL idle_in_transaction_session_timeout = 0"); err != nil {
+	if _, err := guard.Exec(ctx, dbwrap.Begin+"; "+noTimeouts); err != nil {
 		return false, err
 	}
 	if locked, err := m.schema.On(guard).TryLock(ctx, m.schema.LockKey("migrate", "")); !locked {
@@ -69,13 +79,23 @@ func (m *Migrations) tryApply(ctx context.Context, db *dbwrap.DB) (done bool, er
 	if err != nil {
 		return false, err
 	}
-	provider, err := goose.NewProvider(goose.DialectCustom, sqlDB, m.files,
+	provider, err := goose.NewProvider(goose.DialectCustom, sqlDB, m.withNoTimeouts(),
 		goose.WithStore(plainStore{store}), goose.WithDisableGlobalRegistry(true), goose.WithLogger(goose.NopLogger()))
 	if err != nil {
 		return false, err
 	}
 	_, err = provider.Up(ctx)
 	return err == nil, err
+}
+
+// withNoTimeouts returns the files, with noTimeouts as the first statement of each.
+func (m *Migrations) withNoTimeouts() fs.FS {
+	const up = "-- +goose Up\n"
+	files := fstest.MapFS{}
+	for name, file := range m.files {
+		files[name] = &fstest.MapFile{Data: bytes.Replace(file.Data, []byte(up), []byte(up+noTimeouts+"\n"), 1)}
+	}
+	return files
 }
 
 // plainStore hides the store's own check for its table, which misreads a quoted schema.

@@ -13,12 +13,11 @@
 // # Lock order
 //
 // In PostgreSQL: the advisory lock that lets one client migrate, which is only
-// ever tried, and then the locks of the DDL. In Go: Setup.turn, which is held
-// across statements, and under which no other package's lock is taken.
+// ever tried, and then the locks of the DDL, or the one for restoring rows. In Go: Setup.turn,
+// which is held across statements, and under which no other package's lock is taken.
 package schema
 
 import (
-	"context"
 	"fmt"
 	"io/fs"
 	"regexp"
@@ -28,7 +27,6 @@ import (
 	"github.com/pressly/goose/v3"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
 
 const versionTable = "pgoutbox_migrations"
@@ -52,7 +50,8 @@ type Migrations struct {
 	files  fstest.MapFS
 	names  []string // names[i] leads to version i+1
 	// relations are all that the migrations create, the table of versions included.
-	relations []string
+	// firstRelations are those of version 1.
+	relations, firstRelations []string
 }
 
 // Load reads the SQL files at the top of source, which are numbered from 1.
@@ -73,53 +72,12 @@ func Load(source fs.FS, schema *dbwrap.Schema) (*Migrations, error) {
 		m.files[name] = &fstest.MapFile{Data: []byte(schema.Qualify(string(text)))}
 	}
 	m.relations = Relations(m.Script(0))
+	m.firstRelations = m.relations[:len(m.relations)-len(Relations(m.Script(1)))]
 	return m, nil
 }
 
 // Latest is the version that the migrations lead to.
 func (m *Migrations) Latest() int64 { return int64(len(m.names)) }
-
-// State is what a database holds.
-type State struct {
-	// Version is 0 if the outbox is not installed.
-	Version int64
-	// Refusal is set if this library must leave the schema alone.
-	Refusal error
-
-	present bool // the PostgreSQL schema exists, with or without an outbox in it
-}
-
-// Inspect reads the state, and changes nothing.
-func (m *Migrations) Inspect(ctx context.Context, db *dbwrap.DB) (State, error) {
-	contents, err := db.SchemaContents(ctx, m.schema.Name(), m.relations)
-	if err != nil {
-		return State{}, err
-	}
-	state := State{present: contents.Present}
-	var others []string
-	for _, name := range contents.Relations {
-		if name != versionTable {
-			others = append(others, name)
-		} else if state.Version, err = db.SchemaVersion(ctx); err != nil {
-			return State{}, err
-		}
-	}
-
-	if state.Version == 0 && len(others) > 0 {
-		state.Refusal = fmt.Errorf("%w (%s): choose another schema with WithSchema", errs.ErrForeignSchema, strings.Join(others, ", "))
-	}
-	// A newer schema says for itself how old a client may be.
-	if state.Version > m.Latest() {
-		suits, err := db.SchemaSuits(ctx, state.Version, m.Latest())
-		if err != nil {
-			return State{}, err
-		}
-		if !suits {
-			state.Refusal = fmt.Errorf("%w (version %d; this one knows %d): upgrade pgoutbox", errs.ErrSchemaTooNew, state.Version, m.Latest())
-		}
-	}
-	return state, nil
-}
 
 // Script returns the migrations after a version as plain SQL, a transaction each.
 func (m *Migrations) Script(after int64) string {

@@ -124,8 +124,13 @@ func (s *Setup) Ensure(ctx context.Context) error {
 	return errs.Schema(s.db.Schema.Name(), err)
 }
 
+// Repeat does the setup again, for a client whose tables were emptied while it ran.
+func (s *Setup) Repeat(ctx context.Context) error {
+	return errs.Schema(s.db.Schema.Name(), s.checkAndStore(ctx))
+}
+
 func (s *Setup) checkAndStore(ctx context.Context) error {
-	state, err := s.migrations.Inspect(ctx, s.db)
+	state, err := s.migrations.inspectAndRestore(ctx, s.db)
 	switch {
 	case err != nil:
 		return err

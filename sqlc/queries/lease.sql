@@ -23,7 +23,7 @@ WHERE l.locktype = 'advisory' AND l.objsubid = 1 AND l.pid IS NOT NULL
 
 -- name: AwaitGate :exec
 -- Waits for the topic's open flushes. Claims queue behind it, hence the timeout.
-SELECT set_config('lock_timeout', '250ms', true), pg_advisory_xact_lock(@gate::bigint);
+SELECT outbox.set_local('{lock_timeout,250ms}'), pg_advisory_xact_lock(@gate::bigint);
 
 -- name: RaiseToken :one
 UPDATE outbox.topics SET token = token + 1, deposing = false WHERE name = @topic::text AND holder = @session_id::bigint

@@ -22,11 +22,28 @@ SELECT EXISTS (SELECT 1 FROM pg_catalog.pg_namespace n WHERE n.nspname = @schema
        ARRAY(SELECT c.relname::text FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
              WHERE n.nspname = @schema_name::text AND c.relname = ANY (@names::text[]) ORDER BY 1)::text[] AS relations;
 
--- name: SchemaVersion :one
+-- name: RecordedVersion :one
 SELECT coalesce(max(version_id), 0)::bigint FROM outbox.pgoutbox_migrations WHERE is_applied;
 
--- name: SchemaSuits :one
-SELECT (schema_version = @stored::bigint AND oldest_client <= @known::bigint)::boolean FROM outbox.settings;
+-- name: InstalledVersion :one
+SELECT schema_version::bigint, oldest_client::bigint FROM outbox.installed_version;
+
+-- name: StoredVersion :one
+SELECT schema_version, oldest_client FROM outbox.settings;
+
+-- name: RestoreRows :exec
+-- Writes the rows that the migrations wrote, where they are missing.
+WITH restored AS (
+    INSERT INTO outbox.settings (schema_version, oldest_client) VALUES (@schema_version::bigint, @oldest_client::bigint)
+    ON CONFLICT DO NOTHING
+)
+INSERT INTO outbox.pgoutbox_migrations (version_id, is_applied)
+SELECT v.version, true FROM (SELECT generate_series(0, @schema_version::bigint) AS version) v
+WHERE v.version NOT IN (SELECT m.version_id FROM outbox.pgoutbox_migrations m)
+ORDER BY v.version;
+
+-- name: Lock :exec
+SELECT pg_advisory_xact_lock(@key::bigint);
 
 -- name: TryLock :one
 SELECT pg_try_advisory_xact_lock(@key::bigint)::boolean;

@@ -1,22 +1,16 @@
 -- name: Enter :one
--- Starts a claim. With statistics from an empty table the planner would scan
--- the whole backlog, so it is left only the index; its settings are returned, to
--- be restored for the flusher. Then the claim takes the gate, its session's tag
--- and, under a lease, the holder's: see claim.Locks. num_nulls only folds the results into one column.
-SELECT concat_ws(',', current_setting('enable_seqscan'), current_setting('enable_bitmapscan'), current_setting('enable_sort'),
-                 current_setting('jit'), current_setting('plan_cache_mode'))::text AS planner,
-       num_nulls(set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-                 set_config('enable_sort', 'off', true), set_config('jit', 'off', true),
-                 set_config('plan_cache_mode', 'force_generic_plan', true),
-                 set_config('idle_in_transaction_session_timeout', @idle_timeout::text, true),
-                 CASE WHEN @async::boolean THEN set_config('synchronous_commit', 'off', true) END,
+-- Starts a claim. It changes the settings that the claim's statements need, and returns
+-- the user's, to be restored for the flusher. The lasting ones hold for the flusher too.
+-- Then the claim takes the gate, its session's tag and, under a lease, the
+-- holder's: see claim.Locks. num_nulls only folds the results into one column.
+SELECT outbox.set_local((@settings::text)::text[])::text AS replaced,
+       num_nulls(outbox.set_local((@lasting::text)::text[]),
                  pg_advisory_xact_lock_shared(@gate::bigint),
                  CASE WHEN @session_tag::bigint <> 0 THEN pg_advisory_xact_lock_shared(@session_tag::bigint)::text END,
                  CASE WHEN @tag::bigint <> 0 THEN pg_advisory_xact_lock_shared(@tag::bigint)::text END)::integer AS ignored;
 
--- name: RestorePlanner :exec
-SELECT set_config(unnest(ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'jit', 'plan_cache_mode']),
-                  unnest(string_to_array(@planner::text, ',')), true);
+-- name: SetLocal :exec
+SELECT outbox.set_local((@settings::text)::text[]);
 
 -- name: ReadSequence :one
 SELECT (CASE WHEN is_called THEN last_value ELSE last_value - 1 END)::bigint AS last_id, clock_timestamp()::timestamptz AS now FROM outbox.message_ids;

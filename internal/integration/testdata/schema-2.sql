@@ -24,7 +24,9 @@ DECLARE
     due timestamptz;
     id bigint;
 BEGIN
-    SELECT s.max_payload, s.dedup_window INTO STRICT rules FROM "outbox".settings s;
+    -- The row is missing after a test suite has truncated every table.
+    SELECT coalesce(max(s.max_payload), 67108864) AS max_payload, coalesce(max(s.dedup_window), '24 hours') AS dedup_window
+    INTO rules FROM "outbox".settings s;
     key := coalesce(key, '');
     priority := coalesce(priority, 0);
     delay := nullif(delay, interval '0');
@@ -49,7 +51,7 @@ BEGIN
         FOR header IN
             SELECT h.key AS name, jsonb_typeof(h.value) AS kind,
                    convert_to(h.key, 'UTF8') AS n, convert_to(h.value #>> '{}', 'UTF8') AS v
-            FROM jsonb_each(headers) h
+            FROM jsonb_each(headers) h WHERE h.value <> 'null'
         LOOP
             header_bytes := header_bytes + length(header.n) + length(header.v);
             problem := CASE
@@ -88,11 +90,16 @@ BEGIN
         INSERT INTO "outbox".waiting (id, queued_at, due_at, event_id, lane, topic, headers, payload)
         VALUES (id, greatest(due, clock_timestamp()), greatest(due, clock_timestamp()), event_id, lane, topic, packed, payload);
     END IF;
-    IF channel <> '' THEN
+    IF channel <> '' AND pg_notification_queue_usage() < 0.5 THEN -- See wake.
         PERFORM pg_notify(channel, json_build_object('topic', topic)::text);
     END IF;
     RETURN id;
 END
+$$;
+CREATE FUNCTION outbox.add_message(topic text, payload json, key text DEFAULT NULL::text, headers jsonb DEFAULT NULL::jsonb, event_id uuid DEFAULT NULL::uuid, delay interval DEFAULT NULL::interval, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, priority integer DEFAULT 0, dedup_key text DEFAULT NULL::text, channel text DEFAULT 'pgoutbox_pubsub'::text) RETURNS bigint
+    LANGUAGE sql
+    AS $$
+    SELECT "outbox".add_message(topic, payload::text, key, headers, event_id, delay, deliver_at, priority, dedup_key, channel)
 $$;
 CREATE FUNCTION outbox.add_message(topic text, payload jsonb, key text DEFAULT NULL::text, headers jsonb DEFAULT NULL::jsonb, event_id uuid DEFAULT NULL::uuid, delay interval DEFAULT NULL::interval, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, priority integer DEFAULT 0, dedup_key text DEFAULT NULL::text, channel text DEFAULT 'pgoutbox_pubsub'::text) RETURNS bigint
     LANGUAGE sql
@@ -114,12 +121,30 @@ BEGIN
     END IF;
 END
 $$;
+CREATE FUNCTION outbox.set_local(settings text[]) RETURNS text[]
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    replaced text[] := '{}';
+    previous text;
+BEGIN
+    FOR i IN 1 .. cardinality(settings) BY 2 LOOP
+        previous := current_setting(settings[i], true);
+        IF previous <> settings[i + 1] THEN
+            replaced := replaced || ARRAY[settings[i], previous];
+            previous := set_config(settings[i], settings[i + 1], true);
+        END IF;
+    END LOOP;
+    RETURN replaced;
+END
+$$;
 CREATE FUNCTION outbox.wake(channel text, note text, lock_key bigint) RETURNS bigint
     LANGUAGE sql
     AS $$
     SELECT CASE
         WHEN channel = '' THEN 0
-        WHEN lock_key <> 0 AND pg_try_advisory_xact_lock(lock_key) THEN length(pg_notify(channel, note)::text)
+        WHEN lock_key <> 0 AND pg_try_advisory_xact_lock(lock_key) AND pg_notification_queue_usage() < 0.5
+            THEN length(pg_notify(channel, note)::text)
         ELSE pg_current_xact_id()::text::bigint
     END
 $$;
@@ -212,6 +237,9 @@ CREATE TABLE outbox.inbox (
     handled_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
 )
 WITH (vacuum_truncate='false');
+CREATE VIEW outbox.installed_version AS
+ SELECT (2)::bigint AS schema_version,
+    (1)::bigint AS oldest_client;
 CREATE TABLE outbox.sessions (
     id bigint NOT NULL,
     host text NOT NULL,
@@ -317,33 +345,33 @@ CREATE TABLE outbox.waiting (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false', toast.vacuum_truncate='false');
-INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-25 19:25:28.154877+00', '2026-12-25 19:25:28.159755+00', '01a2aeaa-54d8-7518-8173-40217bf1b629', 0, 'events', '', NULL, '\x6172636869766564');
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key) VALUES (2, 1, 1, '2026-12-25 19:25:28.35583+00', 32, 'events', 'stuck');
-INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 7002767745698410395, 1, NULL, 1000, '', NULL);
-INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-25 19:25:28.336818+00');
-INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-25 19:25:28.113724+00', '2026-12-25 19:25:28.148226+00', '01a2aeaa-54af-7b7a-8d88-f530a64993e2', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
-INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-25 19:25:28.154431+00');
-INSERT INTO outbox.epoch (only_row, value) VALUES (true, 8461024799420774254);
-INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-01 19:25:28.160246+00');
-INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-25 19:25:28.162616+00');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-25 19:25:28.161783+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-25 19:25:28.161791+00', NULL, '01a2aeaa-54e0-7ed2-a15e-5a8e2893ef64', 3, 'events', '', NULL, '\x757267656e74');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-25 19:25:28.167206+00', NULL, '01a2aeaa-54e6-77b3-88f6-d842ae2a5fc8', 0, 'ledger', '', NULL, '\x6669727374');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-25 19:25:28.167231+00', NULL, '01a2aeaa-54e6-77b5-8901-dd3a2e366a59', 0, 'ledger', '', NULL, '\x7365636f6e64');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-25 19:25:28.169415+00', NULL, '01a2aeaa-54e9-72e4-85a5-db9875523ae0', 0, 'orders', '', NULL, '\x706f69736f6e');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-25 19:25:28.030444');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-25 19:25:28.03801');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-25 19:25:28.081176');
-INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (7002767745698410395, 'vm', 6356, '2026-12-25 19:25:28.328422+00', '2026-12-25 19:25:28.331589+00', '2026-12-25 19:25:58.331589+00', true, true, '00:00:00');
+INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-25 21:29:59.899685+00', '2026-12-25 21:29:59.902539+00', '01a2af1c-575a-72d3-ad66-38a31b4a4f04', 0, 'events', '', NULL, '\x6172636869766564');
+INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key) VALUES (2, 1, 1, '2026-12-25 21:30:00.067363+00', 32, 'events', 'stuck');
+INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 3538976240422617721, 1, NULL, 1000, '', NULL);
+INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-25 21:30:00.050923+00');
+INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-25 21:29:59.86432+00', '2026-12-25 21:29:59.895409+00', '01a2af1c-5737-759c-9363-fd9eda87f26d', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
+INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-25 21:29:59.899473+00');
+INSERT INTO outbox.epoch (only_row, value) VALUES (true, 6212885531244297351);
+INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-01 21:29:59.902775+00');
+INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-25 21:29:59.904501+00');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-25 21:29:59.90397+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-25 21:29:59.903976+00', NULL, '01a2af1c-575f-7645-89f0-74309fc7a021', 3, 'events', '', NULL, '\x757267656e74');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-25 21:29:59.907483+00', NULL, '01a2af1c-5763-7050-97b5-8ed7ec6a0004', 0, 'ledger', '', NULL, '\x6669727374');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-25 21:29:59.907496+00', NULL, '01a2af1c-5763-7051-a10d-260a48dbd534', 0, 'ledger', '', NULL, '\x7365636f6e64');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-25 21:29:59.911414+00', NULL, '01a2af1c-5767-73c0-8507-16d4b91e99b8', 0, 'orders', '', NULL, '\x706f69736f6e');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-25 21:29:59.797824');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-25 21:29:59.803095');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-25 21:29:59.829515');
+INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (3538976240422617721, 'vm', 26582, '2026-12-25 21:30:00.041771+00', '2026-12-25 21:30:00.044709+00', '2026-12-25 21:30:30.044709+00', true, true, '00:00:00');
 INSERT INTO outbox.settings (only_row, dedup_window, dead_retention, inbox_retention, max_payload, schema_version, oldest_client) VALUES (true, '876000:00:00', '876000:00:00', '876000:00:00', 67108864, 2, 1);
-INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-25 19:25:28.349598+00');
+INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-25 21:30:00.059729+00');
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('events', false, false, NULL, 0, false, '876000:00:00', false, 0, '876000:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('ledger', false, true, NULL, 1, false, '00:00:00', false, 0, '00:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('orders', false, false, NULL, 0, false, '00:00:00', false, 0, '00:00:00', 1000);
 INSERT INTO outbox.troubles (topic, grace_used, crashes) VALUES ('orders', false, 2);
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-25 19:25:28.154859+00', '2026-12-25 19:25:28.154859+00', NULL, '2026-12-25 19:25:28.160447+00', '01a2aeaa-54d8-7514-8550-8a47f0db7865', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-25 19:25:28.154873+00', '2026-12-25 19:25:28.154873+00', NULL, NULL, '01a2aeaa-54d8-7517-afa6-1a3ec2a05007', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-25 19:25:28.161689+00', '2126-12-01 19:25:28.161683+00', '2126-12-01 19:25:28.161683+00', NULL, '01a2aeaa-54e0-7ed4-9505-6aa710a285c2', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-25 21:29:59.899675+00', '2026-12-25 21:29:59.899675+00', NULL, '2026-12-25 21:29:59.902976+00', '01a2af1c-575a-72d0-9082-03aefc94140d', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-25 21:29:59.899682+00', '2026-12-25 21:29:59.899682+00', NULL, NULL, '01a2af1c-575a-72d2-afdf-610d8c4bfc12', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-25 21:29:59.903899+00', '2126-12-01 21:29:59.903893+00', '2126-12-01 21:29:59.903893+00', NULL, '01a2af1c-575f-7647-a03f-5010a5fcd036', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
 SELECT pg_catalog.setval('outbox.message_ids', 10, true);
 SELECT pg_catalog.setval('outbox.pgoutbox_migrations_id_seq', 3, true);
 ALTER TABLE ONLY outbox.archive
@@ -392,3 +420,4 @@ CREATE INDEX waiting_by_due ON outbox.waiting USING btree (topic, lane, due_at, 
 CREATE INDEX waiting_by_key ON outbox.waiting USING btree (topic, key, id) WHERE (due_at IS NULL);
 ALTER TABLE ONLY outbox.consumers
     ADD CONSTRAINT consumers_session_id_fkey FOREIGN KEY (session_id) REFERENCES outbox.sessions(id) ON DELETE CASCADE;
+GRANT SELECT ON TABLE outbox.installed_version TO PUBLIC;

@@ -1,0 +1,239 @@
+-- +goose Up
+
+SET LOCAL lock_timeout = '100ms';
+
+-- This alters no table, which would have to wait for every open flush. A function
+-- is replaced and never dropped, so that it keeps its grants.
+
+-- A row per detached call. Its message is in waiting meanwhile, due at ends_at,
+-- so a client that does not know this table still delivers it in the end.
+CREATE TABLE outbox.calls (
+    id         bigint      PRIMARY KEY, -- the message
+    session_id bigint      NOT NULL, -- 0 if its client has none, or has lost it: then only ends_at frees it
+    token      bigint      NOT NULL, -- tells this call from a later one for the same message
+    ends_at    timestamptz NOT NULL,
+    lane       smallint    NOT NULL,
+    topic      text        COLLATE "C" NOT NULL,
+    key        text        COLLATE "C" NOT NULL
+) WITH (vacuum_truncate = false);
+
+CREATE VIEW outbox.running_calls AS
+SELECT c.id FROM outbox.calls c
+WHERE c.ends_at > statement_timestamp()
+  AND (c.session_id = 0 OR (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id));
+
+-- What has gone wrong on a topic since its last delivery.
+CREATE TABLE outbox.troubles (
+    topic      text    COLLATE "C" PRIMARY KEY,
+    grace_used boolean NOT NULL DEFAULT false, -- a message has died under OutageGrace
+    crashes    integer NOT NULL DEFAULT 0
+);
+
+-- How many crashes a message has been near. From the third on, claims take care with it.
+CREATE TABLE outbox.crash_counts (
+    topic      text        COLLATE "C" NOT NULL,
+    id         bigint      NOT NULL,
+    -- True if it was being sent itself. False if it was the first of a batch, which
+    -- may have crashed at any of its messages.
+    in_flight  boolean     NOT NULL,
+    crashes    integer     NOT NULL DEFAULT 1,
+    on_trial   integer     NOT NULL DEFAULT 0, -- how many came while it was on trial
+    counted_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    PRIMARY KEY (topic, id, in_flight)
+) WITH (vacuum_truncate = false);
+CREATE INDEX crash_counts_high ON outbox.crash_counts (topic, in_flight) WHERE crashes >= 3;
+
+-- +goose StatementBegin
+-- Roles that were granted the tables one by one must go on working. Whoever may
+-- use holds may use the new relations in the same way.
+DO $$
+DECLARE
+    granted record;
+BEGIN
+    FOR granted IN
+        SELECT a.privilege_type AS privilege, CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END AS role
+        FROM pg_catalog.pg_class c, aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) a
+        WHERE c.oid = 'outbox.holds'::regclass
+    LOOP
+        EXECUTE format('GRANT %s ON outbox.calls, outbox.running_calls, outbox.troubles, outbox.crash_counts TO %s', granted.privilege, granted.role);
+    END LOOP;
+END
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+-- Changes settings until the transaction ends. It takes names and values in turn, and
+-- returns in the same form what it replaced. A setting that this server lacks is skipped.
+-- Amazon RDS Proxy pins a connection on which it sees set_config, but looks into no function.
+CREATE FUNCTION outbox.set_local(settings text[]) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    replaced text[] := '{}';
+    previous text;
+BEGIN
+    FOR i IN 1 .. cardinality(settings) BY 2 LOOP
+        previous := current_setting(settings[i], true);
+        IF previous <> settings[i + 1] THEN
+            replaced := replaced || ARRAY[settings[i], previous];
+            previous := set_config(settings[i], settings[i + 1], true);
+        END IF;
+    END LOOP;
+    RETURN replaced;
+END
+$$;
+-- +goose StatementEnd
+-- It can do nothing that set_config cannot, and some databases grant no function by default.
+GRANT EXECUTE ON FUNCTION outbox.set_local TO PUBLIC;
+
+-- +goose StatementBegin
+-- NOTIFY serializes commits, so only the transaction that wins the lock sends
+-- one. The others get their transaction id, to be followed up after commit.
+--
+-- The whole server has one queue of notifications, which fills up behind any listener that
+-- is stuck in a transaction. A commit that notifies then fails. So none is sent once the
+-- queue is half full, which leaves room for the transactions that are still open.
+CREATE OR REPLACE FUNCTION outbox.wake(channel text, note text, lock_key bigint) RETURNS bigint
+LANGUAGE sql VOLATILE AS $$
+    SELECT CASE
+        WHEN channel = '' THEN 0
+        WHEN lock_key <> 0 AND pg_try_advisory_xact_lock(lock_key) AND pg_notification_queue_usage() < 0.5
+            THEN length(pg_notify(channel, note)::text)
+        ELSE pg_current_xact_id()::text::bigint
+    END
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+-- Adds a message in the calling transaction. Returns its id, or NULL for a repeated
+-- dedup_key. A header whose value is null is left out. A NULL channel sends no wake-up.
+CREATE OR REPLACE FUNCTION outbox.add_message(
+    topic text, payload bytea, key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    event_id uuid DEFAULT NULL, delay interval DEFAULT NULL, deliver_at timestamptz DEFAULT NULL,
+    priority integer DEFAULT 0, dedup_key text DEFAULT NULL, channel text DEFAULT 'pgoutbox_pubsub'
+) RETURNS bigint
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    rules record;
+    header record;
+    header_bytes bigint := 0;
+    packed bytea;
+    problem text;
+    lane smallint;
+    due timestamptz;
+    id bigint;
+BEGIN
+    -- The row is missing after a test suite has truncated every table.
+    SELECT coalesce(max(s.max_payload), 67108864) AS max_payload, coalesce(max(s.dedup_window), '24 hours') AS dedup_window
+    INTO rules FROM outbox.settings s;
+    key := coalesce(key, '');
+    priority := coalesce(priority, 0);
+    delay := nullif(delay, interval '0');
+    headers := nullif(headers, 'null');
+
+    problem := CASE
+        WHEN coalesce(octet_length(topic), 0) NOT BETWEEN 1 AND 255 THEN 'the topic must be 1 to 255 bytes'
+        WHEN coalesce(octet_length(payload), 0) = 0 THEN 'the payload is empty'
+        WHEN octet_length(payload) > rules.max_payload THEN
+            format('the payload is %s bytes, over the limit of %s', octet_length(payload), rules.max_payload)
+        WHEN octet_length(key) > 1024 THEN 'the key is over the limit of 1024 bytes'
+        WHEN octet_length(dedup_key) > 1024 THEN 'the dedup key is over the limit of 1024 bytes'
+        WHEN priority NOT BETWEEN 0 AND 3 THEN 'the priority must be 0 to 3'
+        WHEN delay < interval '0' THEN 'the delay is negative'
+        WHEN delay IS NOT NULL AND deliver_at IS NOT NULL THEN 'set delay or deliver_at, not both'
+        WHEN coalesce(deliver_at, now() + delay) NOT BETWEEN '0001-01-01Z' AND '9999-12-31 23:59:59Z' THEN
+            'delay or deliver_at must fall in the years 1 to 9999'
+        WHEN key <> '' AND (delay IS NOT NULL OR deliver_at IS NOT NULL OR priority <> 0) THEN
+            'a key cannot be combined with delay, deliver_at or priority'
+        WHEN jsonb_typeof(headers) <> 'object' THEN 'headers must be a JSON object of strings'
+    END;
+    IF problem IS NULL AND headers IS NOT NULL THEN
+        FOR header IN
+            SELECT h.key AS name, jsonb_typeof(h.value) AS kind,
+                   convert_to(h.key, 'UTF8') AS n, convert_to(h.value #>> '{}', 'UTF8') AS v
+            FROM jsonb_each(headers) h WHERE h.value <> 'null'
+        LOOP
+            header_bytes := header_bytes + length(header.n) + length(header.v);
+            problem := CASE
+                WHEN header.kind <> 'string' THEN format('header %s must be a string', to_json(header.name))
+                WHEN header.name = '' THEN 'a header has an empty name'
+                WHEN lower(header.name COLLATE "C") LIKE 'pgoutbox-%' THEN
+                    format('header %s is reserved: it starts with "pgoutbox-"', to_json(header.name))
+                WHEN header_bytes > 65536 THEN 'the headers are over the limit of 65536 bytes'
+            END;
+            EXIT WHEN problem IS NOT NULL;
+            packed := coalesce(packed, '') || int4send(length(header.n)) || header.n || int4send(length(header.v)) || header.v;
+        END LOOP;
+    END IF;
+    IF problem IS NOT NULL THEN
+        RAISE 'pgoutbox: topic %: %', to_json(left(topic, 255)), problem USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+
+    IF dedup_key <> '' THEN
+        INSERT INTO outbox.dedup AS d (topic, key) VALUES (topic, dedup_key)
+        ON CONFLICT ON CONSTRAINT dedup_pkey DO UPDATE SET added_at = clock_timestamp()
+        WHERE d.added_at <= clock_timestamp() - rules.dedup_window;
+        IF NOT FOUND THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+
+    -- A UUIDv7: the time in milliseconds, the version, and random bits.
+    event_id := coalesce(nullif(event_id, '00000000-0000-0000-0000-000000000000'), (
+        lpad(to_hex((date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0')
+        || '7' || substr(replace(gen_random_uuid()::text, '-', ''), 14))::uuid);
+    lane := CASE WHEN key = '' THEN priority ELSE 4 + get_byte(sha256(convert_to(key, 'UTF8')), 0) % 32 END;
+    due := coalesce(deliver_at, clock_timestamp() + delay);
+    id := nextval('outbox.message_ids');
+
+    IF due IS NULL THEN
+        INSERT INTO outbox.messages (id, event_id, lane, topic, key, headers, payload)
+        VALUES (id, event_id, lane, topic, key, packed, payload);
+    ELSE
+        INSERT INTO outbox.waiting (id, queued_at, due_at, event_id, lane, topic, headers, payload)
+        VALUES (id, greatest(due, clock_timestamp()), greatest(due, clock_timestamp()), event_id, lane, topic, packed, payload);
+    END IF;
+    IF channel <> '' AND pg_notification_queue_usage() < 0.5 THEN -- See wake.
+        PERFORM pg_notify(channel, json_build_object('topic', topic)::text);
+    END IF;
+    RETURN id;
+END
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.add_message(
+    topic text, payload json, key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    event_id uuid DEFAULT NULL, delay interval DEFAULT NULL, deliver_at timestamptz DEFAULT NULL,
+    priority integer DEFAULT 0, dedup_key text DEFAULT NULL, channel text DEFAULT 'pgoutbox_pubsub'
+) RETURNS bigint
+LANGUAGE sql AS $$
+    SELECT outbox.add_message(topic, payload::text, key, headers, event_id, delay, deliver_at, priority, dedup_key, channel)
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+-- Whoever may add a jsonb payload may add a json one.
+DO $$
+DECLARE
+    signature constant text := 'outbox.add_message(text, %s, text, jsonb, uuid, interval, timestamptz, integer, text, text)';
+    grantee text;
+BEGIN
+    EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', format(signature, 'json'));
+    FOR grantee IN
+        SELECT CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+        FROM pg_catalog.pg_proc p, aclexplode(coalesce(p.proacl, acldefault('f', p.proowner))) a
+        WHERE p.oid = format(signature, 'jsonb')::regprocedure
+    LOOP
+        EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', format(signature, 'json'), grantee);
+    END LOOP;
+END
+$$;
+-- +goose StatementEnd
+
+-- The two versions that the table settings has, in a form that outlasts a TRUNCATE and
+-- is part of a schema-only dump. Every later migration replaces this view.
+CREATE VIEW outbox.installed_version AS SELECT 2::bigint AS schema_version, 1::bigint AS oldest_client;
+GRANT SELECT ON outbox.installed_version TO PUBLIC;
+
+UPDATE outbox.settings SET (schema_version, oldest_client) = (SELECT * FROM outbox.installed_version);
