@@ -96,7 +96,9 @@ func WithMiddleware(middleware ...Middleware) OutboxOpt {
 // each with its own retries and dead letters.
 //
 // The copies are added in the flush's own transaction, so exactly once. Each keeps
-// the event id, key, headers and priority of its original.
+// the payload, event id, key, headers and priority of its original. Add hooks have seen
+// the original, so they do not run again. The exception is a message whose payload a
+// middleware has changed, as by decrypting it: that is added like a new one.
 func (c *Client) FanOut(topics ...string) Flusher {
 	topics = slices.Compact(slices.Sorted(slices.Values(topics)))
 	return FlusherFunc(func(ctx FlushContext, msgs []*Message) error {
@@ -111,8 +113,10 @@ func (c *Client) FanOut(topics ...string) Flusher {
 			}
 			copies[i] = MessageOpts{Payload: m.Payload, EventID: m.EventID, Key: m.Key, Headers: m.Headers, Priority: m.Priority}
 		}
+		asStored := delivery.AsStored(ctx, msgs)
+		exactly := func(c *addConfig) error { c.options.Copies = asStored; return nil }
 		for _, topic := range topics {
-			err := c.AddMessages(ctx, ctx.Tx(), topic, copies)
+			err := c.AddMessages(ctx, ctx.Tx(), topic, copies, exactly)
 			if errors.Is(err, ErrInvalidTopic) {
 				return Unavailable(err)
 			}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/pgoutbox/pgoutbox/internal/notify"
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
@@ -31,8 +32,12 @@ type Health struct {
 	Destinations map[string]error
 }
 
-// Err joins the errors of the client's own loops. It is nil if the client is ready.
+// Err joins the errors of the client's own loops. It is nil if the client is ready. It leaves
+// out a listener that hears nothing behind a pooler: polling delivers, and no restart would help.
 func (h Health) Err() error {
+	if errors.Is(h.Listener, notify.ErrDeaf) {
+		h.Listener = nil
+	}
 	named := func(loop string, err error) error {
 		if err == nil {
 			return nil
@@ -58,7 +63,7 @@ func (c *Client) Health() Health {
 
 // HealthHandler serves [Client.Health] in plain text, for a readiness probe. The
 // status is 200 while [Health.Err] is nil and the client is open, and 503 otherwise.
-// Failing destinations are listed either way.
+// Failing destinations, and a listener that hears nothing, are listed either way.
 func (c *Client) HealthHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		h := c.Health()
@@ -69,6 +74,9 @@ func (c *Client) HealthHandler() http.Handler {
 		status, body := http.StatusOK, "ok\n"
 		if err != nil {
 			status, body = http.StatusServiceUnavailable, fmt.Sprintf("not ready: %q\n", err)
+		}
+		if errors.Is(h.Listener, notify.ErrDeaf) {
+			body += fmt.Sprintf("subscribers are polling: %q\n", h.Listener)
 		}
 		for _, topic := range slices.Sorted(maps.Keys(h.Destinations)) {
 			body += fmt.Sprintf("the destination of %q is failing: %.200q\n", topic, h.Destinations[topic])

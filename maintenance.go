@@ -25,6 +25,9 @@ func WithMaintenance(on bool) OutboxOpt {
 //
 // Lower it to notice sooner a ttl that another client has set. Raise it if very
 // many clients make too many idle queries.
+//
+// A consumer also looks this often, and about once a minute at least, for messages that came
+// by another road than an add, such as logical replication.
 func WithMaintenanceInterval(d time.Duration) OutboxOpt {
 	return func(c *config) error {
 		c.maintenanceInterval = d

@@ -81,6 +81,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) (*Client, e
 	if config.workerPool != nil {
 		db = dbwrap.New(config.workerPool, config.schema)
 	}
+	db.Log, producerDB.Log = config.log, config.log
 	setup, err := schema.Start(ctx, db, migrations, config.stored, config.autoMigrate)
 	if err != nil {
 		return nil, err
@@ -114,7 +115,7 @@ func (c *Client) assemble(producerDB, db *dbwrap.DB, setup *schema.Setup) {
 	c.consumer = consume.New(consume.Config{
 		DB: db, Session: c.session, Reaper: reaper, Leases: c.leases, WakeUps: c.wakeUps, Life: c.life, Log: log, EnsureSchema: setup.Ensure,
 		Deliverer: &delivery.Deliverer{DB: db, Session: c.session, Life: c.life, Observer: observer, Log: log},
-		Policy:    config.retry, TopicPolicies: config.topicRetry,
+		Policy:    config.retry, TopicPolicies: config.topicRetry, MaintenanceInterval: config.maintenanceInterval,
 	})
 	c.maintainer = maintain.New(maintain.Config{
 		DB: db, Setup: setup, Session: c.session, Reaper: reaper, Observer: observer, Log: log, Announce: c.wakeUps.Announce,

@@ -1,6 +1,10 @@
 package environment
 
 import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -50,6 +54,70 @@ func TestPgBouncerInTransactionMode(t *testing.T) {
 			pgtest.Eventually(t, "health to report that wake-ups do not arrive", func() bool { return a.Health().Listener != nil })
 		})
 	}
+}
+
+// backendsBehind borrows n of a pooler's backends at once, and returns them in the order
+// that it lent them. The caller gives one back by ending its transaction.
+func backendsBehind(t *testing.T, pooled *pgxpool.Pool, n int) []pgx.Tx {
+	t.Helper()
+	borrowed := make([]pgx.Tx, n)
+	for i := range borrowed {
+		tx, err := pooled.Begin(t.Context())
+		must(t, err)
+		t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
+		borrowed[i] = tx
+	}
+	return borrowed
+}
+
+func TestDeafListenerLeavesNothingBehindPgBouncerAndIsReady(t *testing.T) {
+	t.Parallel()
+	const backends = 6
+	direct := pgtest.Database(t)
+	admin := pgtest.PoolAt(t, direct, func(c *pgxpool.Config) { c.ConnConfig.RuntimeParams["application_name"] = "admin" })
+	pooled := pgtest.PoolAt(t, pgtest.PgBouncer(t, direct), func(c *pgxpool.Config) { c.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec })
+	a := newApp(t, pooled, wakeUps(t, pooled), pgoutbox.WithHealthThreshold(1), pgoutbox.WithMaintenance(false))
+	orders := a.subscribe("orders", fastPolling)
+
+	// PgBouncer lends the backend that came back last. So this buries the listener's under others.
+	pgtest.Eventually(t, "the listener's LISTEN", func() bool {
+		return a.Health().Listener != nil || query[bool](t, admin, "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'NOTIFY%')")
+	})
+	for _, tx := range backendsBehind(t, pooled, backends) {
+		must(t, tx.Rollback(t.Context()))
+	}
+	pgtest.Eventually(t, "health to report that wake-ups do not arrive", func() bool { return a.Health().Listener != nil })
+	a.add("orders", text("polled"))
+	orders.await("polled")
+	must(t, a.Health().Err())
+	probe := httptest.NewRecorder()
+	a.HealthHandler().ServeHTTP(probe, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/readyz", nil))
+	if probe.Code != http.StatusOK || !strings.Contains(probe.Body.String(), "polling") {
+		t.Errorf("the probe got %d %q, want 200 and a word of polling", probe.Code, probe.Body)
+	}
+
+	all := query[int](t, admin, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend' AND application_name <> 'admin'")
+	for _, tx := range backendsBehind(t, pooled, all) {
+		var channels []string
+		var idleTimeoutFrom string
+		must(t, tx.QueryRow(t.Context(), "SELECT ARRAY(SELECT pg_listening_channels()), source FROM pg_settings WHERE name = 'idle_session_timeout'").
+			Scan(&channels, &idleTimeoutFrom))
+		if len(channels) > 0 || idleTimeoutFrom != "default" {
+			t.Errorf("a shared backend listens on %q, and has its idle_session_timeout from the %s", channels, idleTimeoutFrom)
+		}
+	}
+}
+
+func TestWakeUpsThroughPgBouncerInSessionMode(t *testing.T) {
+	t.Parallel()
+	pool := pgtest.PoolAt(t, pgtest.PgBouncerIn(t, "session", pgtest.Database(t)))
+	a := newApp(t, pool, wakeUps(t, pool))
+	orders := a.subscribe("orders", noPolling)
+	for _, payload := range []string{"first", "second"} {
+		a.add("orders", text(payload))
+		orders.await(payload)
+	}
+	must(t, a.Health().Listener)
 }
 
 func TestWakeUpsOnADirectPoolBesidePgBouncer(t *testing.T) {

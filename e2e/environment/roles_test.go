@@ -21,24 +21,28 @@ const forbidDDL = `
 CREATE FUNCTION forbid() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'ran %', tg_tag; END $$;
 CREATE EVENT TRIGGER forbid ON ddl_command_start EXECUTE FUNCTION forbid()`
 
-// documentedGrants returns the two SQL blocks that the manual has users run, before and after migrating.
-func documentedGrants(t *testing.T) (asAdmin, asOwner string) {
+// documentedSQL returns the n SQL blocks of a section of the manual's page on production.
+func documentedSQL(t *testing.T, heading string, n int) []string {
 	t.Helper()
 	page, err := os.ReadFile(filepath.Join(clitest.Root(t), "docs", "production.md"))
 	must(t, err)
-	_, section, _ := strings.Cut(string(page), "\n## Grants\n")
+	_, section, _ := strings.Cut(string(page), "\n## "+heading+"\n")
 	section, _, _ = strings.Cut(section, "\n## ")
-	blocks := regexp.MustCompile("(?s)```sql\n(.*?)```").FindAllStringSubmatch(section, -1)
-	if len(blocks) != 2 {
-		t.Fatalf("the section on grants has %d SQL blocks, want 2", len(blocks))
+	var blocks []string
+	for _, match := range regexp.MustCompile("(?s)```sql\n(.*?)```").FindAllStringSubmatch(section, -1) {
+		blocks = append(blocks, match[1])
 	}
-	return blocks[0][1], blocks[1][1]
+	if len(blocks) != n {
+		t.Fatalf("the section %q has %d SQL blocks, want %d", heading, len(blocks), n)
+	}
+	return blocks
 }
 
 func TestDocumentedGrants(t *testing.T) {
 	t.Parallel()
 	const roles = "outbox_owner, outbox_worker, outbox_producer"
-	asAdmin, asOwner := documentedGrants(t)
+	grants := documentedSQL(t, "Grants", 2)
+	asAdmin, asOwner := grants[0], grants[1]
 	databaseURL := pgtest.Database(t)
 	admin := pgtest.PoolAt(t, databaseURL)
 	for role := range strings.SplitSeq(roles, ", ") {

@@ -2,8 +2,11 @@ package environment
 
 import (
 	"strconv"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/rig"
@@ -45,6 +48,47 @@ func TestSilentListenerIsReplaced(t *testing.T) {
 		pgtest.Eventually(t, "a healthy listener", func() bool { return consumer.Health().Listener == nil })
 		return took
 	})
+}
+
+// PostgreSQL cannot prepare a transaction that has run NOTIFY. The manual lists the adds that do.
+func TestWhichAddsCanBePrepared(t *testing.T) {
+	t.Parallel()
+	pool := pgtest.PoolAt(t, pgtest.Database(t))
+	inGo := func(opts ...pgoutbox.OutboxOpt) func(pgx.Tx) error {
+		a := newApp(t, pool, opts...)
+		return func(tx pgx.Tx) error {
+			return a.AddMessages(t.Context(), tx, "orders", []pgoutbox.MessageOpts{text("x")})
+		}
+	}
+	inSQL := func(arguments string) func(pgx.Tx) error {
+		return func(tx pgx.Tx) error {
+			_, err := tx.Exec(t.Context(), "SELECT outbox.add_message('orders', 'x'"+arguments+")")
+			return err
+		}
+	}
+	gid := "'" + pool.Config().ConnConfig.Database + "'"
+	for name, c := range map[string]struct {
+		add      func(pgx.Tx) error
+		prepares bool
+	}{
+		"no PubSub":              {inGo(), true},
+		"WithFollowUpOnly":       {inGo(wakeUps(t, pool, pgoutbox.WithFollowUpOnly())), true},
+		"NewPGPubSub":            {inGo(wakeUps(t, pool)), false},
+		"SQL with no channel":    {inSQL(", channel => NULL"), true},
+		"SQL with the usual one": {inSQL(""), false},
+	} {
+		tx, err := pool.Begin(t.Context())
+		must(t, err)
+		must(t, c.add(tx))
+		_, err = tx.Exec(t.Context(), "PREPARE TRANSACTION "+gid)
+		must(t, tx.Rollback(t.Context())) // only frees the connection
+		if err == nil {
+			execute(t, pool, "COMMIT PREPARED "+gid)
+		}
+		if (err == nil) != c.prepares || err != nil && !strings.Contains(err.Error(), "NOTIFY") {
+			t.Errorf("%s: PREPARE TRANSACTION returned %v", name, err)
+		}
+	}
 }
 
 func TestPreparedTransactionIsDelivered(t *testing.T) {

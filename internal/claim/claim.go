@@ -161,9 +161,10 @@ type Claim struct {
 	giveBack func(error) // returns conn to its pool; nil once closed
 	lastErr  error       // of the last round trip, for giveBack
 	lastUsed time.Time
-	// usersSettings are those that the claim replaced, and settings says whose are in force.
+	// usersSettings are those that the claim replaced.
 	usersSettings string
-	settings      settingsState
+	// wasLent says that a flusher has had the transaction.
+	wasLent bool
 	// idleLimitCut says that [Claim.Watch] has lowered the transaction's idle limit.
 	idleLimitCut bool
 	// lastSteps are sent with the commit.

@@ -83,7 +83,7 @@ func (c *Claim) TakeFollowers(ctx context.Context, keys []string) error {
 	defer cancel()
 	before := len(c.Rows)
 	var emptied []string
-	err := c.send(ctx, append(c.takingSettingsBack(ctx), c.takingHeld(ctx, keys, rules.Followers, room), c.advancing(ctx, keys, rules.Followers, &emptied))...)
+	err := c.send(ctx, c.takingHeld(ctx, keys, rules.Followers, room), c.advancing(ctx, keys, rules.Followers, &emptied))
 
 	// What this claim was about to park behind those holds can go now too. It is all
 	// or none: a hold for the rest would be taken from before any that went back.

@@ -12,40 +12,21 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
-// settingsState says whose settings are in force in a claim's transaction.
-type settingsState uint8
-
-const (
-	// neverLent has had the claim's own from the start.
-	neverLent settingsState = iota
-	// lent has the user's, for a flusher.
-	lent
-	// takenBack has the claim's own again, after a flusher.
-	takenBack
-)
-
 // Savepoint lends the claim's transaction to a flusher, inside a savepoint so
 // that the flusher's writes can be undone without losing the batch. The settings
-// that the claim changed are first put back as the user had them.
-// The savepoint must be ended with [Claim.EndSavepoint].
+// that the claim changed are as the user had them, until [Claim.EndSavepoint].
 func (c *Claim) Savepoint(ctx context.Context) (pgx.Tx, error) {
-	if c.settings != lent {
-		if err := c.send(ctx, setting(ctx, c.usersSettings)); err != nil {
-			return nil, err
-		}
-		c.settings = lent
+	c.wasLent = true
+	if err := c.send(ctx, setting(ctx, c.usersSettings)); err != nil {
+		return nil, err
 	}
-	return c.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "SAVEPOINT pgoutbox_flush", CommitQuery: "RELEASE pgoutbox_flush"})
+	return c.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "SAVEPOINT pgoutbox_flush", CommitQuery: c.topic.db.Schema.Qualify(takeBack)})
 }
 
-// takingSettingsBack returns the steps that undo what Savepoint did to the settings.
-func (c *Claim) takingSettingsBack(ctx context.Context) []dbwrap.Step {
-	if c.settings != lent {
-		return nil
-	}
-	c.settings = takenBack
-	return []dbwrap.Step{setting(ctx, dbwrap.ClaimSettings)}
-}
+// takeBack ends the savepoint, and puts the claim's settings back in the same round trip.
+// They cannot wait for the next pipeline: pgx prepares all of its statements before it runs
+// the first, and that would be under the user's timeouts.
+const takeBack = "RELEASE pgoutbox_flush; SELECT outbox.set_local('" + dbwrap.ClaimSettings + "')"
 
 // setting is a step that changes settings for the rest of the transaction.
 func setting(ctx context.Context, settings string) dbwrap.Step {

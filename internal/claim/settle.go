@@ -86,10 +86,7 @@ func (c *Claim) Commit(ctx context.Context, placements []Placement) error {
 	if c.req.Token != 0 && c.tookAny() {
 		steps = append(steps, call(func(q *dbsqlc.Queries) error { return q.CheckToken(ctx, c.topic.name, c.req.Token) }))
 	}
-	if len(steps) > 0 {
-		steps = append(c.takingSettingsBack(ctx), steps...)
-	}
-	if c.settings == takenBack { // The flusher's deferred triggers run with the commit.
+	if c.wasLent { // The flusher's deferred triggers run with the commit.
 		steps = append(steps, setting(ctx, c.usersSettings))
 	}
 	err := c.send(ctx, append(steps, dbwrap.Step{SQL: "COMMIT"})...)

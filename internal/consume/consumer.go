@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -38,6 +39,8 @@ type Config struct {
 	// Policy is for the topics that have none in TopicPolicies. It may be nil.
 	Policy        *rules.Policy
 	TopicPolicies map[string]*rules.Policy
+	// MaintenanceInterval is how often to look for strays, if that is under a minute.
+	MaintenanceInterval time.Duration
 }
 
 // Consumer does all the consuming of one client. It is safe for concurrent use.
@@ -47,6 +50,8 @@ type Consumer struct {
 	horizon floor.Horizon
 	poller  poller
 	rescuer rescuer
+	// findStrays starts the loop of strays.go, the first time that it is called.
+	findStrays func()
 	// claiming counts the claims that are waiting for the database, over all topics.
 	claiming atomic.Int32
 
@@ -61,6 +66,7 @@ func New(config Config) *Consumer {
 		poller: poller{db: config.DB, log: config.Log, findsDelayed: !config.WakeUps.Enabled()},
 	}
 	c.rescuer = rescuer{reaper: c.Reaper, log: c.Log, life: c.Life, subscribed: c.poller.hasSubscriptions}
+	c.findStrays = sync.OnceFunc(func() { c.Life.InBackground((&strayFinder{Consumer: c}).run) })
 	return c
 }
 

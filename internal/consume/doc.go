@@ -13,6 +13,7 @@
 //	permits.go       sharing a pool's connections among topics
 //	ratelimit.go     a topic's budget of messages
 //	rescue.go        freeing what dead and frozen clients have
+//	strays.go        finding messages that came by another road, where no claim looks
 //	presence.go      telling other clients what this one consumes
 //
 // # Invariants

@@ -206,7 +206,11 @@ func (c *Consumer) afterSettle(ctx context.Context, t *topic, r delivery.Result)
 	if r.Ending == delivery.Unsettled {
 		return errors.Join(flushErr, errs.Topic(t.Name, "settle", r.SettleErr))
 	}
-	t.presence.noteDestination(t.Destination.Err(1))
+	failing := ""
+	if err := t.Destination.Err(1); err != nil {
+		failing = c.DB.Storable(err.Error())
+	}
+	t.presence.noteDestination(failing)
 	return flushErr
 }
 

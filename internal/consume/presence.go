@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/session"
-	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
 
 const (
@@ -88,12 +87,8 @@ func (p *presence) noteCall(refusedCallers int) {
 	})
 }
 
-// noteDestination records the error that the topic's flushes fail with, or nil.
-func (p *presence) noteDestination(err error) {
-	text := ""
-	if err != nil {
-		text = errs.Storable(err.Error())
-	}
+// noteDestination records the text of the error that the topic's flushes fail with, or "".
+func (p *presence) noteDestination(text string) {
 	p.update(func() bool { p.lastError = text; return false })
 }
 
@@ -103,6 +98,7 @@ func (p *presence) noteDestination(err error) {
 func (c *Consumer) register(ctx context.Context, t *topic, batchSize int32) {
 	p := &t.presence
 	c.rescuer.notePass()
+	c.findStrays()
 	if t.Policy != nil {
 		p.update(func() bool { p.probation = max(p.probation, batchSize); return false })
 	}

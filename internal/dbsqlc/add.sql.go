@@ -14,7 +14,7 @@ const addMany = `-- name: AddMany :one
 WITH added AS (
     INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
     SELECT $4::text, unnest($5::smallint[]), unnest($6::uuid[]),
-           unnest($7::text[]), unnest($8::bytea[]), unnest($9::bytea[])
+           unnest($7::text[]), nullif(unnest($8::bytea[]), ''), unnest($9::bytea[])
     RETURNING id
 )
 SELECT ARRAY(SELECT id FROM added ORDER BY id)::bigint[] AS ids,
@@ -103,7 +103,7 @@ const addScheduled = `-- name: AddScheduled :one
 WITH input AS (
     SELECT generate_subscripts($4::smallint[], 1) AS position, unnest($4::smallint[]) AS lane,
            unnest($5::uuid[]) AS event_id, unnest($6::text[]) AS key,
-           unnest($7::bytea[]) AS headers, unnest($8::bytea[]) AS payload,
+           nullif(unnest($7::bytea[]), '') AS headers, unnest($8::bytea[]) AS payload,
            unnest($9::interval[]) AS delay, unnest($10::timestamptz[]) AS deliver_at,
            unnest($11::text[]) AS dedup_key
 ), fresh AS (
@@ -114,7 +114,7 @@ WITH input AS (
     RETURNING d.key
 ), kept AS MATERIALIZED (
     SELECT nextval('outbox.message_ids') AS id, o.lane, o.event_id, o.key, o.headers, o.payload,
-           CASE WHEN o.deliver_at IS NOT NULL THEN greatest(o.deliver_at, clock_timestamp())
+           CASE WHEN o.deliver_at > '-infinity' THEN greatest(o.deliver_at, clock_timestamp())
                 WHEN o.delay > interval '0' THEN clock_timestamp() + o.delay END AS due_at
     FROM (SELECT position, lane, event_id, key, headers, payload, delay, deliver_at, dedup_key FROM input i WHERE i.dedup_key = '' OR i.dedup_key IN (SELECT f.key FROM fresh f) ORDER BY i.position) o
 ), ready AS (

@@ -45,7 +45,7 @@ VALUES ($1::bigint, $2::text, $3::integer, clock_timestamp() + $4::interval,
         CASE WHEN pg_backend_pid() = $5::bigint THEN pg_try_advisory_lock($1::bigint) ELSE false END,
         $6::boolean, $7::interval)
 ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, expires_at = excluded.expires_at, locked = excluded.locked
-RETURNING s.started_at
+RETURNING s.started_at, s.locked
 `
 
 type HeartbeatParams struct {
@@ -58,9 +58,14 @@ type HeartbeatParams struct {
 	DefaultTtl time.Duration
 }
 
+type HeartbeatRow struct {
+	StartedAt pgtype.Timestamptz
+	Locked    bool
+}
+
 // Behind a pooler the client is told a pid that is not the backend's, and a
 // session lock would stay with a connection that others use.
-func (q *Queries) Heartbeat(ctx context.Context, arg HeartbeatParams) (pgtype.Timestamptz, error) {
+func (q *Queries) Heartbeat(ctx context.Context, arg HeartbeatParams) (HeartbeatRow, error) {
 	row := q.db.QueryRow(ctx, heartbeat,
 		arg.ID,
 		arg.Host,
@@ -70,9 +75,9 @@ func (q *Queries) Heartbeat(ctx context.Context, arg HeartbeatParams) (pgtype.Ti
 		arg.Maintains,
 		arg.DefaultTtl,
 	)
-	var started_at pgtype.Timestamptz
-	err := row.Scan(&started_at)
-	return started_at, err
+	var i HeartbeatRow
+	err := row.Scan(&i.StartedAt, &i.Locked)
+	return i, err
 }
 
 const isSessionLive = `-- name: IsSessionLive :one

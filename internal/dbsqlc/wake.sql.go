@@ -28,8 +28,9 @@ WITH pending AS (
     FROM pending p
 )
 SELECT ARRAY(SELECT c.xid FROM checked c WHERE c.status = 'in progress')::bigint[] AS open,
-       (SELECT count(pg_notify($1::text, n.note)::text)
-        FROM (SELECT DISTINCT c.note FROM checked c WHERE c.status = 'committed') n)::bigint AS sent
+       (CASE WHEN pg_notification_queue_usage() >= 0.5 THEN -1
+             ELSE (SELECT count(pg_notify($1::text, n.note)::text)
+                   FROM (SELECT DISTINCT c.note FROM checked c WHERE c.status = 'committed') n) END)::bigint AS sent
 `
 
 type FollowUpRow struct {
@@ -40,6 +41,7 @@ type FollowUpRow struct {
 // Notifies once per note whose transaction has committed, and returns the
 // transactions still open. An id from before a failover may lie in the future,
 // which pg_xact_status refuses; it counts as open until it is given up.
+// sent is -1 if the queue has no room.
 func (q *Queries) FollowUp(ctx context.Context, channel string, xids []int64, notes []string) (FollowUpRow, error) {
 	row := q.db.QueryRow(ctx, followUp, channel, xids, notes)
 	var i FollowUpRow
@@ -47,29 +49,27 @@ func (q *Queries) FollowUp(ctx context.Context, channel string, xids []int64, no
 	return i, err
 }
 
-const notify = `-- name: Notify :exec
-SELECT pg_notify($1::text, $2::text)
+const notify = `-- name: Notify :one
+SELECT (CASE WHEN pg_notification_queue_usage() < 0.5 THEN pg_notify($1::text, $2::text)::text = '' ELSE false END)::boolean AS sent
 `
 
-func (q *Queries) Notify(ctx context.Context, channel string, note string) error {
-	_, err := q.db.Exec(ctx, notify, channel, note)
-	return err
+// Returns false if the queue has no room. See the SQL function wake.
+func (q *Queries) Notify(ctx context.Context, channel string, note string) (bool, error) {
+	row := q.db.QueryRow(ctx, notify, channel, note)
+	var sent bool
+	err := row.Scan(&sent)
+	return sent, err
 }
 
 const ping = `-- name: Ping :one
-SELECT current_setting('transaction_read_only')::boolean AS read_only, pg_backend_pid()::bigint AS pid
+SELECT current_setting('transaction_read_only')::boolean AS read_only
 `
 
-type PingRow struct {
-	ReadOnly bool
-	Pid      int64
-}
-
-func (q *Queries) Ping(ctx context.Context) (PingRow, error) {
+func (q *Queries) Ping(ctx context.Context) (bool, error) {
 	row := q.db.QueryRow(ctx, ping)
-	var i PingRow
-	err := row.Scan(&i.ReadOnly, &i.Pid)
-	return i, err
+	var read_only bool
+	err := row.Scan(&read_only)
+	return read_only, err
 }
 
 const wake = `-- name: Wake :one

@@ -3,12 +3,14 @@ package dbwrap
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 )
@@ -36,14 +38,20 @@ func Code(err error) string {
 // connection for a transaction of its own: see [Schema.Isolated].
 type DB struct {
 	*dbsqlc.Queries
-	Schema    *Schema
-	Pool      *pgxpool.Pool
-	lastReset atomic.Int64 // when Notice last reset the pool, in Unix nanoseconds
+	Schema *Schema
+	Pool   *pgxpool.Pool
+	// Log gets the warning of a wrong encoding. It may be set before the first use.
+	Log zerolog.Logger
+
+	lastReset atomic.Int64 // when notice last reset the pool, in Unix nanoseconds
+	// allUTF8 says that the database and its connections use UTF-8, so that any text can be stored.
+	allUTF8   atomic.Bool
+	firstConn sync.Once
 }
 
 // New returns the schema on the pool.
 func New(pool *pgxpool.Pool, schema *Schema) *DB {
-	db := &DB{Schema: schema, Pool: pool}
+	db := &DB{Schema: schema, Pool: pool, Log: zerolog.Nop()}
 	db.Queries = schema.Isolated(db.Lend)
 	return db
 }
@@ -54,18 +62,19 @@ func (db *DB) Lend(ctx context.Context) (*pgx.Conn, func(error), error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	db.learnEncodings(conn.Conn())
 	return conn.Conn(), func(err error) {
-		db.Notice(err)
+		db.notice(err)
 		conn.Release()
 	}, nil
 }
 
-// Notice looks at the error of a statement that ran on the pool. After a
+// notice looks at the error of a statement that ran on the pool. After a
 // failover the pool's connections may lead to a server that has become a standby,
 // and as they still work, the pool would keep them. So if err is a standby's,
-// Notice discards them all, once a second at most. A standby refuses a write as
+// notice discards them all, once a second at most. A standby refuses a write as
 // read-only, and a read of an unlogged table as an unsupported feature.
-func (db *DB) Notice(err error) {
+func (db *DB) notice(err error) {
 	if code := Code(err); code != ReadOnly && code != FeatureNotSupported {
 		return
 	}
@@ -75,41 +84,20 @@ func (db *DB) Notice(err error) {
 	}
 }
 
-// Connect opens a connection with the pool's settings and hooks, but outside the
-// pool. It is for work that must go on while the pool is full, such as a heartbeat.
-func Connect(ctx context.Context, pool *pgxpool.Pool, tune ...func(*pgx.ConnConfig)) (*pgx.Conn, error) {
-	config := pool.Config()
-	if config.BeforeConnect != nil {
-		if err := config.BeforeConnect(ctx, config.ConnConfig); err != nil {
-			return nil, err
-		}
+// NoticeInTx is notice for the error of a statement in the user's transaction. That can
+// be read-only by the user's own choice, or come from another pool. So it asks
+// whether the connection is one of the pool's, and is read-only in itself.
+func (db *DB) NoticeInTx(tx Tx, err error) {
+	own, ok := tx.(pgx.Tx)
+	if !ok || Code(err) != ReadOnly {
+		return
 	}
-	for _, apply := range tune {
-		apply(config.ConnConfig)
+	conn := own.Conn()
+	if conn == nil || conn.Config().ConnString() != db.Pool.Config().ConnConfig.ConnString() {
+		return
 	}
-	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
-	if err != nil {
-		return nil, err
-	}
-	if config.AfterConnect != nil {
-		if err := config.AfterConnect(ctx, conn); err != nil {
-			Disconnect(conn)
-			return nil, err
-		}
-	}
-	return conn, nil
-}
-
-// Disconnect closes a connection from Connect, and waits a second at most for
-// pgx to finish with it, so that no goroutine outlives a closed client.
-func Disconnect(conn *pgx.Conn) {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	_ = conn.Close(ctx) // The socket is closed whatever it returns.
-	select {
-	case <-conn.PgConn().CleanupDone():
-	case <-ctx.Done():
-		_ = conn.PgConn().Conn().Close()
+	if setting := conn.PgConn().ParameterStatus; setting("in_hot_standby") == "on" || setting("default_transaction_read_only") == "on" {
+		db.notice(err)
 	}
 }
 

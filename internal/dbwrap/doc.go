@@ -11,8 +11,9 @@
 //     user's is ever put into SQL.
 //   - The library's own transactions are READ COMMITTED, whatever the database's
 //     default. Claims depend on each statement seeing what committed before it.
-//   - Settings are changed for one transaction only, and a connection goes back
-//     to its pool with no transaction open.
+//   - They do not depend on the user's timeouts or output styles: see settings.go.
+//   - On a pooled connection, settings are changed for one transaction only. It goes
+//     back to its pool with no transaction open.
 //
 // The package takes no locks of its own.
 package dbwrap

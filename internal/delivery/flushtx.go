@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
+	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
 // FlushContext is the context of one call of the flusher. It lends out the
@@ -62,6 +64,30 @@ func FencingToken(ctx context.Context) int64 {
 		return f.token
 	}
 	return 0
+}
+
+// AsStored says of each message whether its payload is still the stored one, of the flush
+// that ctx belongs to. A middleware may have decrypted it, say.
+func AsStored(ctx context.Context, msgs []*sqlc.Message) []bool {
+	same, f := make([]bool, len(msgs)), flushOf(ctx)
+	if f == nil {
+		return same
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.finished {
+		return same
+	}
+	stored := make(map[int64][]byte, len(f.piece))
+	for _, i := range f.piece {
+		row := &f.delivery.Batch.Rows[i]
+		stored[row.ID] = row.Payload
+	}
+	for i, m := range msgs {
+		payload, ok := stored[m.ID]
+		same[i] = ok && bytes.Equal(m.Payload, payload)
+	}
+	return same
 }
 
 // Tx returns the claim's transaction, to a caller that may write for any message

@@ -6,7 +6,6 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
-	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
 
 // place turns fates into places. unmoved are the rows that go back just where they
@@ -19,7 +18,7 @@ func (d *Delivery) place() (moved, unmoved []claim.Placement) {
 	for i, fate := range d.verdicts.Fates {
 		p := claim.Placement{Row: &d.Batch.Rows[i]}
 		if fate.Cause != nil && fate.State != rules.Untouched {
-			p.Row.LastError = errs.Storable(fate.Cause.Error())
+			p.Row.LastError = d.deliverer.DB.Storable(fate.Cause.Error())
 		}
 		if fate.Charged {
 			p.Row.Attempts = min(p.Row.Attempts, math.MaxInt32-1) + 1

@@ -54,7 +54,7 @@ func (d *Delivery) Settle(ctx context.Context) Result {
 	d.Batch.Close(ctx)
 	result := Result{Counts: Counts{Claimed: len(d.Batch.Rows)}, Given: d.given, FlushErr: d.lastErr, SettleErr: d.txErr}
 	if d.txErr != nil {
-		d.Topic.Record(d.Plan, d.Batch.Backlog, nil)
+		d.Topic.lost(d.Plan, d.Batch)
 		if d.handOver(ctx, false); d.tx == txLostInFlush && d.Topic.Policy != nil {
 			d.startProbation(ctx)
 		}

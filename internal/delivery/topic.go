@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/support/health"
 )
@@ -43,6 +44,14 @@ func (t *Topic) Record(plan rules.Plan, backlog rules.Backlog, batch *rules.Batc
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.rules.Record(plan, backlog, batch, time.Now())
+}
+
+// lost ends a pass whose batch was flushed, and could not be committed.
+func (t *Topic) lost(plan rules.Plan, batch *claim.Claim) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.rules.Record(plan, batch.Backlog, nil, time.Now())
+	t.rules.Lost(batch.Rows[0].ID, len(batch.Rows))
 }
 
 func (t *Topic) flushStarted(d *Delivery) {

@@ -138,6 +138,25 @@ func TestRoleKeepsWorkingAfterAnUpgrade(t *testing.T) {
 	noError(t, err)
 }
 
+func TestGrantsOnFunctionsSurviveAnUpgrade(t *testing.T) {
+	script, err := os.ReadFile("testdata/schema-1.sql")
+	noError(t, err)
+	f := inOwnDatabase(t)
+	f.psql(string(script))
+	role := pgtest.Schema(t)
+	f.exec(`CREATE ROLE ` + role + `; REVOKE ALL ON ALL FUNCTIONS IN SCHEMA {schema} FROM PUBLIC;
+		GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA {schema} TO ` + role)
+	t.Cleanup(func() { f.exec("DROP OWNED BY " + role + "; DROP ROLE " + role) })
+	noError(t, f.migrate())
+
+	callable := func(role string) []string {
+		return column[string](f, `SELECT proname::text FROM pg_proc
+			WHERE pronamespace = '{schema}'::regnamespace AND has_function_privilege($1, oid, 'EXECUTE')`, role)
+	}
+	sameSet(t, "the role's functions", callable(role), "add_message", "add_message", "add_message", "add_message", "check_token", "set_local", "wake")
+	sameSet(t, "everyone's", callable("public"), "set_local")
+}
+
 func TestNewerSchemaWorksOrIsRefusedClearly(t *testing.T) {
 	f := setup(t)
 	latest := f.status().Latest

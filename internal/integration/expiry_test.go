@@ -141,7 +141,9 @@ func TestHugeExpiredBacklogIsClearedInBatchesAroundAFlush(t *testing.T) {
 	var largest atomic.Int64
 	events := &eventLog{onEvent: func(e pgoutbox.Event) { largest.Store(max(largest.Load(), int64(e.Count))) }}
 	f.withPool(runtimeParam("statement_timeout", "250ms")).start(pgoutbox.WithTopicExpiration(topic, tick), oftenMaintained, pgoutbox.WithObserver(events))
-	events.waitFor(t, pgoutbox.EventExpired, backlog)
+	for share := 1; share <= 5; share++ { // A loaded machine may be slow, but must keep making progress.
+		pgtest.Eventually(t, fmt.Sprint(share, " fifths to expire"), func() bool { return events.total(pgoutbox.EventExpired) >= share*backlog/5 })
+	}
 	equal(t, "expired on record", f.countExpired(topic), backlog)
 	equal(t, fmt.Sprint("a batch of ", largest.Load(), " is small"), largest.Load() <= 20_000, true)
 

@@ -111,6 +111,37 @@ func TestFanOutCopiesOnceToEachTopic(t *testing.T) {
 	}
 }
 
+func TestFanOutCopiesAreExact(t *testing.T) {
+	prefix := pgoutbox.WithAddHook(func(_ context.Context, topic string, m *pgoutbox.MessageOpts) (bool, error) {
+		m.Payload, m.Headers["topic"] = append([]byte("v1:"), m.Payload...), topic
+		return true, nil
+	})
+	unprefix := around(func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
+		for _, m := range msgs {
+			m.Payload = m.Payload[len("v1:"):]
+		}
+		return next.Flush(ctx, msgs)
+	})
+	for name, c := range map[string]struct {
+		relay []pgoutbox.OutboxOpt
+		want  string
+	}{
+		"with the same hook":             {[]pgoutbox.OutboxOpt{prefix}, "v1:payload orders"},
+		"with a lower limit":             {[]pgoutbox.OutboxOpt{pgoutbox.WithMaxPayloadSize(1)}, "v1:payload orders"},
+		"with middleware that undoes it": {[]pgoutbox.OutboxOpt{prefix, unprefix}, "v1:payload copies"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t, prefix)
+			f.add(topic, plain("payload")...)
+			relay := f.start(c.relay...)
+			relay.AddFlusher(topic, relay.FanOut("copies"))
+			relay.process(topic)
+			copied := f.drain("copies")[0]
+			equal(t, "the copy", string(copied.Payload)+" "+copied.Headers["topic"], c.want)
+		})
+	}
+}
+
 func TestFanOutThatWouldLoopOrLoseIsRefused(t *testing.T) {
 	f := setup(t)
 	f.add(topic, plain("a")...)

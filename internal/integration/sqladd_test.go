@@ -24,8 +24,11 @@ func TestSQLAddTakesTextBytesAndJSON(t *testing.T) {
 	f.addInSQL(`'orders', '\x41 é'::text`)
 	f.addInSQL(`'orders', '\x00ff'::bytea`)
 	f.addInSQL(`'orders', '{"b":1,"a":2}'::jsonb`)
+	f.addInSQL(`'orders', '{"b":1,"a":2}'::json, headers => jsonb_build_object('a', NULL, 'b', 'kept')`)
+	f.addInSQL(`'orders', row_to_json(ROW(1)), headers => '{"only": null}'`)
 	got := f.drain(topic)
-	sequence(t, "deliveries", payloads(got), `{"id":1}`, `\x41 é`, "\x00\xff", `{"a": 2, "b": 1}`)
+	sequence(t, "deliveries", payloads(got), `{"id":1}`, `\x41 é`, "\x00\xff", `{"a": 2, "b": 1}`, `{"b":1,"a":2}`, `{"f1":1}`)
+	equal(t, "headers, but for the null ones", fmt.Sprint(got[4].Headers, got[5].Headers == nil), "map[b:kept] true")
 	equal(t, "key", got[0].Key, "order-1")
 	equal(t, "event id version", got[1].EventID.Version(), 7)
 	equal(t, "event id variant", got[1].EventID.Variant(), uuid.RFC4122)
@@ -71,7 +74,6 @@ func TestSQLAddMakesTheSameChecks(t *testing.T) {
 		`'t', 'x', headers => jsonb_build_object('h', repeat('v', 65536))`:   "header",
 		`'t', 'x', headers => '{"PGOutbox-id": "1"}'`:                        "pgoutbox-",
 		`'t', 'x', headers => '{"h": 1}'`:                                    "header",
-		`'t', 'x', headers => '{"h": null}'`:                                 "header",
 		`'t', 'x', headers => '["h"]'`:                                       "header",
 		`'t', 'x', priority => 4`:                                            "priority",
 		`'t', 'x', priority => -1`:                                           "priority",

@@ -149,7 +149,7 @@ func (m *Manager) keep(k *keeper) {
 		case <-k.life.Done():
 			defer m.report(k.topic, "lease released", m.Observer.LeaseReleased)
 		}
-		lease.leaveTerm()
+		lease.unlink()
 	}
 
 	if k.reservedBy != 0 {

@@ -12,6 +12,7 @@
 //   - A lease is handed out only once no claim from before it is open.
 //   - Each takeover raises the token, and a claim commits only under the current
 //     one. So a holder that was frozen cannot commit when it thaws.
+//   - A lease ends with the session's link, which is as soon as others could take it over.
 //   - A topic has one keeper at a time. The next waits until the last has released it.
 //
 // # Lock order
@@ -43,8 +44,8 @@ type Lease struct {
 	// lease calls it, and the keeper then sets about taking the topic again.
 	Lose context.CancelFunc
 
-	// leaveTerm keeps the end of the session's term from calling Lose.
-	leaveTerm func() bool
+	// unlink keeps the end of the session's link from calling Lose.
+	unlink func() bool
 }
 
 // Observer is the part of the user's observer that sees leases.

@@ -25,10 +25,11 @@ const (
 func (m *Manager) take(k *keeper) (*Lease, error) {
 	ctx, topic := k.life, k.topic
 	for ctx.Err() == nil {
-		term, err := m.Session.Term(ctx)
+		link, err := m.Session.Link(ctx)
 		if err != nil {
 			return nil, err
 		}
+		term := link.Term
 		k.reservedBy = term.ID
 		token, err := m.takeOver(ctx, topic, term)
 		if errors.Is(err, pgx.ErrNoRows) {
@@ -41,7 +42,7 @@ func (m *Manager) take(k *keeper) (*Lease, error) {
 		}
 		lease := &Lease{Holder: term.ID, Token: token}
 		lease.Context, lease.Lose = context.WithCancel(context.Background())
-		lease.leaveTerm = context.AfterFunc(term, lease.Lose)
+		lease.unlink = context.AfterFunc(link, lease.Lose)
 		return lease, nil
 	}
 	return nil, ctx.Err()

@@ -5,8 +5,8 @@
 // router, and subscriptions listen to it. The SQL function add_message notifies by
 // itself. Between processes the router uses a [Transport]:
 //
-//   - postgres.go is our own, on LISTEN and NOTIFY, with listener.go to receive
-//     and followup.go to send after a commit.
+//   - postgres.go is our own, on LISTEN and NOTIFY, with listener.go to receive,
+//     probe.go to find out whether it can, and followup.go to send after a commit.
 //   - custom.go is a PubSub of the user's.
 //   - none.go is for a client that has neither.
 //

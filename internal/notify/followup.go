@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/support/health"
 	"github.com/pgoutbox/pgoutbox/internal/support/nudge"
 )
 
@@ -31,6 +32,9 @@ const (
 type followUp struct {
 	PostgresConfig
 	life context.Context
+
+	// unsent counts the times in a row that wake-ups were given up.
+	unsent health.Streak
 
 	// checking is held during a check, which takes its transactions out of pending.
 	checking sync.Mutex
@@ -102,7 +106,7 @@ func (f *followUp) run(nudged nudge.Nudge, done chan struct{}) {
 			gap, failures = shortestGap, 0
 		}
 		if failures == mostTries && f.life.Err() == nil {
-			f.Log.Warn().Err(err).Msg("pgoutbox: wake-ups were not sent; subscribers will find the messages when they poll")
+			f.report(err)
 		}
 		next, ok := f.next(failures == mostTries || ending)
 		if !ok {
@@ -115,6 +119,13 @@ func (f *followUp) run(nudged nudge.Nudge, done chan struct{}) {
 			case <-f.life.Done():
 			}
 		}
+	}
+}
+
+// report logs that wake-ups were given up, once until some have been sent again.
+func (f *followUp) report(err error) {
+	if f.unsent.Record(err) == 1 {
+		f.Log.Warn().Err(err).Msg("pgoutbox: wake-ups were not sent; subscribers will find the messages when they poll")
 	}
 }
 
@@ -155,6 +166,11 @@ func (f *followUp) check(ctx context.Context, by time.Time) (checked int, err er
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	result, err := dbsqlc.New(f.Pool).FollowUp(ctx, f.Channel, xids, notes)
+	if result.Sent < 0 {
+		f.report(errQueueFull)
+	} else if result.Sent > 0 {
+		f.report(nil)
+	}
 	slices.Sort(result.Open)
 	now := time.Now()
 	f.mu.Lock()

@@ -2,10 +2,8 @@ package notify
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -17,17 +15,8 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/health"
 )
 
-const (
-	// A connection that only waits would never notice that its server is gone,
-	// so the listener pings it.
-	pingEvery = 4 * time.Second
-	// patience bounds one statement.
-	patience = 5 * time.Second
-	// echoWait is how long the listener waits to hear its own test notification.
-	echoWait = time.Second
-)
-
-var errDeaf = errors.New("LISTEN succeeds but no notification arrives: a transaction pooler is probably in the way")
+// patience bounds one statement.
+const patience = 5 * time.Second
 
 // listener hears every topic's notes on one connection outside the pool. The
 // connection is open while anyone listens, and is replaced when it fails.
@@ -105,106 +94,108 @@ func (l *listener) remove(r *run, topic string, h *handler) {
 }
 
 // keepListening reconnects after any failure but the first. That one is for
-// listen to return, since it is most likely a mistake in the settings.
+// listen to return, since it is most likely a mistake in the settings. But being
+// deaf is no reason to refuse a subscription, which polls too.
 func (l *listener) keepListening(ctx context.Context, r *run) {
 	defer close(r.done)
-	echo := "pgoutbox_probe_" + rand.Text()
-	conn, err := l.connect(ctx, echo)
-	r.err = err
-	close(r.started)
-	if err != nil {
+	probe := newProbe(l.Pool)
+	conn, err := l.connect(ctx, probe)
+	if !errors.Is(err, ErrDeaf) {
+		r.err = err
+	}
+	if close(r.started); r.err != nil {
 		return
 	}
 	for {
 		if err == nil {
-			err = l.receive(ctx, conn, echo)
+			err = l.receive(ctx, conn)
 			dbwrap.Disconnect(conn)
 		}
-		if ctx.Err() != nil {
+		if ctx.Err() != nil || !l.rest(ctx, err) {
 			return
 		}
-		l.Log.Warn().Err(err).Msg("pgoutbox: the listener lost its connection")
-		if !backoff.Sleep(ctx, backoff.Delay(l.health.Record(err), 50*time.Millisecond, 2*time.Second)) {
-			return
-		}
-		if conn, err = l.connect(ctx, echo); err == nil {
+		if conn, err = l.connect(ctx, probe); err == nil {
 			l.wakeAll() // Notifications sent in between are gone.
 		}
 	}
 }
 
-func (l *listener) connect(ctx context.Context, echo string) (*pgx.Conn, error) {
+// rest reports a failure, and waits until it is time to connect again. It is false if ctx ends first.
+func (l *listener) rest(ctx context.Context, err error) bool {
+	reported := errors.Is(l.health.Err(1), ErrDeaf)
+	failures := l.health.Record(err)
+	deaf, ok := errors.AsType[deafness](err)
+	if !ok {
+		l.Log.Warn().Err(err).Msg("pgoutbox: the listener lost its connection")
+		return backoff.Sleep(ctx, backoff.Delay(failures, 50*time.Millisecond, 2*time.Second))
+	}
+	if !reported {
+		l.Log.Warn().Err(err).Msg("pgoutbox: wake-ups do not work; subscribers will poll")
+	}
+	// Health goes by failures in a row, and each second without wake-ups counts as one.
+	for until := time.Now().Add(deaf.retryAfter); time.Now().Before(until) && backoff.Sleep(ctx, time.Second); {
+		l.health.Record(err)
+	}
+	return ctx.Err() == nil
+}
+
+// connect returns a connection that is listening.
+func (l *listener) connect(ctx context.Context, probe probe) (*pgx.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*patience)
 	defer cancel()
 	conn, err := dbwrap.Connect(ctx, l.Pool, func(c *pgx.ConnConfig) { c.OnNotification = nil })
 	if err != nil {
 		return nil, err
 	}
-	if _, err := conn.Exec(ctx, fmt.Sprintf("LISTEN %s; LISTEN %s", pgx.Identifier{l.Channel}.Sanitize(), pgx.Identifier{echo}.Sanitize())); err != nil {
+	if err = probe.check(ctx, conn); err == nil {
+		_, err = conn.Exec(ctx, "LISTEN "+pgx.Identifier{l.Channel}.Sanitize())
+	}
+	if err != nil {
 		dbwrap.Disconnect(conn)
 		return nil, err
 	}
 	return conn, nil
 }
 
-// receive hands out notes until the connection fails. Behind a transaction
-// pooler LISTEN succeeds and then hears nothing. So unless the connection is
-// direct, it counts as healthy only once it has heard an echo: a notification on a
-// private channel, which the listener sends itself through the pool.
-func (l *listener) receive(ctx context.Context, conn *pgx.Conn, echo string) error {
-	for proven := false; ; {
-		direct, err := ping(ctx, conn)
-		if err != nil {
+// receive hands out notes until the connection fails. One that only waited would look
+// idle to a proxy, and would never notice that its server is gone. So it pings too.
+func (l *listener) receive(ctx context.Context, conn *pgx.Conn) error {
+	for {
+		if err := ping(ctx, conn); err != nil {
 			return err
 		}
-		wait, sent := pingEvery, false
-		if proven = proven || direct; proven {
-			l.health.Record(nil)
-		} else {
-			send, cancel := context.WithTimeout(ctx, echoWait)
-			wait, sent = echoWait, dbsqlc.New(l.Pool).Notify(send, echo, "") == nil
-			cancel()
-		}
-
-		heard, err := l.receiveFor(ctx, conn, wait, echo)
-		if err != nil {
+		l.health.Record(nil)
+		if err := l.receiveFor(ctx, conn, dbwrap.PingEvery); err != nil {
 			return err
-		}
-		if proven = proven || heard; sent && !proven && l.health.Record(errDeaf) == 1 {
-			l.Log.Warn().Err(errDeaf).Msg("pgoutbox: wake-ups do not work; subscribers will poll")
 		}
 	}
 }
 
-// receiveFor hands out notes for a while, or until it hears the echo.
-func (l *listener) receiveFor(ctx context.Context, conn *pgx.Conn, d time.Duration, echo string) (heardEcho bool, err error) {
+// receiveFor hands out notes for a while.
+func (l *listener) receiveFor(ctx context.Context, conn *pgx.Conn, d time.Duration) error {
 	wait, cancel := context.WithTimeout(ctx, d)
 	defer cancel()
 	for {
 		n, err := conn.WaitForNotification(wait)
 		switch {
-		case err == nil && n.Channel == echo:
-			return true, nil
 		case err == nil:
 			l.dispatch(n.Payload)
 		case wait.Err() != nil && ctx.Err() == nil && !conn.IsClosed():
-			return false, nil
+			return nil
 		default:
-			return false, err
+			return err
 		}
 	}
 }
 
-// ping checks the connection. A pooler reports a made-up process id when a
-// client connects, so a real one shows that the connection is direct.
-func ping(ctx context.Context, conn *pgx.Conn) (direct bool, err error) {
+func ping(ctx context.Context, conn *pgx.Conn) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	server, err := dbsqlc.New(conn).Ping(ctx)
-	if err == nil && server.ReadOnly {
+	readOnly, err := dbsqlc.New(conn).Ping(ctx)
+	if err == nil && readOnly {
 		err = errors.New("the connection has turned read-only")
 	}
-	return server.Pid == int64(conn.PgConn().PID()), err
+	return err
 }
 
 func (l *listener) dispatch(payload string) {

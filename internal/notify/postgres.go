@@ -2,6 +2,7 @@ package notify
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -23,6 +24,8 @@ const (
 	MaxChannelBytes = 63
 	maxNoteBytes    = 7999
 )
+
+var errQueueFull = errors.New(`the server's queue of notifications is over half full, behind a listener that is stuck in a transaction: "pgoutbox doctor" names it`)
 
 // PostgresConfig describes a [Postgres].
 type PostgresConfig struct {
@@ -100,7 +103,16 @@ func (p *Postgres) Pub(ctx context.Context, topic string, payload []byte) error 
 	if err != nil {
 		return err
 	}
-	return errs.Topic(topic, "notify", dbsqlc.New(p.config.Pool).Notify(ctx, p.config.Channel, note))
+	return errs.Topic(topic, "notify", notifyOn(ctx, p.config.Pool, p.config.Channel, note))
+}
+
+// notifyOn returns errQueueFull, and does not notify, if the server has too little room.
+func notifyOn(ctx context.Context, conn dbsqlc.DBTX, channel, note string) error {
+	sent, err := dbsqlc.New(conn).Notify(ctx, channel, note)
+	if err == nil && !sent {
+		return errQueueFull
+	}
+	return err
 }
 
 // PubInTx notifies when tx commits.
@@ -116,7 +128,10 @@ func (p *Postgres) PubInTx(ctx context.Context, tx pgx.Tx, topic string, payload
 	case r != nil: // An add, which takes its turn at NOTIFY as it would with no wrapper.
 		xid, err = r.db.Schema.On(tx).Wake(ctx, p.config.Channel, note, r.wakeLock)
 	default:
-		err = dbsqlc.New(tx).Notify(ctx, p.config.Channel, note)
+		if err = notifyOn(ctx, tx, p.config.Channel, note); errors.Is(err, errQueueFull) {
+			p.followUp.report(err)
+			return nil // A wake-up is not worth the user's transaction.
+		}
 	}
 	if err == nil && xid != 0 {
 		p.followUp.add(xid, note)

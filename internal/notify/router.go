@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/support/health"
 )
 
 // Transport carries wake-ups between processes. Each method is given the router that calls it.
@@ -33,6 +34,8 @@ type Router struct {
 	transport Transport
 	// wakeLock is the advisory lock that lets one producer at a time run NOTIFY.
 	wakeLock int64
+	// unpublished counts the failures in a row to publish. Only the first is logged.
+	unpublished health.Streak
 
 	mu sync.Mutex
 	// local has the wake functions of the client's own subscriptions, by topic.
@@ -105,7 +108,7 @@ func (r *Router) Announce(ctx context.Context, topic string) {
 }
 
 func (r *Router) publish(ctx context.Context, topic string) {
-	if err := r.transport.publish(ctx, r, topic); err != nil {
+	if err := r.transport.publish(ctx, r, topic); r.unpublished.Record(err) == 1 {
 		r.log.Warn().Err(err).Str("topic", topic).Msg("pgoutbox: could not publish a wake-up")
 	}
 }

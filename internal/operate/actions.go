@@ -69,7 +69,7 @@ func (o *Operator) RetryNow(ctx context.Context, topic, key string) (int64, erro
 
 // DeadLetter makes a pending message a dead letter.
 func (o *Operator) DeadLetter(ctx context.Context, topic string, id int64, reason string) error {
-	err := o.removeMessage(ctx, topic, id, errs.Storable(cmp.Or(reason, "dead-lettered by an operator")))
+	err := o.removeMessage(ctx, topic, id, o.DB.Storable(cmp.Or(reason, "dead-lettered by an operator")))
 	if err == nil {
 		o.Observer.Dead(ctx, topic, 1)
 	}

@@ -18,10 +18,14 @@ const reservedHeader = "pgoutbox-"
 
 // hookAndCheck runs the hooks and the checks, and returns the messages to add. An error
 // names a message by its place in the caller's slice, whatever hooks have dropped.
-func (p *Producer) hookAndCheck(ctx context.Context, topic string, msgs []Message) ([]Message, error) {
+func (p *Producer) hookAndCheck(ctx context.Context, topic string, msgs []Message, copies []bool) ([]Message, error) {
 	kept := msgs[:0]
 	for i := range msgs {
 		msg := &msgs[i]
+		if copies != nil && copies[i] {
+			kept = append(kept, *msg)
+			continue
+		}
 		keep, err := p.runHooks(ctx, topic, msg)
 		if err != nil {
 			return nil, errs.Topic(topic, fmt.Sprintf("message %d: add hook", i), err)

@@ -56,6 +56,7 @@ func (in *inserter) statement(ctx context.Context, msgs []Message) (ids []int64,
 		return []int64{added.ID}, added.FollowUp, err
 	}
 
+	// No array has a NULL in it, which the user's transaction would misread with array_nulls off.
 	n := len(msgs)
 	p := dbsqlc.AddManyParams{
 		Topic: in.topic, Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock, Lanes: make([]int16, n),
@@ -64,7 +65,9 @@ func (in *inserter) statement(ctx context.Context, msgs []Message) (ids []int64,
 	for i := range msgs {
 		m := &msgs[i]
 		p.Lanes[i], p.EventIds[i], p.Keys[i] = lane.Of(m.Key, m.Priority), m.eventID(), m.Key
-		p.Headers[i], p.Payloads[i] = in.packHeaders(m), m.Payload
+		if p.Headers[i], p.Payloads[i] = in.packHeaders(m), m.Payload; p.Headers[i] == nil {
+			p.Headers[i] = []byte{}
+		}
 	}
 	if !scheduled {
 		added, err := in.queries.AddMany(ctx, p)
@@ -79,7 +82,9 @@ func (in *inserter) statement(ctx context.Context, msgs []Message) (ids []int64,
 	for i := range msgs {
 		m := &msgs[i]
 		s.Delays[i], s.DedupKeys[i] = m.Delay, m.DedupKey
-		s.DeliverAts[i] = pgtype.Timestamptz{Time: m.DeliverAt, Valid: !m.DeliverAt.IsZero()}
+		if s.DeliverAts[i] = dbwrap.Time(m.DeliverAt); m.DeliverAt.IsZero() {
+			s.DeliverAts[i].InfinityModifier = pgtype.NegativeInfinity
+		}
 	}
 	added, err := in.queries.AddScheduled(ctx, s)
 	return added.Ids, added.FollowUp, err

@@ -18,6 +18,7 @@ package produce
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -64,6 +65,9 @@ type Options struct {
 	Deferred *notify.Deferred
 	// IDs, if not nil, has the ids of the added messages appended to it.
 	IDs *[]int64
+	// Copies, if not nil, says of each message whether it is a copy of a stored one. A copy has
+	// been through the hooks and the checks already. An add of only copies sets no trace headers.
+	Copies []bool
 }
 
 // Add stores msgs in tx. The topic's name has been checked. The slice becomes
@@ -75,7 +79,7 @@ func (p *Producer) Add(ctx context.Context, tx dbwrap.Tx, topic string, msgs []M
 	if tx == nil {
 		return errs.Topic(topic, "add", errs.ErrNoTransaction)
 	}
-	if msgs, err = p.hookAndCheck(ctx, topic, msgs); err != nil || len(msgs) == 0 {
+	if msgs, err = p.hookAndCheck(ctx, topic, msgs, opts.Copies); err != nil || len(msgs) == 0 {
 		return err
 	}
 
@@ -84,11 +88,15 @@ func (p *Producer) Add(ctx context.Context, tx dbwrap.Tx, topic string, msgs []M
 	if finished != nil {
 		defer func() { finished(len(ids), err) }()
 	}
+	if opts.Copies != nil && !slices.Contains(opts.Copies, false) {
+		traceHeaders = nil
+	}
 	rows := inserter{queries: p.DB.Schema.On(tx), topic: topic, traceHeaders: traceHeaders, wakeUp: p.WakeUps.InInsert(topic)}
 	if ids, err = rows.insert(ctx, msgs); err != nil {
-		p.DB.Notice(err)
+		p.DB.NoticeInTx(tx, err)
 		return errs.Topic(topic, "add", err)
 	}
+	p.DB.LearnFrom(tx)
 	if opts.IDs != nil {
 		*opts.IDs = append(*opts.IDs, ids...)
 	}

@@ -11,6 +11,7 @@
 //	charge.go  Who is charged? While nothing is delivered, one message per step.
 //
 // sizes.go says how much a pass takes, and shares.go how slow calls share the concurrency.
+// unsettled.go shrinks a batch that keeps being lost before its commit.
 //
 // One pass uses them in this order: [Topic.Plan], [Batch.Run], [Batch.Decide] and
 // [Topic.Record].

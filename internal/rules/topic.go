@@ -37,10 +37,11 @@ const (
 type Topic struct {
 	standing standing
 	// steps counts the steps since the last delivery. The next may begin at nextStep.
-	steps    int
-	nextStep time.Time
-	reach    int
-	sizes    sizes
+	steps     int
+	nextStep  time.Time
+	reach     int
+	sizes     sizes
+	unsettled unsettled
 
 	// crowdedOut counts the passes in a row that had too little room for their retries.
 	crowdedOut int
@@ -101,7 +102,9 @@ type Plan struct {
 // Plan begins a pass. It must be ended with [Topic.Record], whatever happens.
 func (t *Topic) Plan(caller Caller, now time.Time) Plan {
 	p := Plan{Places: math.MaxInt32, caller: caller, charging: chargeOne, reach: max(t.reach, leastReach), NewestFirst: t.newestFirst}
-	t.sizes.apply(&p)
+	if t.sizes.apply(&p); t.unsettled.ceiling > 0 {
+		p.Rows = min(p.Rows, t.unsettled.ceiling)
+	}
 	switch {
 	case t.standing == delivering:
 		p.charging = chargeProbe
@@ -158,6 +161,7 @@ func (t *Topic) Record(plan Plan, backlog Backlog, b *Batch, now time.Time) {
 		return
 	}
 
+	t.unsettled.noteCommit()
 	switch {
 	case b.delivered > 0:
 		t.standing, t.steps, t.reach = delivering, 0, 0

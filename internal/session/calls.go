@@ -36,14 +36,6 @@ func (s *Session) watchForCalls() {
 	}
 }
 
-func (s *Session) noteLost() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.lostAt.IsZero() {
-		s.lostAt = time.Now()
-	}
-}
-
 // TermForCalls is [Session.Term] for a caller that is about to detach calls, which
 // Config.HasCalls must show already. That caller can do without a term. So it gets nil
 // after patience, and at once while an earlier caller's heartbeat is still under way.

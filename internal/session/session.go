@@ -6,7 +6,8 @@
 // The heartbeat has a connection of its own, so that a full pool cannot delay it.
 // Unless a pooler is in the way, that connection also holds an advisory lock.
 // PostgreSQL frees it when the process dies, so the others need not wait for the
-// row to expire.
+// row to expire. The lock is lost with the connection even if the process lives, so
+// the client watches that connection: see connection.go.
 //
 // # Invariants
 //
@@ -93,6 +94,7 @@ type Session struct {
 	// connFree and beating are locks that can be waited for with a context.
 	connFree chan struct{} // full while conn is not in use
 	conn     *pgx.Conn
+	unwatch  func() error // ends the watch on conn while it is not in use
 
 	beating chan struct{} // full during a beat, or Close; guards the next two
 	lapsed  []int64       // the ids of ended terms whose rows may still be there
@@ -100,7 +102,11 @@ type Session struct {
 
 	mu   sync.Mutex
 	term *Term
-	// lostAt is when the connection was lost, if no heartbeat has succeeded since.
+	link *Link
+	// locks says that heartbeats have taken the advisory lock, so no pooler is in the way.
+	locks bool
+	// losses counts the connections that were lost. lostAt is when, if no heartbeat has succeeded since.
+	losses  int
 	lostAt  time.Time
 	uses    map[string]TopicUse
 	unsaved map[string]bool // the topics whose use has changed since it was stored
@@ -196,12 +202,15 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.mu.Lock()
+	lossesBefore := s.losses
+	s.mu.Unlock()
 	host, _ := os.Hostname() // It is only shown to operators.
 	// The database counts the lifetime from when the request arrives. Counting from
 	// before it is sent, and a tenth short, makes sure that the term ends here first.
 	safeUntil := time.Now().Add(s.config.Lifetime - s.config.Lifetime/10)
 	queries := s.config.DB.Schema.Isolated(func(context.Context) (*pgx.Conn, func(error), error) { return conn, giveBack, nil })
-	startedAt, err := queries.Heartbeat(ctx, dbsqlc.HeartbeatParams{
+	row, err := queries.Heartbeat(ctx, dbsqlc.HeartbeatParams{
 		ID: term.ID, Host: host, Pid: int32(os.Getpid()), Lease: s.config.Lifetime, BackendPid: int64(conn.PgConn().PID()),
 		Maintains: s.config.Maintains, DefaultTtl: s.config.DefaultTTL,
 	})
@@ -214,18 +223,21 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 		}
 		return nil, err
 	}
-	if s.lostAt = (time.Time{}); term.doubt == nil {
+	if term.doubt == nil {
 		term.Context, term.end = context.WithCancel(s.life)
 		term.doubt, s.term = time.AfterFunc(time.Until(safeUntil), term.end), term
 	} else {
 		term.doubt.Reset(time.Until(safeUntil))
 	}
-	if !startedAt.Time.Equal(term.startedAt) { // The row is new, and no use of a topic is stored for it.
+	if s.locks = s.locks || row.Locked; s.losses == lossesBefore {
+		s.relink(term)
+	}
+	if !row.StartedAt.Time.Equal(term.startedAt) { // The row is new, and no use of a topic is stored for it.
 		if !term.startedAt.IsZero() && s.config.HasCalls() {
 			term.end() // Others have freed the calls' messages, so the calls must stop.
 			s.nudge.Send()
 		}
-		term.startedAt = startedAt.Time
+		term.startedAt = row.StartedAt.Time
 		for topic := range s.uses {
 			s.unsaved[topic] = true
 		}
@@ -275,39 +287,6 @@ func (s *Session) run() {
 	}
 }
 
-// lend gives out the session's connection. One that may be broken, or on a
-// demoted primary, is replaced.
-func (s *Session) lend(ctx context.Context) (*pgx.Conn, func(error), error) {
-	select {
-	case <-s.connFree:
-	case <-ctx.Done():
-		return nil, nil, ctx.Err()
-	}
-	giveBack := func(err error) {
-		if s.conn != nil && (s.conn.IsClosed() || dbwrap.Code(err) == dbwrap.ReadOnly) {
-			dbwrap.Disconnect(s.conn)
-			s.conn = nil
-			s.noteLost()
-			s.nudge.Send()
-		}
-		s.connFree <- struct{}{}
-	}
-	if s.conn == nil {
-		err := errs.ErrClosed
-		if s.life.Err() == nil || ctx.Value(closing{}) != nil {
-			s.conn, err = dbwrap.Connect(ctx, s.config.DB.Pool)
-		}
-		if err != nil {
-			giveBack(err)
-			return nil, nil, err
-		}
-	}
-	return s.conn, giveBack, nil
-}
-
-// closing is the context key that lets Close itself connect, when nothing else may.
-type closing struct{}
-
 // Close ends the session cleanly, so that no topic goes on probation.
 func (s *Session) Close(ctx context.Context) error {
 	s.stop()
@@ -326,11 +305,6 @@ func (s *Session) Close(ctx context.Context) error {
 			err = s.EndSessions(ctx, ended)
 		}
 	}
-	<-s.connFree
-	if s.conn != nil {
-		dbwrap.Disconnect(s.conn)
-		s.conn = nil
-	}
-	s.connFree <- struct{}{}
+	s.disconnect()
 	return err
 }

@@ -11,7 +11,7 @@ RETURNING id, outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigi
 WITH added AS (
     INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
     SELECT @topic::text, unnest(@lanes::smallint[]), unnest(@event_ids::uuid[]),
-           unnest(@keys::text[]), unnest(@headers::bytea[]), unnest(@payloads::bytea[])
+           unnest(@keys::text[]), nullif(unnest(@headers::bytea[]), ''), unnest(@payloads::bytea[])
     RETURNING id
 )
 SELECT ARRAY(SELECT id FROM added ORDER BY id)::bigint[] AS ids,
@@ -23,7 +23,7 @@ SELECT ARRAY(SELECT id FROM added ORDER BY id)::bigint[] AS ids,
 WITH input AS (
     SELECT generate_subscripts(@lanes::smallint[], 1) AS position, unnest(@lanes::smallint[]) AS lane,
            unnest(@event_ids::uuid[]) AS event_id, unnest(@keys::text[]) AS key,
-           unnest(@headers::bytea[]) AS headers, unnest(@payloads::bytea[]) AS payload,
+           nullif(unnest(@headers::bytea[]), '') AS headers, unnest(@payloads::bytea[]) AS payload,
            unnest(@delays::interval[]) AS delay, unnest(@deliver_ats::timestamptz[]) AS deliver_at,
            unnest(@dedup_keys::text[]) AS dedup_key
 ), fresh AS (
@@ -34,7 +34,7 @@ WITH input AS (
     RETURNING d.key
 ), kept AS MATERIALIZED (
     SELECT nextval('outbox.message_ids') AS id, o.lane, o.event_id, o.key, o.headers, o.payload,
-           CASE WHEN o.deliver_at IS NOT NULL THEN greatest(o.deliver_at, clock_timestamp())
+           CASE WHEN o.deliver_at > '-infinity' THEN greatest(o.deliver_at, clock_timestamp())
                 WHEN o.delay > interval '0' THEN clock_timestamp() + o.delay END AS due_at
     FROM (SELECT * FROM input i WHERE i.dedup_key = '' OR i.dedup_key IN (SELECT f.key FROM fresh f) ORDER BY i.position) o
 ), ready AS (

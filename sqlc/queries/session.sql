@@ -6,7 +6,7 @@ VALUES (@id::bigint, @host::text, @pid::integer, clock_timestamp() + @lease::int
         CASE WHEN pg_backend_pid() = @backend_pid::bigint THEN pg_try_advisory_lock(@id::bigint) ELSE false END,
         @maintains::boolean, @default_ttl::interval)
 ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, expires_at = excluded.expires_at, locked = excluded.locked
-RETURNING s.started_at;
+RETURNING s.started_at, s.locked;
 
 -- name: EndSessions :exec
 DELETE FROM outbox.sessions WHERE id = ANY (@ids::bigint[]);

@@ -9,8 +9,6 @@ package errs
 import (
 	"errors"
 	"fmt"
-	"strings"
-	"unicode/utf8"
 )
 
 // The errors that the root package exports.
@@ -52,18 +50,4 @@ func Option(name, problem string) error {
 		return nil
 	}
 	return fmt.Errorf("pgoutbox: %w: %s: %s", ErrInvalidOption, name, problem)
-}
-
-const maxStoredBytes = 4096
-
-// Storable makes an error's text fit for a column of PostgreSQL: valid UTF-8
-// with no NUL, cut to 4 KiB between characters. It is never empty, since an
-// empty column means that nothing failed.
-func Storable(text string) string {
-	text = text[:min(len(text), maxStoredBytes+utf8.UTFMax)]
-	text = strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
-	if text == "" {
-		return "(an error with no text)"
-	}
-	return strings.ToValidUTF8(text[:min(len(text), maxStoredBytes)], "")
 }

@@ -1,0 +1,143 @@
+package notify
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+)
+
+const (
+	// echoWait is how long the listener waits to hear its own test notification.
+	echoWait = time.Second
+	// A deaf listener tries again after retrySoon. If it has seen the pooler lend its
+	// backend to another connection, there is no doubt, and it waits for retryLate.
+	retrySoon, retryLate = 10 * time.Second, 10 * time.Minute
+	// mostBorrowed bounds the connections that are opened at once to find one backend.
+	mostBorrowed = 32
+)
+
+// ErrDeaf says that the listener can connect, and yet hears nothing.
+var ErrDeaf = errors.New("LISTEN succeeds but no notification arrives: a transaction pooler is probably in the way")
+
+// deafness is an ErrDeaf that says when to try again.
+type deafness struct {
+	error
+	retryAfter time.Duration
+}
+
+func (d deafness) Unwrap() error { return d.error }
+
+// probe finds out whether a connection can hear notifications, before it listens for real.
+//
+// A pooler in transaction mode lends a backend for one transaction at a time. A LISTEN
+// there succeeds and stays with the backend, whose later borrowers get the notifications.
+// Other proxies keep the backend for a client that listens. Only a try tells them apart.
+// So the probe listens on a private channel, and takes that back if it hears nothing.
+type probe struct {
+	pool    *pgxpool.Pool
+	channel string // a plain identifier
+}
+
+func newProbe(pool *pgxpool.Pool) probe {
+	return probe{pool, "pgoutbox_probe_" + strings.ToLower(rand.Text())}
+}
+
+// check returns an [ErrDeaf] if conn cannot hear. Either way it leaves no LISTEN behind.
+func (p probe) check(ctx context.Context, conn *pgx.Conn) error {
+	// A pooler reports a made-up process id when a client connects, so a real one
+	// shows that the connection is direct.
+	backend, err := lastValue(ctx, conn, "SELECT pg_backend_pid()")
+	if err != nil || backend == strconv.FormatUint(uint64(conn.PgConn().PID()), 10) {
+		return err
+	}
+
+	// From here on it must clear up, even if the subscription is ending.
+	ctx, cancel := dbwrap.Uninterrupted(ctx, 2*patience)
+	defer cancel()
+	if backend, err = lastValue(ctx, conn, "LISTEN "+p.channel+"; SELECT pg_backend_pid()"); err != nil {
+		return err
+	}
+	if err = p.echo(ctx, conn); err == nil {
+		_, err = conn.Exec(ctx, "UNLISTEN "+p.channel)
+		return err
+	}
+	if p.unlisten(ctx, backend) {
+		return deafness{ErrDeaf, retryLate}
+	}
+	return deafness{fmt.Errorf("%w (%w)", ErrDeaf, err), retrySoon}
+}
+
+// echo notifies from another connection, and waits for conn to hear it.
+func (p probe) echo(ctx context.Context, conn *pgx.Conn) error {
+	sender, err := dbwrap.Connect(ctx, p.pool)
+	if err != nil {
+		return err
+	}
+	defer dbwrap.Disconnect(sender)
+	if _, err := sender.Exec(ctx, "NOTIFY "+p.channel); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, echoWait)
+	defer cancel()
+	_, err = conn.WaitForNotification(ctx)
+	return err
+}
+
+// unlisten takes the LISTEN back from the backend with that process id. It reports
+// false if the pooler has not lent that one in time.
+func (p probe) unlisten(ctx context.Context, backend string) bool {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for tries := 1; !p.borrow(ctx, backend); tries++ {
+		if !backoff.Sleep(ctx, backoff.Delay(tries, 10*time.Millisecond, time.Second)) {
+			return false
+		}
+	}
+	return true
+}
+
+// borrow reports true once it has run UNLISTEN on the backend, or that has ended. Nobody can
+// ask a pooler for a certain backend. So it borrows idle ones, and keeps each in a
+// transaction so as to get another. It gives them all back if the one it wants is busy.
+func (p probe) borrow(ctx context.Context, backend string) bool {
+	statement := fmt.Sprintf(`BEGIN; UNLISTEN %s; SELECT coalesce(
+		(SELECT CASE WHEN pid = pg_backend_pid() THEN 'done' ELSE coalesce(state, 'idle') END FROM pg_stat_activity WHERE pid = %s), 'done')`,
+		p.channel, backend)
+	for range mostBorrowed {
+		conn, err := dbwrap.Connect(ctx, p.pool)
+		if err != nil {
+			return false
+		}
+		defer dbwrap.Disconnect(conn)
+		defer dbwrap.Rollback(ctx, conn)
+		switch state, _ := lastValue(ctx, conn, statement); state {
+		case "idle":
+		case "done":
+			_, err := conn.Exec(ctx, "COMMIT")
+			return err == nil
+		default:
+			return false
+		}
+	}
+	return false
+}
+
+// lastValue sends statements together, so that a pooler runs them on one backend. The
+// last must return one value.
+func lastValue(ctx context.Context, conn *pgx.Conn, statements string) (string, error) {
+	results, err := conn.PgConn().Exec(ctx, statements).ReadAll()
+	if err != nil {
+		return "", err
+	}
+	return string(results[len(results)-1].Rows[0][0]), nil
+}
