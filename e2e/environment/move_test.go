@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
@@ -94,13 +97,18 @@ func TestRowsThatAreCopiedAfterAConsumerStartedAreFound(t *testing.T) {
 	old.add("orders", text("moved"), pgoutbox.MessageOpts{Payload: []byte("keyed"), Key: "k"})
 
 	execute(t, m.to, "SELECT setval('outbox.message_ids', 1000)")
-	early := newApp(t, m.to, pgoutbox.WithMaintenanceInterval(100*time.Millisecond))
+	var warned atomic.Bool
+	log := zerolog.New(io.Discard).Hook(zerolog.HookFunc(func(_ *zerolog.Event, _ zerolog.Level, message string) {
+		warned.CompareAndSwap(false, strings.Contains(message, "logical replication"))
+	}))
+	early := newApp(t, m.to, pgoutbox.WithMaintenanceInterval(100*time.Millisecond), pgoutbox.WithLogger(log))
 	orders := early.subscribe("orders", fastPolling)
-	for i := range 3 { // Its floors rise past the ids that are still to come.
-		early.add("orders", text(fmt.Sprint(i)))
+	for i := range 4 { // This much traffic raises its floors past the ids that are still to come.
+		early.add("orders", append(slices.Repeat([]pgoutbox.MessageOpts{text("filler")}, 300), text(fmt.Sprint(i)))...)
 		orders.await(fmt.Sprint(i))
 	}
 	execute(t, m.to, m.subscribe)
 	orders.await("moved")
 	orders.await("keyed")
+	pgtest.Eventually(t, "the warning", warned.Load)
 }

@@ -24,7 +24,7 @@ func TestFullNotifyQueueFailsNoCommit(t *testing.T) {
 
 	stuck, err := pgx.Connect(f.ctx, f.url)
 	noError(t, err)
-	defer stuck.Close(f.ctx)
+	defer func() { _ = stuck.Close(f.ctx) }()
 	for _, statement := range []string{"LISTEN other", "BEGIN"} {
 		_, err = stuck.Exec(f.ctx, statement)
 		noError(t, err)
