@@ -57,7 +57,7 @@ func runDemo(ctx context.Context, listen string, out io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, server.Stop()) }()
-	pool, err := pgxpool.New(ctx, server.URL()+"&pool_max_conns=12")
+	pool, err := pgxpool.New(ctx, server.URL()+"&pool_max_conns=12&client_encoding=UTF8")
 	if err != nil {
 		return err
 	}

@@ -4,11 +4,17 @@
 // error from [Parse] quotes the string. Parse also refuses a string in which pgx
 // would take part of the password for a host or a database, since later errors
 // would show those.
+//
+// People paste the strings that they use with psql, so every parameter of libpq
+// is understood. pgx knows about half, and parameters.go lists the others. Each
+// of those is honoured, or ignored where that does no harm. One that asks for a
+// protection which we cannot give is refused by name.
 package dburl
 
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"strings"
 	"time"
@@ -32,15 +38,19 @@ var (
 
 // Parse is [pgxpool.ParseConfig] with errors that never quote the string,
 // since nobody can tell where the password is in a malformed one. It adds a
-// connect timeout and an application name where the string has none.
+// connect timeout and an application name where the string has none, and its
+// connections always speak UTF-8.
 func Parse(connString string) (*pgxpool.Config, error) {
 	connString = strings.TrimSpace(connString)
 	if err := checkShape(connString); err != nil {
 		return nil, err
 	}
-	cfg, err := pgxpool.ParseConfig(connString)
+	cfg, err := pgxpool.ParseConfig(nameHosts(connString))
 	if err != nil {
 		return nil, cause(err)
+	}
+	if err := applyParameters(cfg); err != nil {
+		return nil, err
 	}
 	if cfg.ConnConfig.ConnectTimeout == 0 {
 		cfg.ConnConfig.ConnectTimeout = connectTimeout
@@ -48,6 +58,10 @@ func Parse(connString string) (*pgxpool.Config, error) {
 	if cfg.ConnConfig.RuntimeParams["application_name"] == "" {
 		cfg.ConnConfig.RuntimeParams["application_name"] = "pgoutbox"
 	}
+	// Go's strings are UTF-8, and pgx converts nothing. A setting that is sent by
+	// name beats one in "options", and those of the role and the database.
+	maps.DeleteFunc(cfg.ConnConfig.RuntimeParams, func(name, _ string) bool { return strings.EqualFold(name, "client_encoding") })
+	cfg.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
 	return cfg, nil
 }
 
@@ -66,17 +80,22 @@ func checkShape(connString string) error {
 	if keywordValue.MatchString(connString) {
 		return nil
 	}
-	scheme, rest, _ := strings.Cut(connString, "://")
-	if scheme != "postgres" && scheme != "postgresql" {
+	if scheme, _, _ := strings.Cut(connString, "://"); scheme != "postgres" && scheme != "postgresql" {
 		return errMalformed
 	}
-	if i := strings.IndexAny(rest, "@/"); i >= 0 && rest[i] == '@' {
-		rest = rest[i+1:]
-	}
-	if strayAt.MatchString(rest) {
+	if strayAt.MatchString(afterLogin(connString)) {
 		return errStrayAt
 	}
 	return nil
+}
+
+// afterLogin returns a URL from its host on.
+func afterLogin(url string) string {
+	_, rest, _ := strings.Cut(url, "://")
+	if i := strings.IndexAny(rest, "@/"); i >= 0 && rest[i] == '@' {
+		return rest[i+1:]
+	}
+	return rest
 }
 
 func cause(err error) error {

@@ -48,7 +48,8 @@ func TestErrorsNameTheCauseAndNoPassword(t *testing.T) {
 		"mysql://app:hunter2@db/shop":                    "want postgres://",
 		"app:hunter2@db/shop?sslmode=disable":            "want postgres://",
 		"postgres:/app:hunter2@db/shop?sslmode=disable":  "want postgres://",
-		"hunter2": "want postgres://",
+		`hostaddr=127.0.0.1 password=hunter2\`:           "hostaddr: give the server",
+		"hunter2":                                        "want postgres://",
 	} {
 		_, err := dburl.Parse(connString)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
