@@ -20,6 +20,7 @@ import (
 type relayFlags struct {
 	routes              []string
 	file                string
+	wakeUps             string
 	check               bool
 	logFormat, logLevel string
 	monitor             monitor.Config
@@ -73,6 +74,7 @@ SIGTERM finishes the flushes under way, and exits 0.`,
 			flags.String(setting.Flag, "", setting.Usage)
 		}
 	}
+	flags.StringVar(&f.wakeUps, "wake-ups", "on", "a direct database `URL` to listen at, from behind a transaction pooler; or off, to poll only")
 	flags.BoolVar(&f.options.Migrate, "migrate", true, "install or upgrade the schema at start; if false, wait for that")
 	flags.DurationVar(&f.options.LeaseDuration, "lease-duration", 30*time.Second, "how long a relay that stops answering keeps its exclusive topics")
 	flags.DurationVar(&f.options.ShutdownTimeout, "shutdown-timeout", 25*time.Second, "how long flushes get to finish after SIGTERM")
@@ -118,7 +120,7 @@ func (f *relayFlags) run(cmd *cobra.Command, g *globals) error {
 func (f *relayFlags) load(flags *pflag.FlagSet, g *globals) (*config.Config, error) {
 	_, inherited := lookUpVariable("database-url")
 	src := config.Sources{
-		FileName: f.file, Routes: f.routes, Schema: g.schema, LookupEnv: os.LookupEnv,
+		FileName: f.file, Routes: f.routes, Schema: g.schema, WakeUps: f.wakeUps, LookupEnv: os.LookupEnv,
 		DatabaseURL: g.databaseURL, DatabaseURLIsExplicit: g.databaseURL != strings.TrimSpace(inherited),
 	}
 	for _, setting := range config.Settings {

@@ -44,6 +44,9 @@ func (m *Monitor) serveReadiness(w http.ResponseWriter, r *http.Request) {
 // check quotes what it reports, as that often ends up in a terminal.
 func (s source) check(ctx context.Context) (ready bool, notes string) {
 	health := s.client.Health()
+	// Polling delivers without wake-ups, and a restart would not get them past a pooler.
+	deafness := health.Listener
+	health.Listener = nil
 	err := health.Err()
 	if err == nil {
 		// A client with no work may not have noticed that its database is gone.
@@ -52,6 +55,9 @@ func (s source) check(ctx context.Context) (ready bool, notes string) {
 	var lines strings.Builder
 	if err != nil {
 		fmt.Fprintf(&lines, "source %q: %q\n", s.Name, err)
+	}
+	if deafness != nil {
+		fmt.Fprintf(&lines, "source %q: wake-ups are not arriving, so it polls: %q\n", s.Name, deafness)
 	}
 	for _, topic := range slices.Sorted(maps.Keys(health.Destinations)) {
 		fmt.Fprintf(&lines, "source %q: the destination of %q is failing: %q\n", s.Name, topic, health.Destinations[topic])

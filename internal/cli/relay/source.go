@@ -46,10 +46,15 @@ func (s *source) run(running, work context.Context) error {
 	defer pool.Close()
 	work, cancelWork := context.WithCancel(work)
 	defer cancelWork()
+	wakeUps, closeWakeUps, err := s.openWakeUps(work, pool)
+	if err != nil {
+		return err
+	}
+	defer closeWakeUps()
 
 	// Until the client is up there is no flush to spare, so stopping cancels everything.
 	keepWork := context.AfterFunc(running, cancelWork)
-	client, err := s.waitForClient(work, pool)
+	client, err := s.waitForClient(work, pool, wakeUps)
 	keepWork()
 	if err != nil {
 		if running.Err() != nil {
@@ -92,7 +97,7 @@ func (s *source) poolConfig() *pgxpool.Config {
 	return cfg
 }
 
-func (s *source) waitForClient(ctx context.Context, pool *pgxpool.Pool) (*pgoutbox.Client, error) {
+func (s *source) waitForClient(ctx context.Context, pool *pgxpool.Pool, wakeUps pgoutbox.PubSub) (*pgoutbox.Client, error) {
 	opts := s.clientOptions()
 	if s.opts.Monitor != nil {
 		observer, err := s.opts.Monitor.Observer(s.db.Name)
@@ -101,11 +106,9 @@ func (s *source) waitForClient(ctx context.Context, pool *pgxpool.Pool) (*pgoutb
 		}
 		opts = append(opts, pgoutbox.WithObserver(observer))
 	}
-	wakeUps, err := pgoutbox.NewPGPubSub(ctx, pool, pgoutbox.WithNotifyLogger(s.log))
-	if err != nil {
-		return nil, err
+	if wakeUps != nil {
+		opts = append(opts, pgoutbox.WithPubSub(wakeUps))
 	}
-	opts = append(opts, pgoutbox.WithPubSub(wakeUps))
 
 	var client *pgoutbox.Client
 	if err := persist(ctx, s.log, "waiting for the database", func() (err error) {

@@ -33,9 +33,10 @@ type Config struct {
 
 // Database is one outbox to relay from.
 type Database struct {
-	Name   string
-	Schema string
-	Pool   *pgxpool.Config
+	Name    string
+	Schema  string
+	Pool    *pgxpool.Config
+	WakeUps WakeUps
 }
 
 // Sources is everything that the user said.
@@ -51,6 +52,9 @@ type Sources struct {
 	DatabaseURLIsExplicit bool
 	// Schema serves for each database that names none.
 	Schema string
+	// WakeUps is empty, "on", "off" or a URL. It serves for each database that
+	// says nothing of its wake-ups, but a URL does not go with a file's databases.
+	WakeUps string
 	// Overrides beat the file's defaults, but not what a route sets for itself.
 	Overrides []Override
 	// LookupEnv resolves ${NAME} and [WebhookSecretEnv].
@@ -66,6 +70,7 @@ const WebhookSecretEnv = "PGOUTBOX_WEBHOOK_SECRET"
 // Load checks src and reports every fault that it finds, one per line.
 func Load(src Sources) (*Config, error) {
 	l := &loader{src: src, defaults: defaultDelivery}
+	l.readWakeUpsFlag()
 	l.readFile()
 	l.readRouteArguments()
 	if len(l.errs) == 0 {
@@ -81,6 +86,7 @@ type loader struct {
 	src      Sources
 	cfg      Config
 	defaults Delivery
+	wakeUps  WakeUps
 	errs     []error
 }
 
@@ -125,6 +131,8 @@ func (l *loader) complete() {
 		l.addDefaultDatabase()
 	} else if l.src.DatabaseURLIsExplicit {
 		l.fail("--database-url", fmt.Errorf("%s lists the databases; leave out one or the other", l.src.FileName))
+	} else if l.wakeUps.Pool != nil {
+		l.fail("--wake-ups", fmt.Errorf(`%s lists the databases; give the URL as "wake_ups" of the one that it leads to`, l.src.FileName))
 	}
 	for i := range l.cfg.Routes {
 		route := &l.cfg.Routes[i]
@@ -139,7 +147,7 @@ func (l *loader) complete() {
 }
 
 func (l *loader) addDefaultDatabase() {
-	db := Database{Name: DefaultDatabase, Schema: l.src.Schema}
+	db := Database{Name: DefaultDatabase, Schema: l.src.Schema, WakeUps: l.wakeUps}
 	var err error
 	if l.src.DatabaseURL == "" {
 		l.errs = append(l.errs, errors.New("no database given: pass --database-url, set DATABASE_URL, or list databases in a --config file"))

@@ -6,15 +6,20 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 // String describes what is in force, with no secret in it.
 func (c *Config) String() string {
 	var out strings.Builder
 	for _, db := range c.Databases {
-		conn := db.Pool.ConnConfig
-		fmt.Fprintf(&out, "database %s: %s, dbname %q, user %q, schema %s\n",
-			db.Name, net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port))), conn.Database, conn.User, db.Schema)
+		fmt.Fprintf(&out, "database %s: %s, schema %s\n", db.Name, describeServer(db.Pool), db.Schema)
+		if db.WakeUps.Off {
+			out.WriteString("  no wake-ups\n")
+		} else if db.WakeUps.Pool != nil {
+			fmt.Fprintf(&out, "  wake-ups from %s\n", describeServer(db.WakeUps.Pool))
+		}
 	}
 	for _, r := range c.Routes {
 		fmt.Fprintf(&out, "route %q: %s\n", r.Topic, r.Destination)
@@ -28,6 +33,11 @@ func (c *Config) String() string {
 		}
 	}
 	return out.String()
+}
+
+func describeServer(pool *pgxpool.Config) string {
+	conn := pool.ConnConfig
+	return fmt.Sprintf("%s, dbname %q, user %q", net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port))), conn.Database, conn.User)
 }
 
 type details []string

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -64,13 +65,14 @@ func checkDatabaseName(name string) error {
 }
 
 func (l *loader) readDatabase(v value) {
-	db := Database{Name: DefaultDatabase, Schema: l.src.Schema}
+	db := Database{Name: DefaultDatabase, Schema: l.src.Schema, WakeUps: l.wakeUps}
 	var password string
 	if !v.read(fields{
 		"name":     text(func(s string) error { db.Name = s; return checkDatabaseName(s) }),
 		"url":      text(func(s string) (err error) { db.Pool, err = dburl.Parse(s); return err }),
 		"password": textInto(&password),
 		"schema":   text(func(s string) error { db.Schema = s; return checkSchema(s) }),
+		"wake_ups": text(func(s string) (err error) { db.WakeUps, err = parseWakeUps(s); return err }),
 	}, "url") {
 		return
 	}
@@ -79,6 +81,9 @@ func (l *loader) readDatabase(v value) {
 	}
 	if password != "" {
 		db.Pool.ConnConfig.Password = password
+		if direct := db.WakeUps.Pool; direct != nil {
+			direct.ConnConfig.Password = cmp.Or(direct.ConnConfig.Password, password)
+		}
 	}
 	if slices.ContainsFunc(l.cfg.Databases, func(other Database) bool { return other.Name == db.Name }) {
 		v.fail(fmt.Errorf(`another database is named %q; give each its own "name"`, db.Name))
