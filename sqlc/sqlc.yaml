@@ -16,9 +16,8 @@ sql:
           - { db_type: interval, go_type: time.Duration }
 
   # The command's queries have packages of their own, so the library does not carry them.
-  # The doctor's read only PostgreSQL's catalogs, so sqlc is shown none of our tables.
   - engine: postgresql
-    schema: prelude.sql
+    schema: [prelude.sql, ../migrations, postlude.sql]
     queries: doctor
     gen:
       go:

@@ -112,8 +112,8 @@ func TestDoctorsGrantsAreEnough(t *testing.T) {
 func TestDoctorSeesAPoolerSwallowWakeUps(t *testing.T) {
 	s := newSite(t)
 	d := s.doctor("--database-url", pgtest.PgBouncer(t, s.url))
-	d.finds("wake-ups", "warning", "did not arrive")
-	d.finds("pooler", "warning", "transaction mode")
+	d.finds("wake-ups", "warning", "did not arrive", "--wake-ups", "wake_ups")
+	d.finds("pooler", "warning", "transaction mode", "--lease-duration", "wake_ups")
 	d.finds("pooler", "warning", "default_query_exec_mode")
 	d.finds("topics", "ok")
 }
@@ -207,7 +207,7 @@ func TestDoctorExplainsEachTopicThatDoesNotDrain(t *testing.T) {
 	d.finds("topics", "warning", "is paused", `resume --schema `+s.schema+` -- '-it'\''s paused'`)
 	d.finds("topics", "warning", `"poisoned" has dead letters: 1`, "dead list")
 	d.finds("topics", "warning", `Key "k"`, "card declined", "dead-letter --schema "+s.schema+" stuck "+idArg(stuck))
-	d.finds("topics", "failure", `"unheld" is exclusive`, "pgoutbox share")
+	d.finds("topics", "failure", `"unheld" is exclusive`, "pgoutbox share", "--exclusive")
 	d.finds("topics", "warning", `"slow" has consumers, but they are behind`)
 	d.finds("topics", "failure", `Every flush of topic "down"`, "connection refused")
 
@@ -227,7 +227,7 @@ func TestDoctorOnAServerWithReplicas(t *testing.T) {
 	t.Cleanup(func() { _ = primary.Stop() })
 	s := newSiteAt(t, primary.URL(), "outbox")
 	s.run("doctor", "--strict").says("ok server", "ok wake-ups", "ok pooler", "ok schema", "ok grants", "ok transactions",
-		"ok prepared", "ok replication", "ok dead-rows", "ok topics")
+		"ok prepared", "ok replication", "ok dead-rows", "ok topics", "ok timeouts", "ok encoding", "ok notify-queue", "ok subscriptions", "ok ids")
 
 	standby, err := primary.StartStandby(s.ctx, "reports")
 	s.must(err)

@@ -54,7 +54,9 @@ func (e *exam) wakeUps(ctx context.Context) ([]Finding, error) {
 	}
 	// A pooler may keep the server's end of the connection for someone else.
 	defer func() { _, _ = listener.Exec(ctx, "UNLISTEN "+channel) }()
-	if err := e.queries.Notify(ctx, channel); err != nil {
+	if err := e.queries.Notify(ctx, channel); queueFull(err) {
+		return []Finding{skipped("The NOTIFY queue is full.", "")}, nil
+	} else if err != nil {
 		return nil, err
 	}
 
@@ -66,7 +68,8 @@ func (e *exam) wakeUps(ctx context.Context) ([]Finding, error) {
 	e.wakeUpsLost = true
 	return []Finding{warning(
 		fmt.Sprintf("A notification did not arrive within %s, so subscribers find messages only when they poll.", wakeUpTimeout),
-		"Give NewPGPubSub a pool that connects directly or through a pooler in session mode, or shorten the poll interval.")}, nil
+		"Listen through a direct URL, or a pooler in session mode: give it to the relay as --wake-ups or wake_ups, and in Go to NewPGPubSub's pool. "+
+			"Or shorten the poll interval.")}, nil
 }
 
 // pooler relies on a pooler making up the process id that it reports at the start of a connection.
@@ -85,7 +88,8 @@ func (e *exam) pooler(ctx context.Context) ([]Finding, error) {
 	}
 	findings := []Finding{warning(
 		"A pooler in transaction mode is in the way, so a dead consumer is noticed only when its lease runs out.",
-		"Connect consumers directly, or shorten the lease with WithLeaseDuration. Producers can stay behind the pooler.")}
+		"Connect consumers directly; producers can stay behind the pooler. Or shorten the lease (--lease-duration, WithLeaseDuration), "+
+			"and set the relay's --wake-ups or wake_ups to a direct URL, or to off.")}
 	if e.preparesStatements {
 		findings = append(findings, warning(
 			"This URL has pgx prepare statements, which many poolers do not support.",

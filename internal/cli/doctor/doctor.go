@@ -15,14 +15,15 @@
 //  1. Write its SQL in sqlc/doctor/ at the root of the repository, and run
 //     "make generate", which adds a method to [doctorsql.Queries]. That SQL reads
 //     PostgreSQL's catalogs, must work on every supported version, and takes the
-//     schema's name as a parameter. To read the outbox's own tables, use the
-//     public client through exam.withClient instead.
+//     schema's name as a parameter. To read the outbox's own tables, prefer the
+//     public client, through exam.withClient.
 //  2. Write a method of exam that returns its findings, or none if all is well.
-//     Put it in the file for its subject: connection.go, schema.go, vacuum.go or
-//     topics.go.
+//     Put it in the file for its subject: connection.go, settings.go, queue.go,
+//     schema.go, move.go, vacuum.go or topics.go. A fix must be one that a relay's
+//     user can apply too: SQL, a flag or a URL's parameter, not only a Go option.
 //  3. Add a line to the list named checks, in doctor.go. A check may use what an
 //     earlier one left in the exam, so their order matters.
-//  4. Cause the condition on a real server in cmd/pgoutbox/doctor_test.go, and
+//  4. Cause the condition on a real server in cmd/pgoutbox/doctor*_test.go, and
 //     describe the check in docs/commands.md.
 package doctor
 
@@ -40,6 +41,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/cli/doctor/doctorsql"
 	"github.com/pgoutbox/pgoutbox/internal/cli/redact"
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
 // checkTimeout keeps one blocked check from hiding the findings of the others.
@@ -80,10 +82,15 @@ type check struct {
 // checks run, and are reported, in this order.
 var checks = []check{
 	{"server", (*exam).server, "The server is supported and accepts writes."},
+	{"timeouts", (*exam).timeouts, "No timeout is set."},
+	{"encoding", (*exam).encoding, "Connections speak UTF-8."},
+	{"notify-queue", (*exam).notifyQueue, "The NOTIFY queue has room."},
 	{"wake-ups", (*exam).wakeUps, "A notification reached a listener."},
 	{"pooler", (*exam).pooler, "The connection goes straight to PostgreSQL."},
 	{"schema", (*exam).schema, "The schema is up to date."},
 	{"grants", (*exam).grants, "This role can produce, consume and operate."},
+	{"subscriptions", (*exam).subscriptions, "No logical replication writes to the outbox."},
+	{"ids", (*exam).ids, "New messages get higher ids than those in the tables."},
 	{"transactions", (*exam).transactions, "No old transaction holds back vacuum or claims."},
 	{"prepared", (*exam).prepared, "No prepared transaction has been left behind."},
 	{"replication", (*exam).replication, "No slot or standby holds back vacuum."},
@@ -137,6 +144,8 @@ func (e *exam) run(ctx context.Context, c check) []Finding {
 		fix := "Deal with that error, and run the doctor again."
 		if errors.Is(err, context.DeadlineExceeded) {
 			fix = "Look for a lock that a migration or a VACUUM FULL holds, and run the doctor again."
+		} else if dbwrap.Code(err) == dbwrap.QueryCanceled {
+			fix = "Raise statement_timeout for this role or URL, or look for a lock that a migration holds. Then run the doctor again."
 		}
 		findings = append(findings, failure("The check could not run: "+redact.Text(err.Error()), fix))
 	}

@@ -61,7 +61,7 @@ func (e *exam) backlog(s pgoutbox.TopicStats) (_ Finding, found bool) {
 			"When it should flow again, run: "+e.command("resume", s.Topic)), true
 	case waiting && s.Exclusive && s.Holder == nil:
 		return stranded(fmt.Sprintf("Topic %q is exclusive and nobody holds its lease (%s).", s.Topic, backlog),
-			"Start a consumer with WithExclusive, or let any consumer take the topic: "+e.command("share", s.Topic)), true
+			"Start a relay with --exclusive or a consumer with WithExclusive, or let any consumer take the topic: "+e.command("share", s.Topic)), true
 	case waiting && len(s.Consumers) == 0:
 		return stranded(fmt.Sprintf("Topic %q has a backlog and no consumer (%s).", s.Topic, backlog),
 			"Start its consumer or relay, and check that it spells the topic the same. If the topic is retired, run: "+e.command("purge", s.Topic)), true

@@ -18,6 +18,23 @@ func (q *Queries) BackendPID(ctx context.Context) (int64, error) {
 	return column_1, err
 }
 
+const login = `-- name: Login :one
+SELECT quote_ident(session_user)::text AS quoted_role, quote_ident(current_database())::text AS quoted_database
+`
+
+type LoginRow struct {
+	QuotedRole     string
+	QuotedDatabase string
+}
+
+// The role and the database whose settings a new connection gets, quoted for ALTER ROLE.
+func (q *Queries) Login(ctx context.Context) (LoginRow, error) {
+	row := q.db.QueryRow(ctx, login)
+	var i LoginRow
+	err := row.Scan(&i.QuotedRole, &i.QuotedDatabase)
+	return i, err
+}
+
 const notify = `-- name: Notify :exec
 SELECT pg_notify($1::text, '')
 `
@@ -57,4 +74,41 @@ func (q *Queries) Server(ctx context.Context) (ServerRow, error) {
 	var i ServerRow
 	err := row.Scan(&i.MajorVersion, &i.Standby, &i.ReadOnly)
 	return i, err
+}
+
+const timeouts = `-- name: Timeouts :many
+SELECT s.name::text AS name, s.setting::bigint AS milliseconds, s.source::text AS source
+FROM pg_catalog.pg_settings s
+WHERE s.name IN ('statement_timeout', 'transaction_timeout', 'lock_timeout',
+                 'idle_in_transaction_session_timeout', 'idle_session_timeout')
+  AND s.setting <> '0'
+ORDER BY s.name
+`
+
+type TimeoutsRow struct {
+	Name         string
+	Milliseconds int64
+	Source       string
+}
+
+// The timeouts that are on, as this connection got them. An older server has no
+// row for one that it lacks. The source "client" is the URL or PGOPTIONS.
+func (q *Queries) Timeouts(ctx context.Context) ([]TimeoutsRow, error) {
+	rows, err := q.db.Query(ctx, timeouts)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []TimeoutsRow
+	for rows.Next() {
+		var i TimeoutsRow
+		if err := rows.Scan(&i.Name, &i.Milliseconds, &i.Source); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }

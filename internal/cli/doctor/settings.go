@@ -1,0 +1,86 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgoutbox/pgoutbox/internal/cli/doctor/doctorsql"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+)
+
+// shortTimeout is about what statistics or a page of maintenance take with a large backlog.
+const shortTimeout = 2 * time.Second
+
+// settingSources says pg_settings.source in a user's words. Any other is the server's own configuration.
+var settingSources = map[string]string{
+	"client":        "in the URL or PGOPTIONS",
+	"database user": "for the role in this database",
+	"user":          "for the role",
+	"database":      "for the database",
+	"global":        "for all roles",
+	"session":       "by an earlier user of a shared connection",
+}
+
+// timeouts names each one that is on. The library overrides them for its flushes,
+// its migrations and its own connections, so only its single statements feel them.
+func (e *exam) timeouts(ctx context.Context) ([]Finding, error) {
+	login, err := e.queries.Login(ctx)
+	if err != nil {
+		return nil, err
+	}
+	timeouts, err := e.queries.Timeouts(ctx)
+	return findEach(timeouts, err, func(t doctorsql.TimeoutsRow) Finding {
+		limit := time.Duration(t.Milliseconds) * time.Millisecond
+		summary := fmt.Sprintf("%s is %s, set %s.", t.Name, limit, cmp.Or(settingSources[t.Source], "for the server"))
+		if t.Name != "statement_timeout" && t.Name != "transaction_timeout" {
+			return Finding{Level: OK, Summary: summary + " Delivery is not affected."}
+		}
+		if limit >= shortTimeout {
+			return Finding{Level: OK, Summary: summary + " It limits statistics, operator actions and maintenance, but not delivery."}
+		}
+		fix := fmt.Sprintf("Raise it, and then restart the consumers: ALTER ROLE %s IN DATABASE %s SET %s = '30s';", login.QuotedRole, login.QuotedDatabase, t.Name)
+		if t.Source == "client" { // That beats what the role says.
+			fix = "Raise it in the URL or PGOPTIONS, to 30000 (milliseconds) for example."
+		}
+		return warning(summary+" With a backlog, that can cancel statistics, operator actions and maintenance.", fix)
+	})
+}
+
+// encoding is about services that use the library. The command forces UTF-8 on
+// its own connections, so this opens one with what plain pgx would send.
+func (e *exam) encoding(ctx context.Context) ([]Finding, error) {
+	const setting, invalidValue = "client_encoding", "22023"
+	const fix = "Add client_encoding=UTF8 to the URL of every Go service that uses the outbox. The relay and these commands do so themselves."
+	cfg := e.pool.Config().ConnConfig
+	plain, err := pgconn.ParseConfig(cfg.ConnString())
+	if err != nil {
+		return nil, err
+	}
+	delete(cfg.RuntimeParams, setting)
+	if given, ok := plain.RuntimeParams[setting]; ok {
+		cfg.RuntimeParams[setting] = given
+	}
+	conn, err := pgconn.ConnectConfig(ctx, &cfg.Config)
+	if code := dbwrap.Code(err); code == invalidValue || code == dbwrap.FeatureNotSupported {
+		return []Finding{warning("The server refuses the URL's client_encoding, so a Go service could not connect with it.", fix)}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer func() { _ = conn.Close(ctx) }()
+
+	var findings []Finding
+	if client := conn.ParameterStatus(setting); client != "UTF8" {
+		findings = append(findings, warning(fmt.Sprintf(
+			"A Go service gets the client encoding %s with this URL, but its text is UTF-8. Topics and keys beyond ASCII may then not match those of other clients.", client), fix))
+	}
+	// SQL_ASCII stores any bytes.
+	if stored := conn.ParameterStatus("server_encoding"); stored != "UTF8" && stored != "SQL_ASCII" {
+		findings = append(findings, Finding{Level: OK, Summary: fmt.Sprintf(
+			"The database's encoding is %s, so it refuses a topic or key with a character that %[1]s lacks.", stored)})
+	}
+	return findings, nil
+}
