@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/cli/installed"
 )
 
 const closeTimeout = 10 * time.Second
@@ -41,13 +42,15 @@ func (g *globals) connect(ctx context.Context, opts ...pgoutbox.OutboxOpt) (*con
 }
 
 func (g *globals) requireCurrentSchema(ctx context.Context, pool *pgxpool.Pool) error {
-	status, err := pgoutbox.MigrationStatus(ctx, pool, pgoutbox.WithSchema(g.schema))
+	status, err := installed.Read(ctx, pool, g.schema)
 	switch {
 	case err != nil:
 		return err
 	case status.Current == 0:
 		return fmt.Errorf(`database %q has no outbox in schema %q: run "pgoutbox migrate", or name another with --schema`,
 			pool.Config().ConnConfig.Database, g.schema)
+	case status.RowsMissing:
+		return fmt.Errorf(`schema %q lacks the rows that its migrations wrote: run "pgoutbox migrate"`, g.schema)
 	case status.Current < status.Latest:
 		return fmt.Errorf(`schema %q is at version %d and this command needs %d: run "pgoutbox migrate"`,
 			g.schema, status.Current, status.Latest)

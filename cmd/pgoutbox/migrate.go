@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/cli/installed"
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
 )
 
@@ -32,17 +33,18 @@ func (g *globals) migrate(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer pool.Close()
-	schema := pgoutbox.WithSchema(g.schema)
-	before, err := pgoutbox.MigrationStatus(ctx, pool, schema)
+	before, err := installed.Read(ctx, pool, g.schema)
 	if err != nil {
 		return err
 	}
-	if err := pgoutbox.Migrate(ctx, pool, schema); err != nil {
+	if err := pgoutbox.Migrate(ctx, pool, pgoutbox.WithSchema(g.schema)); err != nil {
 		return err
 	}
 	switch {
 	case before.Current == 0:
 		_, err = fmt.Fprintf(out, "Installed schema %q at version %d.\n", g.schema, before.Latest)
+	case before.RowsMissing:
+		_, err = fmt.Fprintf(out, "Restored the rows of schema %q, which is at version %d.\n", g.schema, max(before.Current, before.Latest))
 	case before.Current < before.Latest:
 		_, err = fmt.Fprintf(out, "Upgraded schema %q from version %d to %d.\n", g.schema, before.Current, before.Latest)
 	default:
@@ -51,10 +53,12 @@ func (g *globals) migrate(ctx context.Context, out io.Writer) error {
 	return err
 }
 
-func describeSchema(schema string, status pgoutbox.SchemaStatus) string {
+func describeSchema(schema string, status installed.Status) string {
 	switch {
 	case status.Current == 0:
 		return fmt.Sprintf("Schema %q is not installed. The latest version is %d.", schema, status.Latest)
+	case status.RowsMissing:
+		return fmt.Sprintf("Schema %q is at version %d, but lacks the rows that its migrations wrote.", schema, status.Current)
 	case status.Current < status.Latest:
 		return fmt.Sprintf("Schema %q is at version %d. The latest is %d.", schema, status.Current, status.Latest)
 	case status.Current > status.Latest:
@@ -75,23 +79,29 @@ func newMigrateStatusCommand(g *globals) *cobra.Command {
 				return err
 			}
 			defer pool.Close()
-			status, err := pgoutbox.MigrationStatus(cmd.Context(), pool, pgoutbox.WithSchema(g.schema))
+			status, err := installed.Read(cmd.Context(), pool, g.schema)
 			if err != nil {
 				return err
 			}
 			if asJSON {
 				err = terminal.JSON(cmd.OutOrStdout(), struct {
-					Schema  string `json:"schema"`
-					Current int64  `json:"current"`
-					Latest  int64  `json:"latest"`
-				}{g.schema, status.Current, status.Latest})
+					Schema      string `json:"schema"`
+					Current     int64  `json:"current"`
+					Latest      int64  `json:"latest"`
+					RowsMissing bool   `json:"rows_missing,omitempty"`
+				}{g.schema, status.Current, status.Latest, status.RowsMissing})
 			} else {
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), describeSchema(g.schema, status))
 			}
-			if err == nil && check && status.Current != status.Latest {
+			switch {
+			case err != nil || !check:
+				return err
+			case status.Current != status.Latest:
 				return errors.New("the schema is not at this command's version")
+			case status.RowsMissing:
+				return errors.New(`the schema needs "pgoutbox migrate"`)
 			}
-			return err
+			return nil
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")

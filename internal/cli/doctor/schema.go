@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/cli/installed"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/schema"
 )
@@ -14,13 +15,12 @@ import (
 func denied(err error) bool { return dbwrap.Code(err) == dbwrap.InsufficientPrivilege }
 
 func (e *exam) schema(ctx context.Context) ([]Finding, error) {
-	var status pgoutbox.SchemaStatus
-	// It is making the client that refuses a schema which can never work.
-	err := e.withClient(ctx, func(*pgoutbox.Client) (err error) {
-		status, err = pgoutbox.MigrationStatus(ctx, e.pool, pgoutbox.WithSchema(e.Schema))
-		return err
-	})
-	e.schemaUsable = err == nil && status.Current >= status.Latest
+	status, err := installed.Read(ctx, e.pool, e.Schema)
+	if err == nil && !status.RowsMissing {
+		// It is making the client that refuses a schema which can never work.
+		err = e.withClient(ctx, func(*pgoutbox.Client) error { return nil })
+	}
+	e.schemaUsable = err == nil && !status.RowsMissing && status.Current >= status.Latest
 	switch {
 	case denied(err):
 		return []Finding{skipped("This role may not read the schema's version.", "")}, nil
@@ -32,6 +32,10 @@ func (e *exam) schema(ctx context.Context) ([]Finding, error) {
 			"Upgrade this command, and any service that is as old.")}, nil
 	case err != nil:
 		return nil, err
+	case status.RowsMissing:
+		return []Finding{failure(
+			fmt.Sprintf("Schema %q has its tables, but lacks the rows that its migrations wrote. A TRUNCATE or a schema-only dump leaves it so.", e.Schema),
+			"Unless its rows are about to be copied in, start a client or run: "+e.command("migrate"))}, nil
 	case status.Current < status.Latest:
 		summary := fmt.Sprintf("Schema %q is at version %d, and needs version %d.", e.Schema, status.Current, status.Latest)
 		if status.Current == 0 {

@@ -12,7 +12,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
-// shortTimeout is about what statistics or a page of maintenance take with a large backlog.
+// shortTimeout is about what one statement takes to add a large batch on a busy server.
 const shortTimeout = 2 * time.Second
 
 // settingSources says pg_settings.source in a user's words. Any other is the server's own configuration.
@@ -25,8 +25,14 @@ var settingSources = map[string]string{
 	"session":       "by an earlier user of a shared connection",
 }
 
-// timeouts names each one that is on. The library overrides them for its flushes,
-// its migrations and its own connections, so only its single statements feel them.
+// limitedWork is what the timeouts that count running time can cancel. The
+// library turns them off for its own transactions, and these are the user's.
+var limitedWork = map[string]string{
+	"statement_timeout":   "adds, imports, a fan-out's copies and a flusher's own statements",
+	"transaction_timeout": "imports and the transactions of producers",
+}
+
+// timeouts names each one that is on, though few are in the way.
 func (e *exam) timeouts(ctx context.Context) ([]Finding, error) {
 	login, err := e.queries.Login(ctx)
 	if err != nil {
@@ -36,17 +42,18 @@ func (e *exam) timeouts(ctx context.Context) ([]Finding, error) {
 	return findEach(timeouts, err, func(t doctorsql.TimeoutsRow) Finding {
 		limit := time.Duration(t.Milliseconds) * time.Millisecond
 		summary := fmt.Sprintf("%s is %s, set %s.", t.Name, limit, cmp.Or(settingSources[t.Source], "for the server"))
-		if t.Name != "statement_timeout" && t.Name != "transaction_timeout" {
-			return Finding{Level: OK, Summary: summary + " Delivery is not affected."}
+		work, limits := limitedWork[t.Name]
+		if !limits {
+			return Finding{Level: OK, Summary: summary + " The outbox's own work is not affected."}
 		}
 		if limit >= shortTimeout {
-			return Finding{Level: OK, Summary: summary + " It limits statistics, operator actions and maintenance, but not delivery."}
+			return Finding{Level: OK, Summary: summary + " It limits only " + work + "."}
 		}
-		fix := fmt.Sprintf("Raise it, and then restart the consumers: ALTER ROLE %s IN DATABASE %s SET %s = '30s';", login.QuotedRole, login.QuotedDatabase, t.Name)
+		fix := fmt.Sprintf("Raise it, and then restart the clients: ALTER ROLE %s IN DATABASE %s SET %s = '30s';", login.QuotedRole, login.QuotedDatabase, t.Name)
 		if t.Source == "client" { // That beats what the role says.
 			fix = "Raise it in the URL or PGOPTIONS, to 30000 (milliseconds) for example."
 		}
-		return warning(summary+" With a backlog, that can cancel statistics, operator actions and maintenance.", fix)
+		return warning(summary+" That is short enough to cancel "+work+".", fix)
 	})
 }
 
