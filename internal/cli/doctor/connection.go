@@ -4,9 +4,9 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"strings"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/doctor/doctorsql"
 )
 
@@ -40,29 +40,10 @@ func (e *exam) wakeUps(ctx context.Context) ([]Finding, error) {
 	if e.readOnly {
 		return []Finding{skipped("The server does not accept writes.", "")}, nil
 	}
-	pooled, err := e.pool.Acquire(ctx)
-	if err != nil {
-		return nil, err
+	if e.queueCrowded {
+		return []Finding{skipped("The NOTIFY queue is too full for wake-ups.", "")}, nil
 	}
-	listener := pooled.Hijack()
-	defer func() { _ = listener.Close(ctx) }()
-
-	// LISTEN takes no parameter, so this statement cannot be a generated query.
-	channel := "pgoutbox_doctor_" + strings.ToLower(rand.Text())
-	if _, err := listener.Exec(ctx, "LISTEN "+channel); err != nil {
-		return nil, err
-	}
-	// A pooler may keep the server's end of the connection for someone else.
-	defer func() { _, _ = listener.Exec(ctx, "UNLISTEN "+channel) }()
-	if err := e.queries.Notify(ctx, channel); queueFull(err) {
-		return []Finding{skipped("The NOTIFY queue is full.", "")}, nil
-	} else if err != nil {
-		return nil, err
-	}
-
-	wait, cancel := context.WithTimeout(ctx, wakeUpTimeout)
-	defer cancel()
-	if _, err := listener.WaitForNotification(wait); err == nil || wait.Err() == nil {
+	if heard, err := e.hearsItself(ctx); heard || err != nil {
 		return nil, err
 	}
 	e.wakeUpsLost = true
@@ -70,6 +51,36 @@ func (e *exam) wakeUps(ctx context.Context) ([]Finding, error) {
 		fmt.Sprintf("A notification did not arrive within %s, so subscribers find messages only when they poll.", wakeUpTimeout),
 		"Listen through a direct URL, or a pooler in session mode: give it to the relay as --wake-ups or wake_ups, and in Go to NewPGPubSub's pool. "+
 			"Or shorten the poll interval.")}, nil
+}
+
+// hearsItself goes through the library's own listener, which takes care to leave
+// no LISTEN on a connection that a pooler will lend to someone else.
+func (e *exam) hearsItself(ctx context.Context) (bool, error) {
+	const topic = "doctor"
+	listening, stop := context.WithCancel(ctx)
+	defer stop()
+	pubSub, err := pgoutbox.NewPGPubSub(listening, e.pool, pgoutbox.WithNotifyChannel("pgoutbox_doctor_"+rand.Text()))
+	if err != nil {
+		return false, err
+	}
+	heard, err := pubSub.Sub(listening, topic)
+	if err != nil {
+		return false, err
+	}
+	defer func() {
+		stop()
+		for range heard { // It is closed once the listener has disconnected.
+		}
+	}()
+	if err := pubSub.Pub(ctx, topic, nil); err != nil {
+		return false, err
+	}
+	select {
+	case _, open := <-heard:
+		return open, ctx.Err()
+	case <-time.After(wakeUpTimeout):
+		return false, nil
+	}
 }
 
 // pooler relies on a pooler making up the process id that it reports at the start of a connection.

@@ -69,7 +69,7 @@ type exam struct {
 	// preparesStatements is whether the user's URL would have pgx prepare statements.
 	preparesStatements bool
 	// What earlier checks learned, for the later ones.
-	readOnly, wakeUpsLost, schemaUsable bool
+	readOnly, queueCrowded, wakeUpsLost, schemaUsable bool
 }
 
 type check struct {

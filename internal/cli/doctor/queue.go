@@ -19,9 +19,11 @@ import (
 const (
 	// fillingQueue is far more than a queue holds while its listeners keep up.
 	fillingQueue = 0.1
-	// From this share on, PostgreSQL warns a session that notifies, and names the
-	// listener that is furthest behind. It warns one session in five seconds.
-	warnedQueue, warningInterval = 0.5, 5 * time.Second
+	// From crowdedQueue on, the library sends no wake-ups. PostgreSQL then warns a
+	// session that notifies, and names the listener that is furthest behind.
+	crowdedQueue = 0.5
+	// warningInterval is the least time between two of those warnings, to whichever session.
+	warningInterval = 5 * time.Second
 )
 
 // queueFull reports whether err is the refusal of a NOTIFY for lack of room.
@@ -38,7 +40,7 @@ func (e *exam) notifyQueue(ctx context.Context) ([]Finding, error) {
 		return nil, err
 	}
 	var pid int32
-	if usage >= warnedQueue {
+	if e.queueCrowded = usage >= crowdedQueue; e.queueCrowded {
 		if pid, err = e.askForSlowestListener(ctx); err != nil {
 			return nil, err
 		}
@@ -52,7 +54,7 @@ func (e *exam) notifyQueue(ctx context.Context) ([]Finding, error) {
 		sessions[i] = describeSession(s)
 	}
 
-	summary := fmt.Sprintf("The server's NOTIFY queue is %.0f%% full. When it is full, wake-ups stop and subscribers only poll.", 100*usage)
+	summary := fmt.Sprintf("The server's NOTIFY queue is %.0f%% full. From 50%% on, no wake-ups are sent, and subscribers only poll.", 100*usage)
 	if pid != 0 && len(sessions) > 0 {
 		return []Finding{warning(summary+" The listener that holds it up is "+sessions[0]+".",
 			fmt.Sprintf("Have that application end its transaction and read its notifications, or run: SELECT pg_terminate_backend(%d);", pid))}, nil
