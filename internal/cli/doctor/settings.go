@@ -12,7 +12,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
-// shortTimeout is about what one statement takes to add a large batch on a busy server.
+// shortTimeout is the limit below which adding a large batch on a busy server is at risk.
 const shortTimeout = 2 * time.Second
 
 // settingSources says pg_settings.source in a user's words. Any other is the server's own configuration.
@@ -61,7 +61,8 @@ func (e *exam) timeouts(ctx context.Context) ([]Finding, error) {
 // its own connections, so this opens one with what plain pgx would send.
 func (e *exam) encoding(ctx context.Context) ([]Finding, error) {
 	const setting, invalidValue = "client_encoding", "22023"
-	const fix = "Add client_encoding=UTF8 to the URL of every Go service that uses the outbox. The relay and these commands do so themselves."
+	const fix = "Add client_encoding=UTF8 to the URL of every Go service that uses the outbox, as the relay and these commands do themselves. " +
+		"If topics or keys go beyond ASCII, let the outbox drain first: what is stored would read differently."
 	cfg := e.pool.Config().ConnConfig
 	plain, err := pgconn.ParseConfig(cfg.ConnString())
 	if err != nil {
