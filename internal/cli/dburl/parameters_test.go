@@ -10,6 +10,7 @@ import (
 	"encoding/pem"
 	"fmt"
 	"maps"
+	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -93,6 +94,19 @@ func startSecureServer(t *testing.T) (server *localpg.Server, dir *localproc.Dir
 	}}), dir
 }
 
+// portThatHangsUp stands for a server that is down. A port that was merely free could be taken by another test.
+func portThatHangsUp(t *testing.T) int {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	t.Cleanup(func() { must(t, listener.Close()) })
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			_ = conn.Close()
+		}
+	}()
+	return listener.Addr().(*net.TCPAddr).Port
+}
+
 // describe says what the server sees of a connection, as NAME=value words.
 func describe(t *testing.T, conn *pgx.Conn) (words string) {
 	must(t, conn.QueryRow(t.Context(), `
@@ -127,9 +141,7 @@ func TestEveryParameterOfLibpqConnectsOrIsRefusedByName(t *testing.T) {
 	server, dir := startSecureServer(t)
 	_, err := dir.WriteFile("passwords", "localhost:*:*:postgres:"+password)
 	must(t, err)
-	closedPort, err := localproc.FreePort()
-	must(t, err)
-	fill := strings.NewReplacer("{dir}", dir.Path, "{port}", fmt.Sprint(server.Port()), "{closed}", fmt.Sprint(closedPort))
+	fill := strings.NewReplacer("{dir}", dir.Path, "{port}", fmt.Sprint(server.Port()), "{down}", fmt.Sprint(portThatHangsUp(t)))
 	const verified = "host=localhost hostaddr=127.0.0.1 sslmode=verify-full sslrootcert={dir}/cert.pem"
 
 	for _, c := range []struct {
@@ -158,12 +170,12 @@ func TestEveryParameterOfLibpqConnectsOrIsRefusedByName(t *testing.T) {
 		{give: verified + " host=127.0.0.1", refusal: "cannot validate certificate for 127.0.0.1"},
 		{give: verified + " -password passfile={dir}/passwords"},
 		{give: "-host hostaddr=127.0.0.1 sslmode=require", sees: "over=127.0.0.1 tls=TLSv1.3"},
-		{give: "-host hostaddr=127.0.0.1,127.0.0.1 port={closed},{port}", sees: "over=127.0.0.1"},
+		{give: "-host hostaddr=127.0.0.1,127.0.0.1 port={down},{port}", sees: "over=127.0.0.1"},
 		{give: "host={dir} PGHOSTADDR=127.0.0.1", sees: "over=127.0.0.1 tls=TLSv1.3"},
-		{give: "host=127.0.0.1,{dir} hostaddr=127.0.0.1, port={closed},{port}", sees: "over=socket"},
+		{give: "host=127.0.0.1,{dir} hostaddr=127.0.0.1, port={down},{port}", sees: "over=socket"},
 		{give: "hostaddr=127.0.0.1,127.0.0.1", refusal: "hostaddr: want one address for each host"},
 		{give: "hostaddr=" + password, refusal: "hostaddr: want IP addresses"},
-		{give: "host=127.0.0.1,127.0.0.1 port={closed},{port} load_balance_hosts=random", sees: "tls=TLSv1.3"},
+		{give: "host=127.0.0.1,127.0.0.1 port={down},{port} load_balance_hosts=random", sees: "tls=TLSv1.3"},
 		{give: "load_balance_hosts=disable target_session_attrs=read-write"},
 		{give: "PGLOADBALANCEHOSTS=evenly", refusal: "PGLOADBALANCEHOSTS: want disable or random"},
 
