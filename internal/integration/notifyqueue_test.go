@@ -14,7 +14,7 @@ import (
 
 func TestFullNotifyQueueFailsNoCommit(t *testing.T) {
 	t.Parallel()
-	needsVersion(t, 17)
+	pgtest.SkipBefore(t, 17)
 	f := newFixture(t, pgtest.Server(t, localpg.Config{Settings: map[string]string{"max_notify_queue_pages": "64"}}).URL(), "outbox")
 	var log syncBuffer
 	wakeUps, _ := f.pgPubSub(pgoutbox.WithNotifyLogger(zerolog.New(&log)))

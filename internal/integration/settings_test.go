@@ -22,16 +22,6 @@ const (
 	overTimeout  = 2200 * time.Millisecond
 )
 
-// needsVersion skips the test on a PostgreSQL that is older than major.
-func needsVersion(t *testing.T, major int) {
-	t.Helper()
-	var version int
-	noError(t, pgtest.Pool(t).QueryRow(t.Context(), "SELECT current_setting('server_version_num')::integer / 10000").Scan(&version))
-	if version < major {
-		t.Skipf("needs PostgreSQL %d", major)
-	}
-}
-
 func queryMode(mode pgx.QueryExecMode) func(*pgxpool.Config) {
 	return func(c *pgxpool.Config) { c.ConnConfig.DefaultQueryExecMode = mode }
 }
@@ -92,7 +82,7 @@ func TestEverythingWorksUnderEachSetting(t *testing.T) {
 	} {
 		for _, mode := range []pgx.QueryExecMode{pgx.QueryExecModeCacheStatement, pgx.QueryExecModeExec} {
 			t.Run(fmt.Sprint(c.setting, "=", c.value, ", ", mode), func(t *testing.T) {
-				needsVersion(t, c.since)
+				pgtest.SkipBefore(t, c.since)
 				admin := bare(t) // The test's own queries run with the usual settings.
 				var log syncBuffer
 				f := admin.withPool(queryMode(mode), runtimeParam(c.setting, c.value)).start(
