@@ -28,15 +28,16 @@ type Flusher interface {
 }
 
 // FlushContext is the context of one flush. It ends at the flush timeout, and
-// sooner if the caller's context ends, the topic's lease is lost, or [Client.Close]
-// runs out of time.
+// sooner if the caller's context ends, the topic's lease or the flush's connection is
+// lost, or [Client.Close] runs out of time.
 type FlushContext interface {
 	context.Context
 	// Tx returns the transaction that removes the batch. Writes through it commit
 	// or roll back with the removal, so they take effect exactly once per message.
 	//
 	// It serves one goroutine at a time, and must not be used once Flush has
-	// returned. Calling Commit or Rollback on it fails the flush.
+	// returned. Calling Commit or Rollback on it fails the flush. Its statements run
+	// under your own statement_timeout and lock_timeout, but no transaction_timeout.
 	Tx() pgx.Tx
 }
 

@@ -28,7 +28,8 @@ func WithAutoMigrate(on bool) OutboxOpt {
 //
 // Many processes may call it at once: one migrates, and the others wait. If a lock
 // that it needs is taken, it steps back after 100 ms and tries again, so producers
-// do not queue behind it. With nothing to do it runs no DDL. It returns
+// do not queue behind it. It also restores the schema's own rows, if its tables were
+// truncated or came from a schema-only dump. With nothing to do it runs no DDL. It returns
 // [ErrForeignSchema] or [ErrSchemaTooNew] for a schema that it must leave alone.
 func Migrate(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) error {
 	config, migrations, err := configureOn(pool, opts)

@@ -78,6 +78,14 @@ func TestImportMovesMessagesInOrderAndCopiesTTLs(t *testing.T) {
 	}
 }
 
+func TestImportWorksWhateverTheStyleOfDates(t *testing.T) {
+	s := newSite(t)
+	old := s.oldSchema()
+	orders := s.addOld(old, "orders", 3)
+	s.run("import", "--from-schema", old, "--yes", "--database-url", s.url+"&default_query_exec_mode=exec&DateStyle=German")
+	s.delivers("orders", orders...)
+}
+
 func TestImportTakesAnyNameForTheOldSchema(t *testing.T) {
 	t.Parallel()
 	// These names are not unique to the test, so it has a database to itself. The

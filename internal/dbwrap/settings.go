@@ -27,6 +27,10 @@ const (
 
 	isolatedSettings = "{" + everywhere + "," + noTransactionTimeout + ",plan_cache_mode,force_custom_plan}"
 
+	// BeginWithSettings starts a transaction like an isolated statement's, for work that takes
+	// several. It is sent by itself, and must be rewritten for the user's schema.
+	BeginWithSettings = Begin + "; SELECT outbox.set_local('" + isolatedSettings + "')"
+
 	// ClaimSettings are for a claim's own statements. A flusher's get the user's back.
 	ClaimSettings = "{" + everywhere + ",plan_cache_mode,force_generic_plan}"
 )

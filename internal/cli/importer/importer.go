@@ -28,16 +28,12 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/importer/importersql"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/support/progress"
 )
 
 // batchBytes bounds the payloads in memory. A larger message goes alone.
 const batchBytes = 16 << 20
-
-// At a stricter isolation level, a row that another import has just moved would
-// be an error. And a plan made while the outbox was empty would scan all of it
-// for every batch.
-const beginBatch = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
 
 // Importer moves messages from the schema From to the outbox in the schema To.
 type Importer struct {
@@ -95,7 +91,8 @@ func (im *Importer) moveTopic(ctx context.Context, plan *Plan, topic *Topic) err
 	after, limit := topic.firstID-1, im.BatchSize
 	for after < topic.lastID {
 		var ids []int64
-		err := pgx.BeginTxFunc(ctx, im.Pool, pgx.TxOptions{BeginQuery: beginBatch}, func(tx pgx.Tx) (err error) {
+		// At a stricter isolation level, a row that another import has just moved would be an error.
+		err := pgx.BeginTxFunc(ctx, im.Pool, pgx.TxOptions{BeginQuery: schemas{to: im.To}.Qualify(dbwrap.BeginWithSettings)}, func(tx pgx.Tx) (err error) {
 			if ids, err = im.lockBatch(ctx, tx, topic, after, limit); err != nil || len(ids) == 0 {
 				return err
 			}
