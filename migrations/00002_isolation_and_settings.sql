@@ -85,6 +85,12 @@ $$;
 -- It can do nothing that set_config cannot, and some databases grant no function by default.
 GRANT EXECUTE ON FUNCTION outbox.set_local TO PUBLIC;
 
+-- Replacing a function resets what ALTER FUNCTION has set. Users make add_message
+-- SECURITY DEFINER, so that producers need no right to the tables. This notes it for below.
+SELECT set_config('pgoutbox.functions', jsonb_agg(jsonb_build_object('oid', p.oid, 'definer', p.prosecdef, 'settings', p.proconfig))::text, true)
+FROM pg_catalog.pg_proc p
+WHERE p.oid IN ('outbox.wake'::regproc, 'outbox.add_message(text, bytea, text, jsonb, uuid, interval, timestamptz, integer, text, text)'::regprocedure);
+
 -- +goose StatementBegin
 -- NOTIFY serializes commits, so only the transaction that wins the lock sends
 -- one. The others get their transaction id, to be followed up after commit.
@@ -202,6 +208,31 @@ $$;
 -- +goose StatementEnd
 
 -- +goose StatementBegin
+DO $$
+DECLARE
+    noted record;
+    setting text;
+    name text;
+    previous text;
+BEGIN
+    FOR noted IN SELECT * FROM jsonb_to_recordset(current_setting('pgoutbox.functions')::jsonb) AS f (oid oid, definer boolean, settings text[]) LOOP
+        IF noted.definer THEN
+            EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER', noted.oid::regprocedure);
+        END IF;
+        -- Each is name=value. FROM CURRENT spares quoting the value, which may be a list.
+        FOREACH setting IN ARRAY coalesce(noted.settings, '{}') LOOP
+            name := split_part(setting, '=', 1);
+            previous := current_setting(name, true);
+            PERFORM set_config(name, substr(setting, length(name) + 2), true);
+            EXECUTE format('ALTER FUNCTION %s SET %I FROM CURRENT', noted.oid::regprocedure, name);
+            PERFORM set_config(name, previous, true);
+        END LOOP;
+    END LOOP;
+END
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 CREATE FUNCTION outbox.add_message(
     topic text, payload json, key text DEFAULT NULL, headers jsonb DEFAULT NULL,
     event_id uuid DEFAULT NULL, delay interval DEFAULT NULL, deliver_at timestamptz DEFAULT NULL,
@@ -213,7 +244,7 @@ $$;
 -- +goose StatementEnd
 
 -- +goose StatementBegin
--- Whoever may add a jsonb payload may add a json one.
+-- That only calls the form for text, so whoever may call one may call the other.
 DO $$
 DECLARE
     signature constant text := 'outbox.add_message(text, %s, text, jsonb, uuid, interval, timestamptz, integer, text, text)';
@@ -223,7 +254,7 @@ BEGIN
     FOR grantee IN
         SELECT CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
         FROM pg_catalog.pg_proc p, aclexplode(coalesce(p.proacl, acldefault('f', p.proowner))) a
-        WHERE p.oid = format(signature, 'jsonb')::regprocedure
+        WHERE p.oid = format(signature, 'text')::regprocedure
     LOOP
         EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', format(signature, 'json'), grantee);
     END LOOP;

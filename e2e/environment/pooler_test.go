@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -75,7 +77,7 @@ func TestDeafListenerLeavesNothingBehindPgBouncerAndIsReady(t *testing.T) {
 	const backends = 6
 	direct := pgtest.Database(t)
 	admin := pgtest.PoolAt(t, direct, func(c *pgxpool.Config) { c.ConnConfig.RuntimeParams["application_name"] = "admin" })
-	pooled := pgtest.PoolAt(t, pgtest.PgBouncer(t, direct), func(c *pgxpool.Config) { c.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec })
+	pooled := pgtest.PoolAt(t, pgtest.PgBouncer(t, direct), execMode)
 	a := newApp(t, pooled, wakeUps(t, pooled), pgoutbox.WithHealthThreshold(1), pgoutbox.WithMaintenance(false))
 	orders := a.subscribe("orders", fastPolling)
 
@@ -108,6 +110,65 @@ func TestDeafListenerLeavesNothingBehindPgBouncerAndIsReady(t *testing.T) {
 	}
 }
 
+func TestListenThatCouldNotBeTakenBackIsRemembered(t *testing.T) {
+	t.Parallel()
+	direct := pgtest.Database(t)
+	pooled := pgtest.PoolAt(t, pgtest.PgBouncer(t, direct), execMode)
+	var listened sync.WaitGroup
+	var busy pgx.Tx
+	// The listener's second NOTIFY follows its LISTEN. Just then another client takes that backend, and keeps it.
+	var notifies atomic.Int64
+	listened.Add(1)
+	wakeUpPool := pgtest.PoolAt(t, pooled.Config().ConnString(), execMode, func(c *pgxpool.Config) {
+		c.ConnConfig.Tracer = beforeQuery(func(sql string) {
+			if strings.HasPrefix(sql, "NOTIFY") && notifies.Add(1) == 2 {
+				defer listened.Done()
+				busy, _ = pooled.Begin(t.Context())
+			}
+		})
+	})
+	a := newApp(t, pgtest.PoolAt(t, direct), wakeUps(t, wakeUpPool), pgoutbox.WithHealthThreshold(1))
+	orders := a.subscribe("orders", fastPolling)
+	listened.Wait()
+	const listening = "SELECT EXISTS (SELECT pg_listening_channels())"
+	var listens bool
+	must(t, busy.QueryRow(t.Context(), listening).Scan(&listens))
+	if !listens {
+		t.Fatal("the test did not get the listener's backend")
+	}
+	a.add("orders", text("polled"))
+	orders.await("polled")
+	pgtest.Eventually(t, "the listener to give up for now", func() bool { return a.Health().Listener != nil })
+	// PgBouncer lends the backend that came back last, so the next probe gets another.
+	for _, tx := range append([]pgx.Tx{busy}, backendsBehind(t, pooled, 2)...) {
+		must(t, tx.Rollback(t.Context()))
+	}
+
+	// Its next probe comes only after it has cleared up.
+	pgtest.Eventually(t, "the next probe", func() bool { return notifies.Load() == 4 })
+	pgtest.Eventually(t, "every LISTEN to be gone", func() (clean bool) {
+		clean = true
+		for _, tx := range backendsBehind(t, pooled, 6) {
+			must(t, tx.QueryRow(t.Context(), listening).Scan(&listens))
+			clean = clean && !listens
+			defer tx.Rollback(t.Context())
+		}
+		return clean
+	})
+}
+
+// beforeQuery is a tracer that sees each statement before it is sent.
+type beforeQuery func(sql string)
+
+func (see beforeQuery) TraceQueryStart(ctx context.Context, _ *pgx.Conn, query pgx.TraceQueryStartData) context.Context {
+	see(query.SQL)
+	return ctx
+}
+
+func (beforeQuery) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
+
+func execMode(c *pgxpool.Config) { c.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec }
+
 func TestWakeUpsThroughPgBouncerInSessionMode(t *testing.T) {
 	t.Parallel()
 	pool := pgtest.PoolAt(t, pgtest.PgBouncerIn(t, "session", pgtest.Database(t)))
@@ -123,9 +184,7 @@ func TestWakeUpsThroughPgBouncerInSessionMode(t *testing.T) {
 func TestWakeUpsOnADirectPoolBesidePgBouncer(t *testing.T) {
 	t.Parallel()
 	direct := pgtest.Database(t)
-	pooled := pgtest.PoolAt(t, pgtest.PgBouncer(t, direct), func(c *pgxpool.Config) {
-		c.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec
-	})
+	pooled := pgtest.PoolAt(t, pgtest.PgBouncer(t, direct), execMode)
 	a := newApp(t, pooled, wakeUps(t, pgtest.PoolAt(t, direct)))
 	orders := a.subscribe("orders", noPolling)
 	for _, payload := range []string{"first", "second", "third"} {

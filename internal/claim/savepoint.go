@@ -17,21 +17,18 @@ import (
 // that the claim changed are as the user had them, until [Claim.EndSavepoint].
 func (c *Claim) Savepoint(ctx context.Context) (pgx.Tx, error) {
 	c.wasLent = true
-	if err := c.send(ctx, setting(ctx, c.usersSettings)); err != nil {
+	if err := c.send(ctx, call(func(q *dbsqlc.Queries) error { return q.Lend(ctx, c.usersSettings) })); err != nil {
 		return nil, err
 	}
 	return c.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "SAVEPOINT pgoutbox_flush", CommitQuery: c.topic.db.Schema.Qualify(takeBack)})
 }
 
-// takeBack ends the savepoint, and puts the claim's settings back in the same round trip.
-// They cannot wait for the next pipeline: pgx prepares all of its statements before it runs
-// the first, and that would be under the user's timeouts.
-const takeBack = "RELEASE pgoutbox_flush; SELECT outbox.set_local('" + dbwrap.ClaimSettings + "')"
-
-// setting is a step that changes settings for the rest of the transaction.
-func setting(ctx context.Context, settings string) dbwrap.Step {
-	return call(func(q *dbsqlc.Queries) error { return q.SetLocal(ctx, settings) })
-}
+// takeBack ends the savepoint, and puts the claim's role and settings back in the same round
+// trip. They cannot wait for the next pipeline: pgx prepares all of its statements before it
+// runs the first, and that would be under the flusher's role and the user's timeouts.
+const takeBack = `RELEASE pgoutbox_flush;
+SELECT set_config('pgoutbox.flushers_role', current_setting('role'), true), set_config('role', current_setting('pgoutbox.claims_role'), true);
+SELECT outbox.set_local('` + dbwrap.ClaimSettings + `')`
 
 // checkDeferred checks deferred constraints now. Left to COMMIT, a broken one
 // would roll back the whole claim, and the failed attempt would not be counted.

@@ -42,7 +42,7 @@ func (c *Claim) entering(ctx context.Context) dbwrap.Step {
 	}
 	return call(func(q *dbsqlc.Queries) error {
 		entered, err := q.Enter(ctx, enter)
-		c.usersSettings = entered.Replaced
+		c.usersSettings, c.wasLent = entered.Replaced, false
 		return err
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
@@ -40,5 +41,5 @@ func (c *Claim) KeepAlive(ctx context.Context) error {
 func (c *Claim) setIdleLimit(ctx context.Context, limit time.Duration) error {
 	ctx, cancel := dbwrap.Uninterrupted(ctx, settleLimit)
 	defer cancel()
-	return c.send(ctx, setting(ctx, dbwrap.FlushSettings(limit, c.req.AsyncCommit)))
+	return c.send(ctx, call(func(q *dbsqlc.Queries) error { return q.SetLocal(ctx, dbwrap.FlushSettings(limit, c.req.AsyncCommit)) }))
 }

@@ -108,6 +108,27 @@ func (q *Queries) Enter(ctx context.Context, arg EnterParams) (EnterRow, error) 
 	return i, err
 }
 
+const lend = `-- name: Lend :exec
+SELECT outbox.set_local(($1::text)::text[]), set_config('pgoutbox.claims_role', current_setting('role'), true)
+`
+
+// Comes before a flusher gets the transaction. It may switch role, as for row-level
+// security, so the claim's own is noted. See internal/claim/savepoint.go.
+func (q *Queries) Lend(ctx context.Context, settings string) error {
+	_, err := q.db.Exec(ctx, lend, settings)
+	return err
+}
+
+const lendForCommit = `-- name: LendForCommit :exec
+SELECT outbox.set_local(($1::text)::text[]), set_config('role', current_setting('pgoutbox.flushers_role'), true)
+`
+
+// The flusher's deferred triggers run with the commit, so they get its settings and its role.
+func (q *Queries) LendForCommit(ctx context.Context, settings string) error {
+	_, err := q.db.Exec(ctx, lendForCommit, settings)
+	return err
+}
+
 const lockSlots = `-- name: LockSlots :many
 SELECT l.lane::smallint FROM (SELECT unnest($1::smallint[]) AS lane) l
 WHERE pg_try_advisory_xact_lock(l.lane + $2::bigint)

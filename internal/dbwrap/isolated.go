@@ -16,12 +16,22 @@ type Lender func(ctx context.Context) (conn *pgx.Conn, giveBack func(error), err
 // Isolated returns the queries, each run in a READ COMMITTED transaction of its own, with
 // the library's settings. BEGIN, the statement and COMMIT are sent together, so a client
 // that freezes cannot leave the transaction open with its locks.
-func (s *Schema) Isolated(lend Lender) *dbsqlc.Queries { return s.On(isolated{s, lend}) }
+func (s *Schema) Isolated(lend Lender) *dbsqlc.Queries {
+	return s.On(isolated{s, lend, isolatedSettings})
+}
+
+// Impatient is Isolated for a connection that must not be held up, or closed. Its statements
+// wait two seconds for a lock, and then fail with [LockNotAvailable]. The end of a context
+// would stop the wait too, but pgx closes the connection for that.
+func (s *Schema) Impatient(lend Lender) *dbsqlc.Queries {
+	return s.On(isolated{s, lend, impatientSettings})
+}
 
 // isolated is a dbsqlc.DBTX that wraps each statement in a transaction.
 type isolated struct {
-	schema *Schema
-	lend   Lender
+	schema   *Schema
+	lend     Lender
+	settings string
 }
 
 func (i isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
@@ -31,7 +41,7 @@ func (i isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows,
 	}
 	batch := &pgx.Batch{}
 	batch.Queue(Begin)
-	_ = i.schema.On(queuing{batch}).SetLocal(ctx, isolatedSettings) // Its error only says that it is queued.
+	_ = i.schema.On(queuing{batch}).SetLocal(ctx, i.settings) // Its error only says that it is queued.
 	batch.Queue(sql, args...)
 	batch.Queue("COMMIT")
 	results := conn.SendBatch(ctx, batch)

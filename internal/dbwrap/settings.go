@@ -24,8 +24,10 @@ const (
 	useIndexes = "enable_seqscan,off,enable_bitmapscan,off,enable_sort,off,jit,off"
 
 	everywhere = noTimeouts + "," + usualStyles + "," + useIndexes
+	alone      = everywhere + "," + noTransactionTimeout + ",plan_cache_mode,force_custom_plan"
 
-	isolatedSettings = "{" + everywhere + "," + noTransactionTimeout + ",plan_cache_mode,force_custom_plan}"
+	isolatedSettings  = "{" + alone + "}"
+	impatientSettings = "{" + alone + ",lock_timeout,2s}"
 
 	// BeginWithSettings starts a transaction like an isolated statement's, for work that takes
 	// several. It is sent by itself, and must be rewritten for the user's schema.

@@ -2,6 +2,9 @@ package dbwrap
 
 import (
 	"context"
+	"crypto/tls"
+	"net"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -52,6 +55,10 @@ func Watch(conn *pgx.Conn, lost func(), ping func() error) (stop func() error) {
 func readFor(ctx context.Context, conn *pgconn.PgConn, d time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, d)
 	defer cancel()
+	if !isSocket(conn.Conn()) {
+		<-ctx.Done()
+		return nil
+	}
 	interrupted := make(chan struct{})
 	keepReading := context.AfterFunc(ctx, func() {
 		_ = conn.Conn().SetReadDeadline(time.Now()) // It fails only on a closed socket, and then so does the read.
@@ -69,4 +76,15 @@ func readFor(ctx context.Context, conn *pgconn.PgConn, d time.Duration) error {
 		return err
 	}
 	return conn.Conn().SetReadDeadline(time.Time{})
+}
+
+// isSocket reports whether a deadline is sure to interrupt a read. A connection from the
+// user's own dialer, such as an SSH tunnel, may refuse deadlines or ignore them. A read
+// on it could never be stopped, so it is only pinged.
+func isSocket(conn net.Conn) bool {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	_, ok := conn.(syscall.Conn)
+	return ok
 }

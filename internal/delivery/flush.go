@@ -92,6 +92,8 @@ func (d *Delivery) call(ctx context.Context, p rules.Piece, msgs []*sqlc.Message
 	limited, cancel := context.WithTimeout(ctx, d.Timeout)
 	defer cancel()
 	flush := newFlushContext(limited, cancel, d, p)
+	// A flusher can end its goroutine, as t.Fatal does. The connection then goes back to its pool.
+	defer func() { _ = flush.unwatch() }()
 	d.Topic.flushStarted(d)
 	err := protect(func() error { return d.Flusher(flush, msgs) })
 

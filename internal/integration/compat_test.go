@@ -145,7 +145,11 @@ func TestGrantsOnFunctionsSurviveAnUpgrade(t *testing.T) {
 	f.psql(string(script))
 	role := pgtest.Schema(t)
 	f.exec(`CREATE ROLE ` + role + `; REVOKE ALL ON ALL FUNCTIONS IN SCHEMA {schema} FROM PUBLIC;
-		GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA {schema} TO ` + role)
+		GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA {schema} TO ` + role + `; GRANT USAGE ON SCHEMA {schema} TO ` + role + `;
+		ALTER FUNCTION {schema}.add_message(text, bytea, text, jsonb, uuid, interval, timestamptz, integer, text, text)
+		SECURITY DEFINER SET search_path = pg_catalog, "a=b", pg_temp SET lock_timeout = '1min'`)
+	const altered = "SELECT concat(prosecdef, proconfig) FROM pg_proc WHERE pronamespace = '{schema}'::regnamespace AND (prosecdef OR proconfig IS NOT NULL)"
+	before := scalar[string](f, altered)
 	t.Cleanup(func() { f.exec("DROP OWNED BY " + role + "; DROP ROLE " + role) })
 	noError(t, f.migrate())
 
@@ -155,6 +159,8 @@ func TestGrantsOnFunctionsSurviveAnUpgrade(t *testing.T) {
 	}
 	sameSet(t, "the role's functions", callable(role), "add_message", "add_message", "add_message", "add_message", "check_token", "set_local", "wake")
 	sameSet(t, "everyone's", callable("public"), "set_local")
+	sequence(t, "what ALTER FUNCTION had set", column[string](f, altered), before)
+	f.withPool(runtimeParam("role", role)).addInSQL(`'orders', '{}'::json`) // It has no right to any table.
 }
 
 func TestNewerSchemaWorksOrIsRefusedClearly(t *testing.T) {

@@ -3,11 +3,14 @@ package integration
 import (
 	"context"
 	"net"
+	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/rs/zerolog"
 
@@ -87,6 +90,81 @@ func TestFlushIsCancelledWhenItsOwnConnectionEnds(t *testing.T) {
 	equal(t, "attempts", got[0].Attempts, 0)
 }
 
+// tunnel is a connection that takes deadlines and ignores them, as some from an SSH client do.
+type tunnel struct{ net.Conn }
+
+func (tunnel) SetDeadline(time.Time) error     { return nil }
+func (tunnel) SetReadDeadline(time.Time) error { return nil }
+
+// wrapping passes each new connection through wrap.
+func wrapping(wrap func(net.Conn) net.Conn) func(*pgxpool.Config) {
+	return func(c *pgxpool.Config) {
+		dial := c.ConnConfig.DialFunc
+		c.ConnConfig.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := dial(ctx, network, addr)
+			if err != nil {
+				return nil, err
+			}
+			return wrap(conn), nil
+		}
+	}
+}
+
+func TestConnectionsWithNoDeadlinesWork(t *testing.T) {
+	f := bare(t, wrapping(func(conn net.Conn) net.Conn { return tunnel{conn} })).start()
+	f.add(topic, plain("a")...)
+	f.onFlush(topic, func(pgoutbox.FlushContext, []*pgoutbox.Message) error {
+		time.Sleep(lull) // Long enough to be watched.
+		return nil
+	})
+	noError(t, await(t, "the lease", f.goAcquire()))
+	noError(t, await(t, "the pass", f.goProcess(topic)))
+	equal(t, "pending", f.pending(), 0)
+}
+
+func TestFlusherThatEndsItsGoroutineLeavesThePoolUsable(t *testing.T) {
+	f := bare(t, poolSize(1)).start(pgoutbox.WithMaintenance(false))
+	f.add(topic, plain("a")...)
+	f.onFlush(topic, func(pgoutbox.FlushContext, []*pgoutbox.Message) error {
+		runtime.Goexit()
+		return nil
+	})
+	var pass sync.WaitGroup
+	pass.Go(func() { _, _ = f.ProcessMessages(f.ctx, topic) })
+	pass.Wait()
+
+	tx := f.begin()
+	time.Sleep(lull) // A watch that was left behind would have the connection by now.
+	noError(t, f.AddMessages(f.ctx, tx, topic, plain("b")))
+	noError(t, tx.Commit(f.ctx))
+	sequence(t, "deliveries", payloads(f.drain(topic)), "a", "b")
+}
+
+func TestLockedTopicDoesNotHoldUpTheHeartbeatConnection(t *testing.T) {
+	var timeouts atomic.Int64
+	f := setup(t, pgoutbox.WithMaintenance(false))
+	events := &eventLog{}
+	holder := f.withPool(func(c *pgxpool.Config) {
+		c.ConnConfig.OnPgError = func(_ *pgconn.PgConn, err *pgconn.PgError) bool {
+			if err.Code == "55P03" {
+				timeouts.Add(1)
+			}
+			return err.Severity != "FATAL"
+		}
+	}).start(pgoutbox.WithMaintenance(false), pgoutbox.WithObserver(events))
+	noError(t, holder.AcquireTopic(f.ctx, "healthy"))
+	noError(t, f.Resume(f.ctx, topic))
+	tx := f.begin()
+	_, err := tx.Exec(f.ctx, f.sql("SELECT FROM {schema}.topics WHERE name = $1 FOR UPDATE"), topic)
+	noError(t, err)
+
+	acquired := holder.goAcquire()
+	pgtest.Eventually(t, "the wait for the lock to be given up", func() bool { return timeouts.Load() > 0 })
+	noError(t, tx.Rollback(f.ctx))
+	noError(t, await(t, "the lease", acquired))
+	equal(t, "leases lost", events.total(pgoutbox.EventLeaseLost), 0)
+}
+
 // impatientConn closes itself once nothing has been sent for a while, as a proxy would.
 type impatientConn struct {
 	net.Conn
@@ -100,16 +178,9 @@ func (c impatientConn) Write(p []byte) (int, error) {
 }
 
 func closingIdleAfter(d time.Duration) func(*pgxpool.Config) {
-	return func(c *pgxpool.Config) {
-		dial := c.ConnConfig.DialFunc
-		c.ConnConfig.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := dial(ctx, network, addr)
-			if err != nil {
-				return nil, err
-			}
-			return impatientConn{conn, d, time.AfterFunc(d, func() { _ = conn.Close() })}, nil
-		}
-	}
+	return wrapping(func(conn net.Conn) net.Conn {
+		return impatientConn{conn, d, time.AfterFunc(d, func() { _ = conn.Close() })}
+	})
 }
 
 func TestOwnConnectionsDoNotLookIdle(t *testing.T) {

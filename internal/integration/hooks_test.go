@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox"
@@ -140,6 +141,17 @@ func TestFanOutCopiesAreExact(t *testing.T) {
 			equal(t, "the copy", string(copied.Payload)+" "+copied.Headers["topic"], c.want)
 		})
 	}
+}
+
+func TestFanOutChecksWhatAMiddlewareChanged(t *testing.T) {
+	f := setup(t, around(func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
+		msgs[0].Key = strings.Repeat("k", 5000)
+		return next.Flush(ctx, msgs)
+	}))
+	f.add(topic, plain("a")...)
+	f.AddFlusher(topic, f.FanOut("copies"))
+	_, err := f.ProcessMessages(f.ctx, topic)
+	isError(t, err, pgoutbox.ErrInvalidMessage)
 }
 
 func TestFanOutThatWouldLoopOrLoseIsRefused(t *testing.T) {

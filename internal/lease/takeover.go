@@ -37,6 +37,9 @@ func (m *Manager) take(k *keeper) (*Lease, error) {
 			m.standBy(ctx, topic)
 			continue
 		}
+		if dbwrap.Code(err) == dbwrap.LockNotAvailable { // Someone has the topic's row locked.
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -99,13 +99,14 @@ func (l *listener) remove(r *run, topic string, h *handler) {
 func (l *listener) keepListening(ctx context.Context, r *run) {
 	defer close(r.done)
 	probe := newProbe(l.Pool)
-	conn, err := l.connect(ctx, probe)
-	if !errors.Is(err, ErrDeaf) {
+	start := sync.OnceFunc(func() { close(r.started) })
+	conn, err := l.connect(ctx, probe, start)
+	if err != nil && !errors.Is(err, ErrDeaf) {
 		r.err = err
-	}
-	if close(r.started); r.err != nil {
+		start()
 		return
 	}
+	start()
 	for {
 		if err == nil {
 			err = l.receive(ctx, conn)
@@ -114,7 +115,7 @@ func (l *listener) keepListening(ctx context.Context, r *run) {
 		if ctx.Err() != nil || !l.rest(ctx, err) {
 			return
 		}
-		if conn, err = l.connect(ctx, probe); err == nil {
+		if conn, err = l.connect(ctx, probe, start); err == nil {
 			l.wakeAll() // Notifications sent in between are gone.
 		}
 	}
@@ -139,15 +140,15 @@ func (l *listener) rest(ctx context.Context, err error) bool {
 	return ctx.Err() == nil
 }
 
-// connect returns a connection that is listening.
-func (l *listener) connect(ctx context.Context, probe probe) (*pgx.Conn, error) {
+// connect returns a connection that is listening. See [probe.check] for heardNothing.
+func (l *listener) connect(ctx context.Context, probe *probe, heardNothing func()) (*pgx.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*patience)
 	defer cancel()
 	conn, err := dbwrap.Connect(ctx, l.Pool, func(c *pgx.ConnConfig) { c.OnNotification = nil })
 	if err != nil {
 		return nil, err
 	}
-	if err = probe.check(ctx, conn); err == nil {
+	if err = probe.check(ctx, conn, heardNothing); err == nil {
 		_, err = conn.Exec(ctx, "LISTEN "+pgx.Identifier{l.Channel}.Sanitize())
 	}
 	if err != nil {

@@ -29,13 +29,13 @@ const (
 // ErrDeaf says that the listener can connect, and yet hears nothing.
 var ErrDeaf = errors.New("LISTEN succeeds but no notification arrives: a transaction pooler is probably in the way")
 
-// deafness is an ErrDeaf that says when to try again.
+// deafness is why a probe failed. It counts as an ErrDeaf, and says when to try again.
 type deafness struct {
 	error
 	retryAfter time.Duration
 }
 
-func (d deafness) Unwrap() error { return d.error }
+func (deafness) Is(target error) bool { return target == ErrDeaf }
 
 // probe finds out whether a connection can hear notifications, before it listens for real.
 //
@@ -46,73 +46,99 @@ func (d deafness) Unwrap() error { return d.error }
 type probe struct {
 	pool    *pgxpool.Pool
 	channel string // a plain identifier
+	// listening is the process id of a backend that still has the probe's LISTEN, or "".
+	listening string
 }
 
-func newProbe(pool *pgxpool.Pool) probe {
-	return probe{pool, "pgoutbox_probe_" + strings.ToLower(rand.Text())}
+func newProbe(pool *pgxpool.Pool) *probe {
+	return &probe{pool: pool, channel: "pgoutbox_probe_" + strings.ToLower(rand.Text())}
 }
 
-// check returns an [ErrDeaf] if conn cannot hear. Either way it leaves no LISTEN behind.
-func (p probe) check(ctx context.Context, conn *pgx.Conn) error {
+// check returns a [deafness] unless conn can hear. It calls heardNothing before it
+// clears up, which can take a while.
+func (p *probe) check(ctx context.Context, conn *pgx.Conn, heardNothing func()) error {
 	// A pooler reports a made-up process id when a client connects, so a real one
 	// shows that the connection is direct.
 	backend, err := lastValue(ctx, conn, "SELECT pg_backend_pid()")
 	if err != nil || backend == strconv.FormatUint(uint64(conn.PgConn().PID()), 10) {
 		return err
 	}
+	if p.listening != "" && !p.unlisten(ctx, conn) {
+		return deafness{ErrDeaf, retrySoon}
+	}
+
+	// Make sure first that a notification can be sent, so that there is nothing to clear up if not.
+	sender, err := dbwrap.Connect(ctx, p.pool)
+	if err == nil {
+		defer dbwrap.Disconnect(sender)
+		err = p.send(ctx, sender)
+	}
+	if err != nil {
+		return deafness{fmt.Errorf("cannot send a test notification: %w", err), retrySoon}
+	}
 
 	// From here on it must clear up, even if the subscription is ending.
 	ctx, cancel := dbwrap.Uninterrupted(ctx, 2*patience)
 	defer cancel()
-	if backend, err = lastValue(ctx, conn, "LISTEN "+p.channel+"; SELECT pg_backend_pid()"); err != nil {
+	if p.listening, err = lastValue(ctx, conn, "LISTEN "+p.channel+"; SELECT pg_backend_pid()"); err != nil {
 		return err
 	}
-	if err = p.echo(ctx, conn); err == nil {
+	if p.send(ctx, sender) == nil && hears(ctx, conn) {
 		_, err = conn.Exec(ctx, "UNLISTEN "+p.channel)
+		p.listening = ""
 		return err
 	}
-	if p.unlisten(ctx, backend) {
+	heardNothing()
+	if p.unlistenOn(ctx, sender) {
 		return deafness{ErrDeaf, retryLate}
 	}
-	return deafness{fmt.Errorf("%w (%w)", ErrDeaf, err), retrySoon}
+	p.unlisten(ctx, conn)
+	return deafness{ErrDeaf, retrySoon}
 }
 
-// echo notifies from another connection, and waits for conn to hear it.
-func (p probe) echo(ctx context.Context, conn *pgx.Conn) error {
-	sender, err := dbwrap.Connect(ctx, p.pool)
-	if err != nil {
-		return err
-	}
-	defer dbwrap.Disconnect(sender)
-	if _, err := sender.Exec(ctx, "NOTIFY "+p.channel); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, echoWait)
-	defer cancel()
-	_, err = conn.WaitForNotification(ctx)
+func (p *probe) send(ctx context.Context, sender *pgx.Conn) error {
+	_, err := sender.Exec(ctx, "NOTIFY "+p.channel)
 	return err
 }
 
-// unlisten takes the LISTEN back from the backend with that process id. It reports
-// false if the pooler has not lent that one in time.
-func (p probe) unlisten(ctx context.Context, backend string) bool {
+func hears(ctx context.Context, conn *pgx.Conn) bool {
+	ctx, cancel := context.WithTimeout(ctx, echoWait)
+	defer cancel()
+	_, err := conn.WaitForNotification(ctx)
+	return err == nil
+}
+
+// unlistenOn runs UNLISTEN on whichever backend conn gets, and reports whether that was the one.
+func (p *probe) unlistenOn(ctx context.Context, conn *pgx.Conn) bool {
+	if backend, _ := lastValue(ctx, conn, "UNLISTEN "+p.channel+"; SELECT pg_backend_pid()"); backend == p.listening {
+		p.listening = ""
+	}
+	return p.listening == ""
+}
+
+// unlisten takes the LISTEN back. It reports false if the pooler has not lent its backend in
+// time. Behind a pooler in session mode the listener's own connection has it, so that goes first.
+func (p *probe) unlisten(ctx context.Context, own *pgx.Conn) bool {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	for tries := 1; !p.borrow(ctx, backend); tries++ {
+	for tries := 1; !p.unlistenOn(ctx, own) && !p.borrow(ctx); tries++ {
 		if !backoff.Sleep(ctx, backoff.Delay(tries, 10*time.Millisecond, time.Second)) {
 			return false
 		}
 	}
+	p.listening = ""
 	return true
 }
 
 // borrow reports true once it has run UNLISTEN on the backend, or that has ended. Nobody can
 // ask a pooler for a certain backend. So it borrows idle ones, and keeps each in a
 // transaction so as to get another. It gives them all back if the one it wants is busy.
-func (p probe) borrow(ctx context.Context, backend string) bool {
+func (p *probe) borrow(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, echoWait) // Others may be waiting for those that it keeps.
+	defer cancel()
 	statement := fmt.Sprintf(`BEGIN; UNLISTEN %s; SELECT coalesce(
 		(SELECT CASE WHEN pid = pg_backend_pid() THEN 'done' ELSE coalesce(state, 'idle') END FROM pg_stat_activity WHERE pid = %s), 'done')`,
-		p.channel, backend)
+		p.channel, p.listening)
 	for range mostBorrowed {
 		conn, err := dbwrap.Connect(ctx, p.pool)
 		if err != nil {

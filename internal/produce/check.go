@@ -21,19 +21,15 @@ const reservedHeader = "pgoutbox-"
 func (p *Producer) hookAndCheck(ctx context.Context, topic string, msgs []Message, copies []bool) ([]Message, error) {
 	kept := msgs[:0]
 	for i := range msgs {
-		msg := &msgs[i]
+		msg, maxPayload := &msgs[i], p.MaxPayload
 		if copies != nil && copies[i] {
-			kept = append(kept, *msg)
-			continue
-		}
-		keep, err := p.runHooks(ctx, topic, msg)
-		if err != nil {
+			maxPayload = limits.LargestPayload
+		} else if keep, err := p.runHooks(ctx, topic, msg); err != nil {
 			return nil, errs.Topic(topic, fmt.Sprintf("message %d: add hook", i), err)
-		}
-		if !keep {
+		} else if !keep {
 			continue
 		}
-		if problem := msg.problem(p.MaxPayload); problem != "" {
+		if problem := msg.problem(maxPayload); problem != "" {
 			return nil, fmt.Errorf("pgoutbox: topic %q: %w %d: %s", topic, errs.ErrInvalidMessage, i, problem)
 		}
 		kept = append(kept, *msg)

@@ -66,7 +66,7 @@ type Options struct {
 	// IDs, if not nil, has the ids of the added messages appended to it.
 	IDs *[]int64
 	// Copies, if not nil, says of each message whether it is a copy of a stored one. A copy has
-	// been through the hooks and the checks already. An add of only copies sets no trace headers.
+	// been through its producer's hooks and limit on payloads. An add of only copies sets no trace headers.
 	Copies []bool
 }
 

@@ -121,7 +121,7 @@ func New(config Config) *Session {
 	}
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.connFree <- struct{}{}
-	s.Queries = config.DB.Schema.Isolated(s.lend)
+	s.Queries = config.DB.Schema.Impatient(s.lend)
 	return s
 }
 
@@ -209,7 +209,7 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 	// The database counts the lifetime from when the request arrives. Counting from
 	// before it is sent, and a tenth short, makes sure that the term ends here first.
 	safeUntil := time.Now().Add(s.config.Lifetime - s.config.Lifetime/10)
-	queries := s.config.DB.Schema.Isolated(func(context.Context) (*pgx.Conn, func(error), error) { return conn, giveBack, nil })
+	queries := s.config.DB.Schema.Impatient(func(context.Context) (*pgx.Conn, func(error), error) { return conn, giveBack, nil })
 	row, err := queries.Heartbeat(ctx, dbsqlc.HeartbeatParams{
 		ID: term.ID, Host: host, Pid: int32(os.Getpid()), Lease: s.config.Lifetime, BackendPid: int64(conn.PgConn().PID()),
 		Maintains: s.config.Maintains, DefaultTtl: s.config.DefaultTTL,
