@@ -1,9 +1,14 @@
 // Package nats delivers outbox messages to a NATS JetStream subject.
 //
-// The event id is the Nats-Msg-Id, so the stream drops a repeat within its
-// duplicate window. The headers pgoutbox-topic and pgoutbox-key go with the
-// message's own. The messages of a key are pipelined to a stream with one
-// replica; to a replicated stream, each waits for the one before.
+// The event id is the Nats-Msg-Id, so the stream drops a resend within its
+// duplicate window. Another copy of the same event, from a fan-out or a replay,
+// gets an id of its own, so that it is stored too. The headers pgoutbox-event-id,
+// pgoutbox-copy-id, pgoutbox-topic and pgoutbox-key go with the message's own.
+//
+// Different keys are pipelined. Within a key, each message waits for the
+// acknowledgement of the one before. JetStream's Nats-Expected headers could guard
+// a pipeline, but they stay on the stored message. A stream that later gets it,
+// by republishing or as a source, checks them again and silently drops it.
 package nats
 
 import (
@@ -11,7 +16,6 @@ import (
 	"fmt"
 	"math"
 	"strings"
-	"sync"
 	"time"
 	"unicode"
 
@@ -27,9 +31,7 @@ type Flusher struct {
 	js        jetstream.JetStream
 	subject   string
 	timeout   time.Duration
-	replicas  replicaCheck
-	// publishing keeps the messages of a round together on the connection.
-	publishing sync.Mutex
+	stored    *storedCopies
 }
 
 // Option adjusts a [Flusher].
@@ -58,6 +60,7 @@ func New(js jetstream.JetStream, subject string, opts ...Option) (*Flusher, erro
 	if err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
+	f.stored = newStoredCopies(js, f.timeout)
 	return f, nil
 }
 
@@ -83,13 +86,11 @@ func (f *Flusher) check() error {
 
 // Flush publishes msgs, and names those that the stream did not acknowledge.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-	// Only a batch that repeats a key asks.
-	single := sync.OnceValue(func() bool { return f.replicas.single(ctx, f.js, f.subject) })
 	return send.Plan{
-		Name:      "nats subject " + f.subject,
-		Timeout:   f.timeout,
-		Round:     f.publish,
-		Pipelines: func(*pgoutbox.Message) bool { return single() },
-		GroupKeys: true,
+		Name:    "nats subject " + f.subject,
+		Timeout: f.timeout,
+		Round:   f.publish,
+		// A copy is published a second time, after the rest of its round.
+		Reorders: true,
 	}.Flush(ctx, msgs)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -11,6 +12,7 @@ import (
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/destinations/internal/header"
 	"github.com/pgoutbox/pgoutbox/destinations/internal/send"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
 // Older servers find their own headers by searching the whole header block, so
@@ -20,91 +22,161 @@ var headerRules = header.Rules{Text: true, Reserved: []string{"nats-", "kv-opera
 // JetStream error codes that nats.go has no name for.
 const (
 	codeMessageTooLarge jetstream.ErrorCode = 10054
-	codeWrongLastMsgID  jetstream.ErrorCode = 10070
 	codeHeaderTooLarge  jetstream.ErrorCode = 10097
+	codeIDInProcess     jetstream.ErrorCode = 10158
 )
 
-var errNotStoredYet = errors.New("the stream knows the event id, but has not stored its message")
+// inProcessTries bounds the wait for a replicated stream to finish with an id: about 2 s.
+const inProcessTries = 10
 
-func (f *Flusher) publish(ctx context.Context, parcels []*send.Parcel) error {
-	// The client would buffer the messages, and send them long after the flush.
-	if status := f.js.Conn().Status(); status != natsgo.CONNECTED {
-		return pgoutbox.Unavailable(fmt.Errorf("the connection is %v", status))
-	}
-	for i, future := range f.start(ctx, parcels) {
-		if future == nil {
-			continue
-		}
-		select {
-		case ack := <-future.Ok():
-			if ack.Duplicate && ack.Sequence == 0 {
-				parcels[i].Settle(pgoutbox.Unavailable(errNotStoredYet))
-			} else {
-				parcels[i].Settle(nil)
-			}
-		case err := <-future.Err():
-			parcels[i].Settle(classify(err, parcels[i]))
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
+var errInProcess = errors.New("the stream knows the message's id, but has not stored a message under it")
+
+// publication is a parcel on its way to the stream.
+type publication struct {
+	*send.Parcel
+	msg *natsgo.Msg
+	// ack is set once the stream has answered that it already has the id.
+	ack *jetstream.PubAck
 }
 
-// start returns a future for each parcel, or nil where it was not sent.
-func (f *Flusher) start(ctx context.Context, parcels []*send.Parcel) []jetstream.PubAckFuture {
-	f.publishing.Lock()
-	defer f.publishing.Unlock()
-	futures := make([]jetstream.PubAckFuture, len(parcels))
-	noRetry := jetstream.WithRetryAttempts(0)
+// publish sends one round, first under the event ids. Where the stream has the id
+// from another copy of the event, it sends the message again under its copy id.
+func (f *Flusher) publish(ctx context.Context, parcels []*send.Parcel) error {
+	all := make([]*publication, len(parcels))
 	for i, p := range parcels {
-		if ctx.Err() != nil {
-			break
+		all[i] = &publication{Parcel: p, msg: f.message(p.Message)}
+	}
+	duplicates, err := f.offer(ctx, all)
+	if err != nil || len(duplicates) == 0 {
+		return err
+	}
+
+	var copies []*publication
+	for i, isResend := range f.stored.match(ctx, duplicates) {
+		if p := duplicates[i]; isResend {
+			p.Settle(nil)
+		} else {
+			p.msg.Header.Set(jetstream.MsgIDHeader, p.msg.Header.Get(header.CopyID))
+			copies = append(copies, p)
 		}
-		future, err := f.publisher.PublishMsgAsync(f.message(p), noRetry)
+	}
+	resends, err := f.offer(ctx, copies)
+	for _, p := range resends {
+		p.Settle(nil) // No other message has its copy id.
+	}
+	return err
+}
+
+// offer publishes messages and settles them, except those that the stream calls
+// duplicates. It returns those.
+func (f *Flusher) offer(ctx context.Context, pending []*publication) (duplicates []*publication, err error) {
+	// The client fails open publishes when it reconnects, but not when it closes for good.
+	closed := f.js.Conn().StatusChanged(natsgo.CLOSED)
+	defer f.js.Conn().RemoveStatusListener(closed)
+
+	for try := 1; len(pending) > 0; try++ {
+		futures, err := f.start(ctx, pending)
 		if err != nil {
-			p.Settle(classify(err, p))
+			return nil, err
+		}
+		// A replicated stream notes an id before its replicas have the message, and
+		// may yet refuse that. Concurrent copies of an event meet this all the time.
+		var inProcess []*publication
+		for i, p := range pending {
+			if futures[i] == nil {
+				continue
+			}
+			switch ack, err := f.await(ctx, futures[i], closed); {
+			case err != nil && ctx.Err() != nil, errors.Is(err, natsgo.ErrConnectionClosed):
+				return nil, pgoutbox.Unavailable(err)
+			case errors.Is(err, errInProcess) && try < inProcessTries:
+				inProcess = append(inProcess, p)
+			case err != nil:
+				p.Settle(classify(err))
+			case ack.Duplicate:
+				p.ack, duplicates = ack, append(duplicates, p)
+			default:
+				p.Settle(nil)
+			}
+		}
+		if pending = inProcess; len(pending) > 0 {
+			backoff.Sleep(ctx, backoff.Delay(try, 4*time.Millisecond, time.Second))
+		}
+	}
+	return duplicates, nil
+}
+
+// start returns a future for each message, or nil where it has settled the message as not sent.
+func (f *Flusher) start(ctx context.Context, pending []*publication) ([]jetstream.PubAckFuture, error) {
+	// The client would buffer the messages, and send them long after the flush.
+	if status := f.js.Conn().Status(); status != natsgo.CONNECTED {
+		return nil, pgoutbox.Unavailable(fmt.Errorf("the connection is %v", status))
+	}
+	futures := make([]jetstream.PubAckFuture, len(pending))
+	noRetry := jetstream.WithRetryAttempts(0)
+	for i, p := range pending {
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		future, err := f.publisher.PublishMsgAsync(p.msg, noRetry)
+		if err != nil {
+			p.Settle(classify(err))
 			continue
 		}
 		futures[i] = future
 	}
-	return futures
+	return futures, nil
 }
 
-func (f *Flusher) message(p *send.Parcel) *natsgo.Msg {
+// await returns the stream's answer to one message.
+func (f *Flusher) await(ctx context.Context, future jetstream.PubAckFuture, closed <-chan natsgo.Status) (ack *jetstream.PubAck, err error) {
+	select {
+	case ack = <-future.Ok():
+	case err = <-future.Err():
+	case <-closed:
+		err = natsgo.ErrConnectionClosed
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	switch {
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, jetstream.ErrAsyncPublishTimeout):
+		// The server may have refused the subscription to the answers, and does not
+		// restore it once the user is allowed one. This makes the next publish ask again.
+		f.publisher.CleanupPublisher()
+	case errorCode(err) == codeIDInProcess, err == nil && ack.Duplicate && ack.Sequence == 0:
+		return nil, errInProcess
+	}
+	return ack, err
+}
+
+func (f *Flusher) message(msg *pgoutbox.Message) *natsgo.Msg {
+	eventID := msg.EventID.String()
 	h := natsgo.Header{
-		jetstream.MsgIDHeader: {p.EventID.String()},
-		header.Topic:          {headerRules.Escape(p.Topic)},
+		jetstream.MsgIDHeader: {eventID},
+		header.EventID:        {eventID},
+		header.CopyID:         {copyID(msg, f.subject).String()},
+		header.Topic:          {headerRules.Escape(msg.Topic)},
 	}
-	if p.Key != "" {
-		h.Set(header.Key, headerRules.Escape(p.Key))
+	if msg.Key != "" {
+		h.Set(header.Key, headerRules.Escape(msg.Key))
 	}
-	if p.After != nil {
-		// The stream stores the message only right behind its predecessor.
-		h.Set(jetstream.ExpectedLastMsgIDHeader, p.After.EventID.String())
-	}
-	for name, value := range headerRules.Encode(p.Headers) {
+	for name, value := range headerRules.Encode(msg.Headers) {
 		h.Set(name, value)
 	}
-	return &natsgo.Msg{Subject: f.subject, Header: h, Data: p.Payload}
+	return &natsgo.Msg{Subject: f.subject, Header: h, Data: msg.Payload}
 }
 
-func classify(err error, p *send.Parcel) error {
-	var code jetstream.ErrorCode
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
-		code = refusal.ErrorCode
-	}
-	tooLarge := errors.Is(err, natsgo.ErrMaxPayload) || code == codeMessageTooLarge || code == codeHeaderTooLarge
-	switch {
-	case code == codeWrongLastMsgID:
-		// Another publisher came between, or the predecessor was a duplicate.
-		return send.Shared(pgoutbox.Unavailable(err))
-	case tooLarge && p.After != nil:
-		// It may fit without the header that names its predecessor.
-		return send.Shared(pgoutbox.Permanent(err))
-	case tooLarge:
+func classify(err error) error {
+	if code := errorCode(err); errors.Is(err, natsgo.ErrMaxPayload) || code == codeMessageTooLarge || code == codeHeaderTooLarge {
 		return pgoutbox.Permanent(err)
-	default:
-		return pgoutbox.Unavailable(err)
 	}
+	return pgoutbox.Unavailable(err)
+}
+
+// errorCode returns JetStream's code for err, or 0 if it has none.
+func errorCode(err error) jetstream.ErrorCode {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return refusal.ErrorCode
+	}
+	return 0
 }

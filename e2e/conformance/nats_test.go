@@ -76,7 +76,6 @@ func TestNATS(t *testing.T) {
 			t.Cleanup(conn.Close)
 			return must(nats.New(must(jetstream.New(conn))(t), name, nats.WithTimeout(timeout)))(t)
 		},
-		pipelinesKey: true,
 	}.conform(t)
 }
 

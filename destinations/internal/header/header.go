@@ -14,6 +14,8 @@ const (
 	EventID = prefix + "event-id"
 	Topic   = prefix + "topic"
 	Key     = prefix + "key"
+	// CopyID tells the copies of one event apart, such as those of a fan-out or a replay.
+	CopyID = prefix + "copy-id"
 
 	prefix        = "pgoutbox-"
 	escapedPrefix = prefix + "header-"

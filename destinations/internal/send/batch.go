@@ -1,7 +1,6 @@
 package send
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -23,13 +22,13 @@ type batch struct {
 	// chainOf is nil at the positions that are delivered or failed.
 	chainOf []*chain
 	round   int
-	// width and depth limit a round in all and per key. They shrink to find the
-	// cause of a shared error, and grow back.
-	width, depth int
+	// width limits the size of a round. It shrinks to find the cause of a shared
+	// error, and grows back.
+	width int
 }
 
 func newBatch(msgs []*pgoutbox.Message, exclusive bool) *batch {
-	b := &batch{msgs: msgs, errs: make([]error, len(msgs)), chainOf: make([]*chain, len(msgs)), width: MaxRound, depth: MaxRound}
+	b := &batch{msgs: msgs, errs: make([]error, len(msgs)), chainOf: make([]*chain, len(msgs)), width: MaxRound}
 	byKey := map[string]*chain{}
 	for i, msg := range msgs {
 		c := byKey[msg.Key]
@@ -49,16 +48,14 @@ func newBatch(msgs []*pgoutbox.Message, exclusive bool) *batch {
 func (b *batch) pickByKey(pipelines func(*pgoutbox.Message) bool) []*Parcel {
 	var parcels []*Parcel
 	for _, c := range b.chains {
-		var previous *pgoutbox.Message
-		for n, i := range c.pending {
+		for _, i := range c.pending {
 			if len(parcels) == b.width {
 				return parcels
 			}
-			if n > 0 && (n == b.depth || !pipelines(previous)) {
+			parcels = append(parcels, &Parcel{Message: b.msgs[i], index: i, chain: c})
+			if len(c.pending) == 1 || !pipelines(b.msgs[i]) {
 				break
 			}
-			parcels = append(parcels, &Parcel{Message: b.msgs[i], After: previous, index: i, chain: c})
-			previous = b.msgs[i]
 		}
 	}
 	return parcels
@@ -73,15 +70,10 @@ func (b *batch) pickInOrder(pipelines func(*pgoutbox.Message) bool) []*Parcel {
 		if c == nil {
 			continue
 		}
-		p := &Parcel{Message: b.msgs[i], index: i, chain: c}
-		n := len(parcels)
-		if n > 0 && pipelines(parcels[n-1].Message) {
-			p.After = parcels[n-1].Message
-		}
-		if n == b.width || p.After != nil && n >= b.depth || latest[c] != nil && !pipelines(latest[c]) {
+		if len(parcels) == b.width || latest[c] != nil && !pipelines(latest[c]) {
 			break
 		}
-		parcels, latest[c] = append(parcels, p), p.Message
+		parcels, latest[c] = append(parcels, &Parcel{Message: b.msgs[i], index: i, chain: c}), b.msgs[i]
 	}
 	return parcels
 }
@@ -89,8 +81,8 @@ func (b *batch) pickInOrder(pipelines func(*pgoutbox.Message) bool) []*Parcel {
 // record applies the answers of a round. Parcels with no answer get unsettled.
 func (b *batch) record(parcels []*Parcel, unsettled error) {
 	var (
-		delivered, failed, shared bool
-		outage                    error
+		delivered, shared bool
+		outage            error
 	)
 	b.round++
 	for _, p := range parcels {
@@ -107,12 +99,11 @@ func (b *batch) record(parcels []*Parcel, unsettled error) {
 			continue
 		}
 		p.chain.stalled = b.round
-		if len(parcels) > 1 && errors.As(err, new(sharedError)) {
+		if len(parcels) > 1 && IsShared(err) {
 			shared = true
 			continue
 		}
 		b.fail(p.chain, err)
-		failed = true
 		if isOutage(err) {
 			outage = err
 		}
@@ -125,13 +116,10 @@ func (b *batch) record(parcels []*Parcel, unsettled error) {
 	}
 	b.chains = slices.DeleteFunc(b.chains, func(c *chain) bool { return len(c.pending) == 0 })
 
-	switch {
-	case !shared:
-		b.width, b.depth = min(2*b.width, MaxRound), min(2*b.depth, MaxRound)
-	case delivered || failed:
-		b.depth = max(b.depth/4, 1)
-	default:
+	if shared {
 		b.width = len(parcels) / 2
+	} else {
+		b.width = min(2*b.width, MaxRound)
 	}
 }
 

@@ -1,6 +1,7 @@
 package send
 
 import (
+	"errors"
 	"sync/atomic"
 
 	"github.com/pgoutbox/pgoutbox"
@@ -9,8 +10,6 @@ import (
 // Parcel is one message in one round.
 type Parcel struct {
 	*pgoutbox.Message
-	// After is the message that this one is pipelined behind, if any.
-	After *pgoutbox.Message
 
 	index  int
 	chain  *chain
@@ -27,4 +26,19 @@ type sharedError struct{ error }
 // sent again in a smaller round, and err stands only if it fails alone.
 func Shared(err error) error { return sharedError{err} }
 
+// IsShared reports whether err was marked by [Shared].
+func IsShared(err error) bool { return errors.As(err, new(sharedError)) }
+
 func (e sharedError) Unwrap() error { return e.error }
+
+// Pipelined reports whether some parcel of a round has a predecessor of its key in it.
+func Pipelined(parcels []*Parcel) bool {
+	seen := make(map[*chain]bool, len(parcels))
+	for _, p := range parcels {
+		if seen[p.chain] {
+			return true
+		}
+		seen[p.chain] = true
+	}
+	return false
+}

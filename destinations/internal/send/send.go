@@ -42,8 +42,9 @@ type Plan struct {
 	// is safe only if the broker refuses the successor whenever it refuses msg.
 	// Nil means never.
 	Pipelines func(msg *pgoutbox.Message) bool
-	// GroupKeys puts each parcel right behind its After, even out of the batch's order.
-	GroupKeys bool
+	// Reorders says that Round may store its parcels out of order even if none
+	// fails. An exclusive topic then gets one message per round.
+	Reorders bool
 }
 
 // Flush sends msgs, and returns what a flusher should.
@@ -68,10 +69,11 @@ func (p Plan) flush(ctx context.Context, msgs []*pgoutbox.Message, exclusive boo
 		pipelines = func(*pgoutbox.Message) bool { return false }
 	}
 	for len(b.chains) > 0 {
-		parcels := pick(pipelines)
-		if !p.GroupKeys {
-			slices.SortFunc(parcels, func(a, b *Parcel) int { return a.index - b.index })
+		if exclusive && p.Reorders {
+			b.width = 1
 		}
+		parcels := pick(pipelines)
+		slices.SortFunc(parcels, func(a, b *Parcel) int { return a.index - b.index })
 		b.record(parcels, p.run(ctx, parcels))
 	}
 

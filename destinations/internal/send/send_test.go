@@ -33,11 +33,12 @@ func TestRounds(t *testing.T) {
 		exclusive bool
 		want      [][]int64
 	}{
-		"waves":              {want: [][]int64{{0, 1, 2, 4}, {3}, {5}}},
-		"waves, exclusive":   {exclusive: true, want: [][]int64{{0, 1, 2}, {3, 4}, {5}}},
-		"pipelined":          {plan: Plan{Pipelines: always}, want: [][]int64{{0, 1, 2, 3, 4, 5}}},
-		"pipelined, grouped": {plan: Plan{Pipelines: always, GroupKeys: true}, want: [][]int64{{0, 3, 5, 1, 2, 4}}},
-		"grouped, exclusive": {plan: Plan{Pipelines: always, GroupKeys: true}, exclusive: true, want: [][]int64{{0, 1, 2, 3, 4, 5}}},
+		"waves":                 {want: [][]int64{{0, 1, 2, 4}, {3}, {5}}},
+		"waves, exclusive":      {exclusive: true, want: [][]int64{{0, 1, 2}, {3, 4}, {5}}},
+		"pipelined":             {plan: Plan{Pipelines: always}, want: [][]int64{{0, 1, 2, 3, 4, 5}}},
+		"reordering":            {plan: Plan{Reorders: true}, want: [][]int64{{0, 1, 2, 4}, {3}, {5}}},
+		"reordering, exclusive": {plan: Plan{Reorders: true}, exclusive: true, want: [][]int64{{0}, {1}, {2}, {3}, {4}, {5}}},
+		"pipelined, exclusive":  {plan: Plan{Pipelines: always}, exclusive: true, want: [][]int64{{0, 1, 2, 3, 4, 5}}},
 		"one barrier": {
 			plan: Plan{Pipelines: func(m *pgoutbox.Message) bool { return m.ID != 3 }},
 			want: [][]int64{{0, 1, 2, 3, 4}, {5}},
@@ -74,14 +75,16 @@ func TestOnlyPoisonIsBlamedAndOrderHolds(t *testing.T) {
 
 		var stored []int64
 		plan := Plan{Timeout: time.Minute, Round: func(_ context.Context, parcels []*Parcel) error {
+			stopped := map[*chain]bool{}
 			for _, p := range parcels {
 				switch bad := slices.Contains(poison, p.ID); {
+				case stopped[p.chain]:
+					p.Settle(Shared(errRefused))
 				case bad && vague:
 					return Shared(pgoutbox.Permanent(errRefused))
 				case bad:
 					p.Settle(pgoutbox.Permanent(errRefused))
-				case p.After != nil && !slices.Contains(stored, p.After.ID):
-					p.Settle(Shared(errRefused))
+					stopped[p.chain] = true
 				default:
 					stored = append(stored, p.ID)
 					p.Settle(nil)
