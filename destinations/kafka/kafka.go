@@ -3,6 +3,11 @@
 // The message's key is the record's key. The headers pgoutbox-event-id and
 // pgoutbox-topic go with the message's own. With an idempotent client, which is
 // franz-go's default, the messages of a key are pipelined.
+//
+// Kafka refuses a whole record batch, and the client then fails all that it holds
+// for the partition. So a refusal is not held against a message until it has been
+// sent in a request of its own. A record above the client's limit for a batch goes
+// that way too, which leaves it to the topic to say what is too large.
 package kafka
 
 import (
@@ -23,8 +28,11 @@ type Flusher struct {
 	topic      string
 	timeout    time.Duration
 	idempotent bool
-	// sizeLimit is about the size from which the client refuses a record.
-	sizeLimit int64
+	// batchLimit is about the size from which the client refuses to buffer a record.
+	batchLimit int64
+	// hardLimit is about the size from which the user has ruled out sending one at all.
+	hardLimit int64
+	shared    *sharedTopic
 }
 
 // Option adjusts a [Flusher].
@@ -47,15 +55,16 @@ func New(client *kgo.Client, topic string, opts ...Option) (*Flusher, error) {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
 	f.idempotent = client.OptValue(kgo.DisableIdempotentWrite) == false
-	if limit, ok := client.OptValue(kgo.ProducerBatchMaxBytesFn).(func(string) int32); ok {
-		f.sizeLimit = int64(limit(topic))
-	}
 	if limit, ok := client.OptValue(kgo.BrokerMaxWriteBytes).(int32); ok {
-		f.sizeLimit = min(f.sizeLimit, int64(limit)-requestOverhead)
+		f.hardLimit = int64(limit) - requestOverhead
 	}
 	if limit, ok := client.OptValue(kgo.MaxBufferedBytes).(int64); ok && limit > 0 {
-		f.sizeLimit = min(f.sizeLimit, limit)
+		f.hardLimit = min(f.hardLimit, limit)
 	}
+	if limit, ok := client.OptValue(kgo.ProducerBatchMaxBytesFn).(func(string) int32); ok {
+		f.batchLimit = min(f.hardLimit, int64(limit(topic)))
+	}
+	f.shared = shareTopic(client, topic)
 	return f, nil
 }
 

@@ -24,56 +24,118 @@ var (
 	// Kafka gives no header a meaning of its own.
 	headerRules = header.Rules{}
 
-	errWithdrawn = errors.New("withdrawn after another record failed")
+	errWithdrawn      = send.Shared(pgoutbox.Unavailable(errors.New("withdrawn after another record failed")))
+	errTakenForRepeat = errors.New("the topic was made again, and took the record for a repeat of an earlier one")
 )
 
-// pipelines is true for a record that is sure to enter its partition's buffer.
-// From there on, an idempotent client fails everything behind a record that fails.
+// pipelines is true for a record that is sure to enter its partition's buffer, and
+// to find nothing there from an earlier round. From there on, an idempotent client
+// fails everything behind a record that fails.
 func (f *Flusher) pipelines(msg *pgoutbox.Message) bool {
+	return f.idempotent && !f.shared.hasLeftovers() && sizeBound(msg) < f.batchLimit
+}
+
+// sizeBound returns an upper bound on the size of a message's record.
+func sizeBound(msg *pgoutbox.Message) int64 {
 	size := recordOverhead + len(msg.Topic) + len(msg.Key) + len(msg.Payload)
 	for name, value := range headerRules.Encode(msg.Headers) {
 		size += headerOverhead + len(name) + len(value)
 	}
-	return f.idempotent && int64(size) < f.sizeLimit
+	return int64(size)
 }
 
+// produce sends one round.
 func (f *Flusher) produce(ctx context.Context, parcels []*send.Parcel) error {
+	pipelined := send.Pipelined(parcels)
+	leave, err := f.shared.enter(ctx, pipelined)
+	if err != nil {
+		return pgoutbox.Unavailable(err)
+	}
+	defer leave()
+	if pipelined && f.shared.hasLeftovers() {
+		return errWithdrawn // They were left while this round waited for its turn.
+	}
+
+	if len(parcels) == 1 {
+		parcels[0].Settle(f.produceOne(ctx, parcels[0].Message))
+		return nil
+	}
+	exclusive := send.Exclusive(ctx)
+	for len(parcels) > 0 {
+		piece := parcels
+		if pipelined {
+			piece = f.firstBatch(parcels)
+		}
+		parcels = parcels[len(piece):]
+		records := make([]*kgo.Record, len(piece))
+		for i, p := range piece {
+			records[i] = f.record(p.Message, exclusive)
+		}
+		if err := f.produceAll(ctx, records, func(i int, err error) { piece[i].Settle(err) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// firstBatch returns as many parcels as fit in one record batch, and at least one.
+// The client sends a full batch at once, and its refusal could then fall between
+// two records of a key that are still being handed over.
+func (f *Flusher) firstBatch(parcels []*send.Parcel) []*send.Parcel {
+	var size int64
+	for i, p := range parcels {
+		if size += sizeBound(p.Message); i > 0 && size >= f.batchLimit {
+			return parcels[:i]
+		}
+	}
+	return parcels
+}
+
+// produceAll hands records to the client, and passes on the answer for each, even if
+// that comes after ctx has ended. It returns an error unless all were acknowledged.
+func (f *Flusher) produceAll(ctx context.Context, records []*kgo.Record, settle func(i int, err error)) error {
 	// A failure empties its partition's buffer, and a record buffered after that
 	// would overtake. So a failure withdraws whatever has not been sent yet.
-	sending, withdraw := context.WithCancelCause(ctx)
-	defer withdraw(nil)
+	sending, withdraw := context.WithCancel(ctx)
+	defer withdraw()
 	waiting, finish := context.WithCancel(ctx)
 	defer finish()
 
 	var open atomic.Int64
-	open.Store(int64(len(parcels)))
-	exclusive := send.Exclusive(ctx)
-	for _, p := range parcels {
-		settle := func(_ *kgo.Record, err error) {
-			switch {
-			case err == nil:
-				p.Settle(nil)
-			case ctx.Err() != nil: // the round reports its own timeout
-			case sending.Err() != nil && errors.Is(err, context.Canceled):
-				p.Settle(send.Shared(pgoutbox.Unavailable(errWithdrawn)))
-			default:
-				withdraw(errWithdrawn)
-				p.Settle(classify(err))
+	open.Store(int64(len(records)))
+	answered := make(chan struct{})
+	for i, record := range records {
+		promise := func(r *kgo.Record, err error) {
+			if err == nil && !f.shared.ends.stored(r) {
+				err = errTakenForRepeat
+			}
+			if err == nil {
+				settle(i, nil)
+			} else if ctx.Err() == nil { // Otherwise the round reports its own timeout.
+				withdraw()
+				settle(i, f.classify(err))
 			}
 			if open.Add(-1) == 0 {
+				close(answered)
 				finish()
 			}
 		}
-		record := f.record(p.Message, exclusive)
 		if err := sending.Err(); err != nil {
-			settle(record, err)
+			promise(record, err)
 			continue
 		}
-		f.client.Produce(sending, record, settle)
+		f.client.Produce(sending, record, promise)
 	}
 	// Flush cuts the client's linger short. It fails only when waiting ends.
 	_ = f.client.Flush(waiting)
 	<-waiting.Done()
+	if ctx.Err() != nil {
+		f.shared.leaveBehind(answered)
+		return ctx.Err()
+	}
+	if sending.Err() != nil {
+		return errWithdrawn
+	}
 	return nil
 }
 
@@ -92,14 +154,24 @@ func (f *Flusher) record(msg *pgoutbox.Message, exclusive bool) *kgo.Record {
 	return r
 }
 
-// classify marks as shared what a broker says of a whole record batch.
-func classify(err error) error {
+// classify says what the failure of a record means. One that may be due to another
+// record is marked as shared.
+func (f *Flusher) classify(err error) error {
+	// The client gives all of a partition's records the error of the first one's context.
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return errWithdrawn
+	}
 	switch code, _ := errors.AsType[*kerr.Error](err); code {
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord:
 		return send.Shared(pgoutbox.Permanent(err))
 	case kerr.CorruptMessage, kerr.UnknownServerError:
 		return send.Shared(err)
+	case kerr.ClusterAuthorizationFailed:
+		// The client was once refused a producer id, and never asks again. A record that
+		// is sent alone needs none.
+		return send.Shared(pgoutbox.Unavailable(err))
 	default:
+		f.shared.doubt()
 		return pgoutbox.Unavailable(err)
 	}
 }
