@@ -32,7 +32,7 @@ func (f *Flusher) publish(ctx context.Context, parcels []*send.Parcel) error {
 	if err != nil {
 		return pgoutbox.Unavailable(err)
 	}
-	if err := f.publishOn(ctx, ch, parcels); err != nil {
+	if err := f.probeAndPublish(ctx, ch, parcels); err != nil {
 		// A late return must not reach the channel's next round.
 		_ = ch.Close()
 		return classify(err)
@@ -41,10 +41,32 @@ func (f *Flusher) publish(ctx context.Context, parcels []*send.Parcel) error {
 	return nil
 }
 
+// probeAndPublish publishes a round. Of the messages that have gone unconfirmed before,
+// it tries one, and twice as many each time that all are confirmed. The others do
+// not wait for that to succeed, since they may be routed to other queues.
+func (f *Flusher) probeAndPublish(ctx context.Context, ch *channel, parcels []*send.Parcel) error {
+	repeats, fresh := f.unconfirmed.split(parcels, send.Exclusive(ctx))
+	for size := 1; len(repeats) > 0; size *= 2 {
+		probe := repeats[:min(size, len(repeats))]
+		repeats = repeats[len(probe):]
+		if err := f.publishOn(ctx, ch, probe); err != nil {
+			return err
+		}
+		if f.unconfirmed.hasAny(probe) {
+			break
+		}
+	}
+	for _, p := range repeats {
+		p.Settle(pgoutbox.Unavailable(errNacked))
+	}
+	return f.publishOn(ctx, ch, fresh)
+}
+
 // publishOn returns an error if the channel cannot be used again.
 func (f *Flusher) publishOn(ctx context.Context, ch *channel, parcels []*send.Parcel) error {
 	var broken error
 	confirms := make([]*amqp.DeferredConfirmation, len(parcels))
+	defer f.unconfirmed.record(parcels, confirms)
 	for i, p := range parcels {
 		publishing, err := encode(p.Message, ch.frameSize)
 		if err != nil {

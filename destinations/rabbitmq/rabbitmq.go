@@ -5,6 +5,9 @@
 // go with the message's own. Different keys are pipelined. RabbitMQ can refuse
 // one publish and accept the next, so within a key each waits for the confirm
 // of the one before.
+//
+// A message that one full queue refuses is still kept by the exchange's other
+// queues. So refused messages are tried again one at a time, until one is confirmed.
 package rabbitmq
 
 import (
@@ -27,6 +30,7 @@ type Flusher struct {
 	channels             *channelPool
 	exchange, routingKey string
 	timeout              time.Duration
+	unconfirmed          unconfirmed
 }
 
 // Option adjusts a [Flusher].

@@ -1,0 +1,81 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/google/uuid"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/pgoutbox/pgoutbox/destinations/internal/send"
+)
+
+// mostUnconfirmed bounds the memory that is kept for messages which never come
+// again, because they were purged or another process delivered them.
+const mostUnconfirmed = 64 * send.MaxRound
+
+// messageKey names a message. One flusher may serve several outboxes, whose ids repeat.
+type messageKey struct {
+	id      int64
+	eventID uuid.UUID
+}
+
+func keyOf(p *send.Parcel) messageKey { return messageKey{p.ID, p.EventID} }
+
+// unconfirmed remembers the messages that were published and got no confirm.
+//
+// The broker confirms a message only if every queue takes it. While one is full or
+// has failed, the others keep each publish all the same. So sending the whole batch
+// at every retry would flood them with repeats.
+type unconfirmed struct {
+	mu sync.Mutex
+	// lastTry numbers each message's last publish, in the order that they were made.
+	lastTry map[messageKey]uint64
+	tries   uint64
+}
+
+// record takes in how publishes ended. A nil confirm is for a message that was not sent.
+func (u *unconfirmed) record(parcels []*send.Parcel, confirms []*amqp.DeferredConfirmation) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.lastTry == nil || len(u.lastTry) > mostUnconfirmed {
+		u.lastTry = map[messageKey]uint64{}
+	}
+	for i, p := range parcels {
+		if confirms[i] == nil || confirms[i].Acked() {
+			delete(u.lastTry, keyOf(p))
+		} else {
+			u.tries++
+			u.lastTry[keyOf(p)] = u.tries
+		}
+	}
+}
+
+// split parts the remembered parcels from the rest. Unless they must stay in order,
+// the one that has waited longest comes first. So the probes take turns, and a message
+// whose queue stays full does not hide those whose queue has room again.
+func (u *unconfirmed) split(parcels []*send.Parcel, inOrder bool) (repeats, fresh []*send.Parcel) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if len(u.lastTry) == 0 {
+		return nil, parcels
+	}
+	for _, p := range parcels {
+		if u.lastTry[keyOf(p)] > 0 {
+			repeats = append(repeats, p)
+		} else {
+			fresh = append(fresh, p)
+		}
+	}
+	if !inOrder {
+		slices.SortFunc(repeats, func(a, b *send.Parcel) int { return cmp.Compare(u.lastTry[keyOf(a)], u.lastTry[keyOf(b)]) })
+	}
+	return repeats, fresh
+}
+
+func (u *unconfirmed) hasAny(parcels []*send.Parcel) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return slices.ContainsFunc(parcels, func(p *send.Parcel) bool { return u.lastTry[keyOf(p)] > 0 })
+}
