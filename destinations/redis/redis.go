@@ -6,11 +6,13 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -25,6 +27,8 @@ type Flusher struct {
 	stream  string
 	maxLen  int64
 	timeout time.Duration
+	// denied is set while the server's access rules refuse the flusher's transactions.
+	denied atomic.Bool
 }
 
 // Option adjusts a [Flusher].
@@ -76,6 +80,35 @@ func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) err
 }
 
 func (f *Flusher) append(ctx context.Context, parcels []*send.Parcel) error {
+	// If the user may not use MULTI, Redis runs the commands after it anyway, and the
+	// client reports them all as failed. Each retry would append the batch once more.
+	if f.denied.Load() {
+		if err := f.appendNothing(ctx, f.client.TxPipeline()); goredis.IsPermissionError(err) {
+			return pgoutbox.Unavailable(err)
+		}
+	}
+	err := f.transact(ctx, parcels)
+	f.denied.Store(goredis.IsPermissionError(err))
+	if goredis.IsReadOnlyError(err) {
+		// The primary has become a replica. The client drops a connection that answers
+		// READONLY, and so finds the new primary, but not if that was in a transaction.
+		_ = f.appendNothing(ctx, f.client.Pipeline())
+	}
+	// Redis does not look inside an entry, so no message is ever at fault.
+	return pgoutbox.Unavailable(err)
+}
+
+// appendNothing makes a write that meets the same checks as any other, and then
+// fails, because no entry may have its id. It goes through a pipeline, since the client
+// keeps separate connections for those.
+func (f *Flusher) appendNothing(ctx context.Context, pipe goredis.Pipeliner) error {
+	pipe.XAdd(ctx, &goredis.XAddArgs{Stream: f.stream, ID: "0-0", Values: []any{"payload", ""}})
+	_, err := pipe.Exec(ctx)
+	return err
+}
+
+// transact appends the parcels, settles those that were stored, and returns why the others were not.
+func (f *Flusher) transact(ctx context.Context, parcels []*send.Parcel) error {
 	tx := f.client.TxPipeline()
 	replies := make([]*goredis.StringCmd, len(parcels))
 	for i, p := range parcels {
@@ -93,11 +126,7 @@ func (f *Flusher) append(ctx context.Context, parcels []*send.Parcel) error {
 			cause = reply.Err()
 		}
 	}
-	if cause == nil {
-		cause = err
-	}
-	// Redis does not look inside an entry, so no message is ever at fault.
-	return pgoutbox.Unavailable(cause)
+	return cmp.Or(cause, err)
 }
 
 // fields returns names and values in turn, in the form that go-redis takes.
