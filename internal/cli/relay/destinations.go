@@ -5,20 +5,12 @@ import (
 	"context"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
-	natsgo "github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
-	goredis "github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/maintnotifications"
-	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/destinations/nats"
 	"github.com/pgoutbox/pgoutbox/destinations/rabbitmq"
-	"github.com/pgoutbox/pgoutbox/destinations/redis"
 	"github.com/pgoutbox/pgoutbox/destinations/webhook"
 	"github.com/pgoutbox/pgoutbox/internal/cli/relay/config"
 )
@@ -43,7 +35,7 @@ func openDestination(r config.Route, opts Options) (pgoutbox.Flusher, func(), er
 	case config.RabbitMQ:
 		return openRabbitMQ(d)
 	case config.Redis:
-		return openRedis(d)
+		return openRedis(d, log)
 	case config.Webhook:
 		return openWebhook(d)
 	case config.Stdout:
@@ -51,43 +43,6 @@ func openDestination(r config.Route, opts Options) (pgoutbox.Flusher, func(), er
 	default:
 		return nil, nil, nil
 	}
-}
-
-func openNATS(d config.Destination, log zerolog.Logger) (pgoutbox.Flusher, func(), error) {
-	// A flush sees only that the connection is down. These say why.
-	report := func(_ *natsgo.Conn, err error) {
-		if err != nil {
-			log.Warn().Err(err).Msg("NATS connection trouble")
-		}
-	}
-	opts := []natsgo.Option{
-		natsgo.Name(clientName),
-		natsgo.Timeout(dialTimeout),
-		natsgo.RetryOnFailedConnect(true),
-		natsgo.MaxReconnects(-1),
-		natsgo.IgnoreAuthErrorAbort(),
-		natsgo.UserInfo(d.Username, d.Password),
-		natsgo.Token(d.Token),
-		natsgo.DisconnectErrHandler(report),
-		natsgo.ReconnectErrHandler(report),
-		natsgo.ErrorHandler(func(conn *natsgo.Conn, _ *natsgo.Subscription, err error) { report(conn, err) }),
-	}
-	if d.TLS != nil {
-		opts = append(opts, natsgo.Secure(d.TLS))
-	}
-	if d.CredentialsFile != "" {
-		opts = append(opts, natsgo.UserCredentials(d.CredentialsFile))
-	}
-	conn, err := natsgo.Connect(strings.Join(d.Addresses, ","), opts...)
-	if err != nil {
-		return nil, nil, err
-	}
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return nil, conn.Close, err
-	}
-	flusher, err := nats.New(js, d.Target)
-	return flusher, conn.Close, err
 }
 
 func openRabbitMQ(d config.Destination) (pgoutbox.Flusher, func(), error) {
@@ -113,18 +68,6 @@ func openRabbitMQ(d config.Destination) (pgoutbox.Flusher, func(), error) {
 		return nil, nil, err
 	}
 	return flusher, func() { _ = flusher.Close() }, nil
-}
-
-func openRedis(d config.Destination) (pgoutbox.Flusher, func(), error) {
-	client := goredis.NewClient(&goredis.Options{
-		Addr: d.Addresses[0], DB: d.RedisDB, Username: d.Username, Password: d.Password, TLSConfig: d.TLS,
-		// The outbox retries, and the flusher sets the deadline. The client's own
-		// retries would resend what Redis may already have appended.
-		MaxRetries: -1, DialerRetries: 1, ReadTimeout: -1, WriteTimeout: -1, ContextTimeoutEnabled: true,
-		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
-	})
-	flusher, err := redis.New(client, d.Target, redis.WithMaxLen(int64(d.MaxLen)))
-	return flusher, func() { _ = client.Close() }, err
 }
 
 func openWebhook(d config.Destination) (pgoutbox.Flusher, func(), error) {
