@@ -2,6 +2,7 @@ package conformance_test
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -92,6 +93,20 @@ func (d destination) noRoute(t *testing.T) {
 	}
 	batch := d.stays(t, newOutbox(t, d.connect(t, d.Addr(), name, patience), -1), repair)
 	wantStored(t, d.Read(t, name), batch...)
+}
+
+func (d destination) madeAgain(t *testing.T) {
+	name, f := d.open(t)
+	o := newOutbox(t, f, -1)
+	keys := strings.Split("abcdefgh", "")
+	all := labels(120, keys...)
+	for batch := range slices.Chunk(all, 40) {
+		o.add(t, messages(batch...))
+		o.drainConcurrently(t, topic)
+		wantStoredOnce(t, d.Read(t, name), batch...)
+		d.Delete(t, name)
+		d.Declare(t, name)
+	}
 }
 
 func (d destination) restart(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -132,6 +133,12 @@ func deliver(t *testing.T, f pgoutbox.Flusher, msgs []*pgoutbox.Message) {
 	check(t, f.Flush(flushContext{t.Context()}, msgs))
 }
 
+// deliverInTheEnd repeats a flush, as the outbox would, until it succeeds.
+func deliverInTheEnd(t *testing.T, f pgoutbox.Flusher, msgs []*pgoutbox.Message) {
+	t.Helper()
+	pgtest.Eventually(t, "a flush to succeed", func() bool { return f.Flush(flushContext{t.Context()}, msgs) == nil })
+}
+
 // wantVerdicts takes a letter per message: delivered (.), Permanent, Unavailable, or a plain error (e).
 func wantVerdicts(t *testing.T, errs []error, want string) {
 	t.Helper()
@@ -153,6 +160,14 @@ func wantVerdicts(t *testing.T, errs []error, want string) {
 	}
 }
 
+func payloads(records []brokers.Record) []string {
+	all := make([]string, len(records))
+	for i, r := range records {
+		all[i] = string(r.Payload)
+	}
+	return all
+}
+
 // wantStored checks that exactly the labels arrived, and that their first
 // arrivals are in order within each key. Repeats are allowed.
 func wantStored(t *testing.T, records []brokers.Record, want ...string) {
@@ -172,16 +187,26 @@ func wantStored(t *testing.T, records []brokers.Record, want ...string) {
 	}
 }
 
-// outbox is a real outbox with one topic.
+// wantStoredOnce is wantStored with no repeats allowed.
+func wantStoredOnce(t *testing.T, records []brokers.Record, want ...string) {
+	t.Helper()
+	if len(records) != len(want) {
+		t.Fatalf("the broker holds %d messages, want %d", len(records), len(want))
+	}
+	wantStored(t, records, want...)
+}
+
+// outbox is a real outbox, with a flusher for the topic "orders".
 type outbox struct {
 	*pgoutbox.Client
 	pool *pgxpool.Pool
 }
 
-func newOutbox(t *testing.T, f pgoutbox.Flusher, maxAttempts int) outbox {
-	pool := pgtest.Pool(t)
-	client := must(pgoutbox.New(t.Context(), pool, pgoutbox.WithSchema(pgtest.Schema(t)),
-		pgoutbox.WithRetry(pgoutbox.RetryPolicy{MaxAttempts: maxAttempts, BaseDelay: 10 * time.Millisecond, MaxDelay: 100 * time.Millisecond})))(t)
+func newOutbox(t *testing.T, f pgoutbox.Flusher, maxAttempts int, opts ...pgoutbox.OutboxOpt) outbox {
+	pool := pgtest.Pool(t, func(c *pgxpool.Config) { c.MaxConns = 12 })
+	opts = append(opts, pgoutbox.WithSchema(pgtest.Schema(t)),
+		pgoutbox.WithRetry(pgoutbox.RetryPolicy{MaxAttempts: maxAttempts, BaseDelay: 10 * time.Millisecond, MaxDelay: 100 * time.Millisecond}))
+	client := must(pgoutbox.New(t.Context(), pool, opts...))(t)
 	t.Cleanup(func() { check(t, client.Close(context.Background())) })
 	client.AddFlusher(topic, f)
 	return outbox{client, pool}
@@ -213,6 +238,27 @@ func (o outbox) drain(t *testing.T) {
 		}
 		return o.pending(t) == 0
 	})
+}
+
+// drainConcurrently delivers the topics, with four flushes at a time each, until nothing is pending.
+func (o outbox) drainConcurrently(t *testing.T, topics ...string) {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	var subscribers sync.WaitGroup
+	defer subscribers.Wait()
+	defer cancel()
+	for _, topic := range topics {
+		subscribers.Go(func() {
+			_ = o.Subscribe(ctx, topic, pgoutbox.WithConcurrency(4), pgoutbox.WithPollInterval(20*time.Millisecond),
+				pgoutbox.WithProcessOpts(pgoutbox.WithBatchSize(20)))
+		})
+	}
+	for _, topic := range topics {
+		pgtest.Eventually(t, topic+" to drain", func() bool { return must(o.CountPending(t.Context(), topic))(t) == 0 })
+		if dead := must(o.CountDead(t.Context(), pgoutbox.DeadFilter{Topic: topic}))(t); dead > 0 {
+			t.Fatalf("%s has %d dead letters", topic, dead)
+		}
+	}
 }
 
 func wantError(t *testing.T, err error, text string) {

@@ -49,6 +49,12 @@ func TestNATS(t *testing.T) {
 		}
 	})
 
+	t.Run("copies to two subjects of one stream all arrive", func(t *testing.T) { natsCopies(t, broker, 1) })
+	t.Run("a replay arrives after its original has left the stream", func(t *testing.T) { natsReplayOfConsumed(t, broker) })
+	t.Run("a resend is recognized through a domain or a prefix", func(t *testing.T) { natsOtherAPIPrefix(t, broker) })
+	t.Run("a copy keeps its place in an exclusive topic", func(t *testing.T) { natsExclusiveCopies(t, broker) })
+	t.Run("streams that feed another lose nothing", func(t *testing.T) { natsDownstream(t, broker) })
+
 	t.Run("a full stream is an outage", func(t *testing.T) {
 		stream, name, f := natsStream(t, broker, jetstream.StreamConfig{MaxMsgs: 2, Discard: jetstream.DiscardNew})
 		msgs := messages("a1", "a2", "a3", "a4")
@@ -81,5 +87,7 @@ func TestNATS(t *testing.T) {
 
 func TestNATSReplicatedStream(t *testing.T) {
 	t.Parallel()
-	natsSizeLimit(t, brokers.StartNATSCluster(t), 3)
+	broker := brokers.StartNATSCluster(t)
+	t.Run("the stream's size limit stops one key", func(t *testing.T) { natsSizeLimit(t, broker, 3) })
+	t.Run("copies to two subjects of one stream all arrive", func(t *testing.T) { natsCopies(t, broker, 3) })
 }

@@ -62,10 +62,19 @@ func TestRabbitMQ(t *testing.T) {
 		wantStored(t, broker.Read(t, name), "a1", "a2")
 	})
 
+	t.Run("a full queue does not flood the queue beside it", func(t *testing.T) { rabbitFullNeighbour(t, broker) })
+	t.Run("a full queue does not hold up messages routed elsewhere", func(t *testing.T) { rabbitFullTenant(t, broker) })
+
 	t.Run("a missing exchange is an outage", func(t *testing.T) {
-		errs := flush(t.Context(), rabbitFlusher(t, broker.Addr(), "missing", "", patience), messages("a1", "b1"))
+		exchange, msgs := newName(), messages("a1", "b1")
+		f := rabbitFlusher(t, broker.Addr(), exchange, "", patience)
+		errs := flush(t.Context(), f, msgs)
 		wantVerdicts(t, errs, "UU")
 		wantError(t, errs[0], "NOT_FOUND")
+
+		queue := boundQueue(t, broker, exchange, nil, nil)
+		deliver(t, f, msgs)
+		wantStoredOnce(t, broker.Read(t, queue), "a1", "b1")
 	})
 
 	t.Run("headers that AMQP cannot carry fail their message only", func(t *testing.T) {

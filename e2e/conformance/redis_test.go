@@ -1,6 +1,9 @@
 package conformance_test
 
 import (
+	"context"
+	"net"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -31,6 +34,47 @@ func TestRedis(t *testing.T) {
 		wantVerdicts(t, errs, "UUU")
 		wantError(t, errs[0], "OOM")
 		wantStored(t, broker.Read(t, name))
+	})
+
+	t.Run("a user who may not use MULTI does not fill the stream with repeats", func(t *testing.T) {
+		name := newName()
+		broker.Do(t, "ACL", "SETUSER", name, "on", ">secret", "~*", "+xadd", "+exec")
+		client := goredis.NewClient(&goredis.Options{Addr: broker.Addr(), Username: name, Password: "secret", ReadTimeout: patience})
+		defer func() { _ = client.Close() }()
+		f, msgs := must(redis.New(client, name))(t), messages("a1", "a2", "b1")
+		for range 10 {
+			errs := flush(t.Context(), f, msgs)
+			wantVerdicts(t, errs, "UUU")
+			wantError(t, errs[0], "NOPERM")
+		}
+		if n := len(broker.Read(t, name)); n > len(msgs) {
+			t.Errorf("the stream holds %d entries after 10 tries of %d messages", n, len(msgs))
+		}
+		broker.Do(t, "ACL", "SETUSER", name, "+multi")
+		deliver(t, f, msgs)
+		wantStored(t, broker.Read(t, name), "a1", "a2", "b1")
+	})
+
+	t.Run("after a failover, the name of the primary is looked up again", func(t *testing.T) {
+		name, old := newName(), brokers.StartRedis(t)
+		var primary atomic.Pointer[brokers.Redis]
+		primary.Store(old)
+		client := goredis.NewClient(&goredis.Options{
+			Addr: old.Addr(), ReadTimeout: patience, MaxRetries: -1,
+			Dialer: func(ctx context.Context, network, _ string) (net.Conn, error) {
+				return new(net.Dialer).DialContext(ctx, network, primary.Load().Addr())
+			},
+		})
+		defer func() { _ = client.Close() }()
+		f, msgs := must(redis.New(client, name))(t), messages("a1", "a2", "a3")
+		deliver(t, f, msgs[:1])
+
+		primary.Store(broker)
+		host, port, _ := net.SplitHostPort(broker.Addr())
+		old.Do(t, "REPLICAOF", host, port)
+		wantError(t, flush(t.Context(), f, msgs[1:])[0], "READONLY")
+		deliver(t, f, msgs[1:])
+		wantStoredOnce(t, broker.Read(t, name), "a2", "a3")
 	})
 
 	t.Run("WithMaxLen trims", func(t *testing.T) {

@@ -19,6 +19,7 @@ func (d destination) conform(t *testing.T) {
 	t.Run("a message arrives whole", d.arrivesWhole)
 	t.Run("headers cannot pass for the transport's", d.hostileHeaders)
 	t.Run("concurrent flushes keep their keys in order", d.concurrentOrder)
+	t.Run("fan-out copies and a replay all arrive, once each", d.fanOutAndReplay)
 	t.Run("a refused message stops its key only", d.refusedInTheMiddle)
 	t.Run("an exclusive topic's unkeyed messages are one key", d.exclusiveOrder)
 	t.Run("an exclusive topic keeps its order across keys", d.exclusiveAcrossKeys)
@@ -26,6 +27,7 @@ func (d destination) conform(t *testing.T) {
 	t.Run("sends are pipelined", d.pipelining)
 	t.Run("with no acknowledgement the message stays", d.withheldAck)
 	t.Run("with no route the message stays", d.noRoute)
+	t.Run("a place that is deleted and made again gets the next messages", d.madeAgain)
 	t.Run("a restart in mid-stream loses nothing", d.restart)
 }
 
@@ -166,11 +168,7 @@ func (d destination) exclusiveAcrossKeys(t *testing.T) {
 	want := labels(40, "a", "a", "b", "", "c", "a", "")
 	o.add(t, messages(want...))
 	o.drain(t)
-	var got []string
-	for _, r := range d.Read(t, name) {
-		got = append(got, string(r.Payload))
-	}
-	if !slices.Equal(got, want) {
+	if got := payloads(d.Read(t, name)); !slices.Equal(got, want) {
 		t.Errorf("stored %v, want %v", got, want)
 	}
 }

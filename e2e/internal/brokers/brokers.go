@@ -4,6 +4,8 @@ package brokers
 
 import (
 	"context"
+	"errors"
+	"syscall"
 	"testing"
 	"time"
 
@@ -21,6 +23,8 @@ type Broker interface {
 	// Declare creates a place for messages: a Kafka topic, a NATS stream with the subject name,
 	// a RabbitMQ queue, a Redis stream, or the HTTP path /name.
 	Declare(t testing.TB, name string)
+	// Delete removes a place, and all that it holds.
+	Delete(t testing.TB, name string)
 	// Read returns all that name has stored so far, in order. For Kafka, that is the order per partition.
 	Read(t testing.TB, name string) []Record
 	// Stop ends the server abruptly, and keeps its data.
@@ -91,6 +95,18 @@ func freePort(t testing.TB) int {
 	port, err := localproc.FreePort()
 	check(t, err)
 	return port
+}
+
+// whenPortIsFree calls listen until the port is no longer in use. A process that a
+// parallel test is starting holds on to this one's sockets for a moment, closed or not.
+func whenPortIsFree(t testing.TB, listen func() error) {
+	t.Helper()
+	var err error
+	pgtest.Eventually(t, "the port to be free", func() bool {
+		err = listen()
+		return !errors.Is(err, syscall.EADDRINUSE)
+	})
+	check(t, err)
 }
 
 func check(t testing.TB, err error) {

@@ -50,8 +50,11 @@ func (h *HTTP) Addr() string { return localproc.Addr(h.port) }
 // Start starts a stopped receiver.
 func (h *HTTP) Start(t testing.TB) {
 	t.Helper()
-	listener, err := net.Listen("tcp", h.Addr())
-	check(t, err)
+	var listener net.Listener
+	whenPortIsFree(t, func() (err error) {
+		listener, err = net.Listen("tcp", h.Addr())
+		return err
+	})
 	server := &http.Server{Handler: http.HandlerFunc(h.receive), ReadHeaderTimeout: patience}
 	h.server = server
 	go func() { _ = server.Serve(listener) }()
@@ -65,6 +68,13 @@ func (h *HTTP) Declare(_ testing.TB, name string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.received["/"+name] = nil
+}
+
+// Delete makes the path /name refuse requests, and forgets those it accepted.
+func (h *HTTP) Delete(_ testing.TB, name string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.received, "/"+name)
 }
 
 // Read returns the requests that /name accepted.

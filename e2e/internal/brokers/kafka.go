@@ -16,8 +16,11 @@ const partitions = 3
 type Kafka struct {
 	// Cluster is nil while the broker is stopped.
 	Cluster *kfake.Cluster
-	port    int
-	opts    []kfake.Opt
+	// ReadOpts are added to the client that [Kafka.Read] uses, such as for a login.
+	ReadOpts []kgo.Opt
+
+	port int
+	opts []kfake.Opt
 }
 
 // StartKafka starts a broker.
@@ -36,9 +39,10 @@ func (k *Kafka) Addr() string { return localproc.Addr(k.port) }
 // Start starts a stopped broker.
 func (k *Kafka) Start(t testing.TB) {
 	t.Helper()
-	var err error
-	k.Cluster, err = kfake.NewCluster(k.opts...)
-	check(t, err)
+	whenPortIsFree(t, func() (err error) {
+		k.Cluster, err = kfake.NewCluster(k.opts...)
+		return err
+	})
 }
 
 // Stop closes the broker and its connections.
@@ -55,6 +59,12 @@ func (k *Kafka) Declare(t testing.TB, name string) {
 	check(t, k.Cluster.CreateTopic(name, partitions, nil))
 }
 
+// Delete removes a topic.
+func (k *Kafka) Delete(t testing.TB, name string) {
+	t.Helper()
+	check(t, k.Cluster.DeleteTopic(name))
+}
+
 // Read returns the records of a topic, one partition after another.
 func (k *Kafka) Read(t testing.TB, name string) []Record {
 	t.Helper()
@@ -63,7 +73,7 @@ func (k *Kafka) Read(t testing.TB, name string) []Record {
 	for _, info := range infos {
 		stored += info.HighWatermark
 	}
-	client, err := kgo.NewClient(kgo.SeedBrokers(k.Addr()), kgo.ConsumeTopics(name))
+	client, err := kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(k.Addr()), kgo.ConsumeTopics(name)}, k.ReadOpts...)...)
 	check(t, err)
 	defer client.Close()
 

@@ -2,9 +2,11 @@ package brokers
 
 import (
 	"context"
+	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -21,11 +23,37 @@ type NATS struct{ *server }
 // StartNATS starts a server. The args are added to its command line.
 func StartNATS(t testing.TB, args ...string) *NATS {
 	t.Helper()
+	return StartNATSWithConfig(t, "", args...)
+}
+
+// StartNATSWithConfig starts a server with settings that [NATS.Reconfigure] can change.
+func StartNATSWithConfig(t testing.TB, config string, args ...string) *NATS {
+	t.Helper()
 	n := &NATS{newServer(t, "nats-server")}
-	n.spec.Args = append([]string{"-a", "127.0.0.1", "-p", strconv.Itoa(n.port), "-js", "-sd", n.dir.Path}, args...)
+	n.spec.Args = append([]string{"-a", "127.0.0.1", "-p", strconv.Itoa(n.port), "-c", n.writeConfig(t, config)}, args...)
 	n.ready = func() bool { return strings.Contains(n.process.Output(), "Server is ready") }
 	n.Start(t)
 	return n
+}
+
+// Reconfigure makes the server load other settings. Its connections stay open.
+func (n *NATS) Reconfigure(t testing.TB, config string) {
+	t.Helper()
+	before := len(n.process.Output())
+	n.writeConfig(t, config)
+	check(t, n.process.Signal(syscall.SIGHUP))
+	pgtest.Eventually(t, "NATS to reload", func() bool {
+		return strings.Contains(n.process.Output()[before:], "Reloaded server configuration")
+	})
+}
+
+// writeConfig returns the file's path. JetStream is set up there and not on the
+// command line, because a reload would otherwise turn it off.
+func (n *NATS) writeConfig(t testing.TB, config string) string {
+	t.Helper()
+	path, err := n.dir.WriteFile("nats.conf", fmt.Sprintf("jetstream {store_dir: %q}\n%s", n.dir.Path, config))
+	check(t, err)
+	return path
 }
 
 // StartNATSCluster starts three servers, and returns one once they can create a stream.
@@ -68,6 +96,12 @@ func (n *NATS) Declare(t testing.TB, name string) {
 	check(t, err)
 }
 
+// Delete removes a stream.
+func (n *NATS) Delete(t testing.TB, name string) {
+	t.Helper()
+	check(t, n.JetStream(t).DeleteStream(deadline(t), name))
+}
+
 // Read returns the messages of a stream.
 func (n *NATS) Read(t testing.TB, name string) []Record {
 	t.Helper()
@@ -84,7 +118,7 @@ func (n *NATS) Read(t testing.TB, name string) []Record {
 		for name, values := range msg.Header {
 			headers[name] = strings.Join(values, ",")
 		}
-		records = append(records, textRecord(t, headers[jetstream.MsgIDHeader], msg.Data, headers))
+		records = append(records, textRecord(t, headers["pgoutbox-event-id"], msg.Data, headers))
 	}
 	return records
 }

@@ -95,6 +95,18 @@ func (r *RabbitMQ) Declare(t testing.TB, name string) {
 	})
 }
 
+// Delete removes a queue.
+func (r *RabbitMQ) Delete(t testing.TB, name string) {
+	t.Helper()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.read, name)
+	r.With(t, func(ch *amqp.Channel) error {
+		_, err := ch.QueueDelete(name, false, false, false)
+		return err
+	})
+}
+
 // Read empties a queue, and returns its messages after those of earlier calls.
 func (r *RabbitMQ) Read(t testing.TB, name string) []Record {
 	t.Helper()

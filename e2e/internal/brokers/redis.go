@@ -38,6 +38,20 @@ func (r *Redis) client() *redis.Client {
 // Declare does nothing: the first entry creates a stream.
 func (*Redis) Declare(testing.TB, string) {}
 
+// Delete removes a stream.
+func (r *Redis) Delete(t testing.TB, name string) {
+	t.Helper()
+	r.Do(t, "DEL", name)
+}
+
+// Do runs a command as the default user.
+func (r *Redis) Do(t testing.TB, command ...any) {
+	t.Helper()
+	client := r.client()
+	defer func() { _ = client.Close() }()
+	check(t, client.Do(deadline(t), command...).Err())
+}
+
 // Read returns the entries of a stream.
 func (r *Redis) Read(t testing.TB, name string) []Record {
 	t.Helper()

@@ -1,0 +1,94 @@
+package conformance_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/pgoutbox/pgoutbox/destinations/kafka"
+	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
+)
+
+// refuseProduce answers every produce request for the partition with err, until it is removed.
+func refuseProduce(broker *brokers.Kafka, topic string, partition int32, err *kerr.Error) *kfake.FaultHandle {
+	return broker.Cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: topic, Partitions: []int32{partition}, Err: err, Count: -1})
+}
+
+// reloadMetadata does what the client does by itself every few minutes.
+func reloadMetadata(t *testing.T, broker *brokers.Kafka, client *kgo.Client) {
+	var requests atomic.Int64
+	broker.Cluster.ControlKey(int16(kmsg.Metadata), func(kmsg.Request) (kmsg.Response, error, bool) {
+		requests.Add(1)
+		return nil, nil, false
+	})
+	pgtest.Eventually(t, "the client to reload its metadata", func() bool {
+		client.ForceMetadataRefresh()
+		return requests.Load() >= 3 // One may be under way, and the third follows the answer to the second.
+	})
+}
+
+// byLetter sends the key "a" to partition 0, and "b" to partition 1.
+var byLetter = kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int {
+	return func(r *kgo.Record, _ int) int { return int(r.Key[0] - 'a') }
+}))
+
+// A client that forgets a topic numbers its records from 0 again. If the topic has seen
+// those numbers, it takes the records for repeats, and acknowledges them unstored.
+func kafkaFalseAlarm(t *testing.T, broker *brokers.Kafka) {
+	name := limitedTopic(t, broker, 1, 2<<20)
+	f := must(kafka.New(kafkaClient(t, broker.Addr()), name))(t)
+	msgs := messages("a1", "a2", "a3")
+	padded(msgs[1:2], 1<<20) // It goes past the client's buffers, so its failure leaves the numbering as it is.
+	deliver(t, f, msgs[:1])
+
+	fault := refuseProduce(broker, name, 0, kerr.UnknownTopicID)
+	wantVerdicts(t, flush(t.Context(), f, msgs[1:]), "UU")
+	fault.Remove()
+	deliver(t, f, msgs[1:])
+	wantStoredOnce(t, unpadded(broker.Read(t, name)), "a1", "a2", "a3")
+}
+
+// Before Kafka 4.1, a produce request names the topic and not its id. So the client
+// writes to a topic that was made again for a while before it notices.
+func kafkaMadeAgainUnnoticed(t *testing.T, broker *brokers.Kafka) {
+	name := newName()
+	broker.Declare(t, name)
+	client := kafkaClient(t, broker.Addr(), byLetter, kgo.MaxVersions(kversion.V3_9_0()))
+	f := must(kafka.New(client, name))(t)
+	deliver(t, f, messages("a1"))
+	broker.Delete(t, name)
+	broker.Declare(t, name)
+	deliverInTheEnd(t, f, messages("b1"))
+	deliverInTheEnd(t, f, messages("b2"))
+
+	reloadMetadata(t, broker, client)
+	for _, label := range []string{"b3", "b4", "b5"} {
+		deliverInTheEnd(t, f, messages(label))
+	}
+	wantStoredOnce(t, broker.Read(t, name), "b1", "b2", "b3", "b4", "b5")
+}
+
+// The client keeps records whose fate it does not know, long after their flush has ended.
+func kafkaStuckPartition(t *testing.T, broker *brokers.Kafka) {
+	name := limitedTopic(t, broker, 2, brokers.MaxMessageSize)
+	f := must(kafka.New(kafkaClient(t, broker.Addr(), byLetter), name))(t)
+	stuck, fault := messages("a1", "a2"), refuseProduce(broker, name, 0, kerr.RequestTimedOut)
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		defer cancel()
+		_ = fault.Wait(ctx, 2)
+	}()
+	wantVerdicts(t, flush(ctx, f, stuck), "UU")
+
+	deliver(t, f, messages("b1", "b2", "b3"))
+	fault.Remove()
+	deliverInTheEnd(t, f, stuck)
+	wantStored(t, broker.Read(t, name), "a1", "a2", "b1", "b2", "b3")
+}
