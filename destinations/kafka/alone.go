@@ -15,7 +15,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/destinations/internal/send"
 )
 
-// produceOne sends a round of one message, so its answer is final.
+// produceOne sends one message, and returns an answer that is about that message only.
 //
 // The client's refusal does not show that the record is at fault. It may have shared a
 // batch or a buffer with those of another flush, or of the application. Or it may only
@@ -39,8 +39,8 @@ func (f *Flusher) produceOne(ctx context.Context, msg *pgoutbox.Message) error {
 		return err
 	case errors.Is(err, kerr.ClusterAuthorizationFailed) && !loaded:
 		return err
-	case contentSize(record) > f.hardLimit:
-		return pgoutbox.Permanent(err)
+	case errors.Is(err, kerr.MessageTooLarge) && contentSize(record) > f.hardLimit:
+		return send.Own(err)
 	default:
 		return f.requestAlone(ctx, record)
 	}
@@ -79,7 +79,7 @@ func (f *Flusher) requestAlone(ctx context.Context, r *kgo.Record) error {
 	if err == nil || ctx.Err() != nil {
 		return pgoutbox.Unavailable(err)
 	}
-	return f.classify(err)
+	return send.Own(f.classify(err))
 }
 
 // Where the fields of an encoded record batch end. Its length and its checksum each

@@ -28,11 +28,11 @@ var (
 	errTakenForRepeat = errors.New("the topic was made again, and took the record for a repeat of an earlier one")
 )
 
-// pipelines is true for a record that is sure to enter its partition's buffer, and
-// to find nothing there from an earlier round. From there on, an idempotent client
-// fails everything behind a record that fails.
-func (f *Flusher) pipelines(msg *pgoutbox.Message) bool {
-	return f.idempotent && !f.shared.hasLeftovers() && sizeBound(msg) < f.batchLimit
+// pipelines relies on an idempotent client, which fails everything behind a record that
+// fails. Records left from an earlier round could fail at any moment, and so take only
+// the first part of a key's with them.
+func (f *Flusher) pipelines(*pgoutbox.Message) bool {
+	return f.idempotent && !f.shared.hasLeftovers()
 }
 
 // sizeBound returns an upper bound on the size of a message's record.
@@ -56,39 +56,47 @@ func (f *Flusher) produce(ctx context.Context, parcels []*send.Parcel) error {
 		return errWithdrawn // They were left while this round waited for its turn.
 	}
 
-	if len(parcels) == 1 {
-		parcels[0].Settle(f.produceOne(ctx, parcels[0].Message))
-		return nil
-	}
-	exclusive := send.Exclusive(ctx)
 	for len(parcels) > 0 {
-		piece := parcels
-		if pipelined {
-			piece = f.firstBatch(parcels)
-		}
-		parcels = parcels[len(piece):]
-		records := make([]*kgo.Record, len(piece))
-		for i, p := range piece {
-			records[i] = f.record(p.Message, exclusive)
-		}
-		if err := f.produceAll(ctx, records, func(i int, err error) { piece[i].Settle(err) }); err != nil {
+		piece := f.nextPiece(parcels, pipelined)
+		if err := f.producePiece(ctx, piece); err != nil {
 			return err
 		}
+		parcels = parcels[len(piece):]
 	}
 	return nil
 }
 
-// firstBatch returns as many parcels as fit in one record batch, and at least one.
-// The client sends a full batch at once, and its refusal could then fall between
-// two records of a key that are still being handed over.
-func (f *Flusher) firstBatch(parcels []*send.Parcel) []*send.Parcel {
-	var size int64
+// nextPiece returns the parcels that may be handed to the client together.
+//
+// A record that the client may refuse to buffer goes by itself, or those behind it would
+// overtake. A pipelined piece is also kept to one record batch. The client sends a full
+// batch at once, and its refusal could fall between two records of a key.
+func (f *Flusher) nextPiece(parcels []*send.Parcel, pipelined bool) []*send.Parcel {
+	var total int64
 	for i, p := range parcels {
-		if size += sizeBound(p.Message); i > 0 && size >= f.batchLimit {
-			return parcels[:i]
+		size := sizeBound(p.Message)
+		if total += size; size >= f.batchLimit || pipelined && total >= f.batchLimit {
+			return parcels[:max(i, 1)]
 		}
 	}
 	return parcels
+}
+
+// producePiece settles parcels. Unless all were stored, it returns the error for the rest of the round.
+func (f *Flusher) producePiece(ctx context.Context, piece []*send.Parcel) error {
+	if len(piece) == 1 {
+		err := f.produceOne(ctx, piece[0].Message)
+		if piece[0].Settle(err); err != nil {
+			return errWithdrawn
+		}
+		return nil
+	}
+	exclusive := send.Exclusive(ctx)
+	records := make([]*kgo.Record, len(piece))
+	for i, p := range piece {
+		records[i] = f.record(p.Message, exclusive)
+	}
+	return f.produceAll(ctx, records, func(i int, err error) { piece[i].Settle(err) })
 }
 
 // produceAll hands records to the client, and passes on the answer for each, even if

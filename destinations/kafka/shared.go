@@ -25,7 +25,8 @@ type sharedTopic struct {
 	leftovers atomic.Int64
 	// ready is false until [sharedTopic.prepare] succeeds, and again after an outage.
 	ready atomic.Bool
-	ends  partitionEnds
+	// ends is empty unless the topic has been made again.
+	ends partitionEnds
 
 	// These are written only by a round that has all the turns.
 

@@ -43,9 +43,11 @@ func (u *unconfirmed) record(parcels []*send.Parcel, confirms []*amqp.DeferredCo
 		u.lastTry = map[messageKey]uint64{}
 	}
 	for i, p := range parcels {
-		if confirms[i] == nil || confirms[i].Acked() {
+		switch {
+		case confirms[i] == nil:
+		case confirms[i].Acked():
 			delete(u.lastTry, keyOf(p))
-		} else {
+		default:
 			u.tries++
 			u.lastTry[keyOf(p)] = u.tries
 		}

@@ -59,7 +59,7 @@ func (d destination) pipelining(t *testing.T) {
 }
 
 // stays checks that a batch is refused and kept, and arrives after repair.
-func (d destination) stays(t *testing.T, o outbox, repair func()) []string {
+func stays(t *testing.T, o outbox, repair func()) []string {
 	t.Helper()
 	batch := []string{"a1", "a2", "b1"}
 	o.add(t, messages(batch...))
@@ -81,7 +81,7 @@ func (d destination) withheldAck(t *testing.T) {
 	o.drain(t)
 
 	g.on(t)
-	batch := d.stays(t, o, func() { g.off(t) })
+	batch := stays(t, o, func() { g.off(t) })
 	wantStored(t, d.Read(t, name), append(batch, "w1", "w2")...)
 }
 
@@ -91,7 +91,7 @@ func (d destination) noRoute(t *testing.T) {
 	if d.unroutable != nil {
 		name, repair = d.unroutable(t)
 	}
-	batch := d.stays(t, newOutbox(t, d.connect(t, d.Addr(), name, patience), -1), repair)
+	batch := stays(t, newOutbox(t, d.connect(t, d.Addr(), name, patience), -1), repair)
 	wantStored(t, d.Read(t, name), batch...)
 }
 

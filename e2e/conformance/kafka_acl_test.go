@@ -49,7 +49,7 @@ func (g guardedTopic) revokeAll(t *testing.T) {
 
 // wantRecovery checks that messages stay until WRITE is granted, and then arrive.
 func (g guardedTopic) wantRecovery(t *testing.T, earlier ...string) {
-	batch := destination{}.stays(t, g.outbox, func() { g.grant(t, kmsg.ACLOperationWrite) })
+	batch := stays(t, g.outbox, func() { g.grant(t, kmsg.ACLOperationWrite) })
 	wantStoredOnce(t, g.broker.Read(t, topic), append(earlier, batch...)...)
 }
 

@@ -130,3 +130,17 @@ func kafkaLargeRecords(t *testing.T, broker *brokers.Kafka) {
 	capped := must(kafka.New(kafkaClient(t, broker.Addr(), kgo.MaxBufferedBytes(1<<20)), name))(t)
 	wantVerdicts(t, flush(t.Context(), capped, msgs[1:2]), "P")
 }
+
+func kafkaLargeRecordKeepsItsPlace(t *testing.T, broker *brokers.Kafka) {
+	name := limitedTopic(t, broker, 1, 3<<20)
+	// The hook holds up the report of the client's refusal, so nothing is withdrawn in time.
+	o := newOutbox(t, must(kafka.New(kafkaClient(t, broker.Addr(), kgo.WithHooks(slowHooks{})), name))(t), 1)
+	check(t, o.AcquireTopic(t.Context(), topic))
+	o.add(t, messages("a1"))
+	o.drain(t)
+	o.add(t, append(padded(messages("z1"), 1<<20), messages("b1", "c1")...))
+	o.drain(t)
+	if got, want := payloads(unpadded(broker.Read(t, name))), []string{"a1", "z1", "b1", "c1"}; !slices.Equal(got, want) {
+		t.Errorf("stored %v, want %v", got, want)
+	}
+}

@@ -60,6 +60,7 @@ func TestKafka(t *testing.T) {
 	t.Run("refusals of other flushes neither kill nor reorder", func(t *testing.T) { kafkaOthersRefused(t, broker) })
 	t.Run("the application's own refused record is not blamed on a message", func(t *testing.T) { kafkaForeignRecord(t, broker) })
 	t.Run("the topic decides what is too large", func(t *testing.T) { kafkaLargeRecords(t, broker) })
+	t.Run("a large record keeps its place in an exclusive topic", func(t *testing.T) { kafkaLargeRecordKeepsItsPlace(t, broker) })
 	t.Run("a topic that only seemed to be gone loses nothing", func(t *testing.T) { kafkaFalseAlarm(t, broker) })
 	t.Run("a topic that was made again unnoticed loses nothing", func(t *testing.T) { kafkaMadeAgainUnnoticed(t, broker) })
 	t.Run("records stuck in one partition do not hold up another", func(t *testing.T) { kafkaStuckPartition(t, broker) })

@@ -26,6 +26,14 @@ type sharedError struct{ error }
 // sent again in a smaller round, and err stands only if it fails alone.
 func Shared(err error) error { return sharedError{err} }
 
+// Own takes the mark of [Shared] off an error that has proved to be the message's own.
+func Own(err error) error {
+	if shared, ok := errors.AsType[sharedError](err); ok {
+		return shared.error
+	}
+	return err
+}
+
 // IsShared reports whether err was marked by [Shared].
 func IsShared(err error) bool { return errors.As(err, new(sharedError)) }
 
