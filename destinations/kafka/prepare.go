@@ -38,7 +38,7 @@ func (t *sharedTopic) prepare(ctx context.Context) error {
 		}
 		t.ids = append(t.ids, topic.TopicID)
 	default:
-		// It would otherwise keep a denial of access until its metadata is minutes old.
+		// The client does not see a request of our own fail, so it has not heard if a leader moved.
 		t.client.ForceMetadataRefresh()
 	}
 	return nil

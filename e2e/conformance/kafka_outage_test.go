@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -91,4 +92,20 @@ func kafkaStuckPartition(t *testing.T, broker *brokers.Kafka) {
 	fault.Remove()
 	deliverInTheEnd(t, f, stuck)
 	wantStored(t, broker.Read(t, name), "a1", "a2", "b1", "b2", "b3")
+}
+
+func TestKafkaLargeRecordFollowsALeaderThatMoved(t *testing.T) {
+	t.Parallel()
+	broker := brokers.StartKafka(t)
+	name := limitedTopic(t, broker, 1, 2<<20)
+	client := must(kgo.NewClient(kgo.SeedBrokers(broker.Addr()), kgo.MetadataMaxAge(time.Hour)))(t)
+	defer client.Close()
+	f := must(kafka.New(client, name))(t)
+	deliver(t, f, messages("a1"))
+
+	node, _, err := broker.Cluster.AddNode(-1, 0)
+	check(t, err)
+	check(t, broker.Cluster.MoveTopicPartition(name, 0, node))
+	deliverInTheEnd(t, f, padded(messages("a2"), 1<<20))
+	wantStoredOnce(t, unpadded(broker.Read(t, name)), "a1", "a2")
 }
