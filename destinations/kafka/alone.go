@@ -20,14 +20,10 @@ import (
 // The client's refusal does not show that the record is at fault. It may have shared a
 // batch or a buffer with those of another flush, or of the application. Or it may only
 // be above the client's limit for a batch. So the broker is then asked directly.
-func (f *Flusher) produceOne(ctx context.Context, msg *pgoutbox.Message) error {
+func (f *Flusher) produceOne(ctx context.Context, turn turn, msg *pgoutbox.Message) error {
 	record := f.record(msg, send.Exclusive(ctx))
-	// Until the client has loaded the topic, it fails records without choosing their partition.
-	leader, _, _ := f.client.PartitionLeader(f.topic, 0)
-	loaded := leader >= 0
-
 	answer := make(chan error, 1)
-	_ = f.produceAll(ctx, []*kgo.Record{record}, func(_ int, err error) { answer <- err })
+	_ = f.produceAll(ctx, turn, []*kgo.Record{record}, func(_ int, err error) { answer <- err })
 	var err error
 	select {
 	case err = <-answer:
@@ -37,12 +33,16 @@ func (f *Flusher) produceOne(ctx context.Context, msg *pgoutbox.Message) error {
 	switch {
 	case !send.IsShared(err), errors.Is(err, errWithdrawn):
 		return err
-	case errors.Is(err, kerr.ClusterAuthorizationFailed) && !loaded:
-		return err
 	case errors.Is(err, kerr.MessageTooLarge) && contentSize(record) > f.hardLimit:
 		return send.Own(err)
+	case errors.Is(err, kerr.UnknownServerError) && record.Partition == 0:
+		// The client also gives this error for the topic's metadata. It has then chosen no
+		// partition, and a request of our own would put the key in the wrong one.
+		f.shared.doubt()
+		return send.Own(err)
 	default:
-		return f.requestAlone(ctx, record)
+		turn.end() // The request does not touch the client's buffers.
+		return f.requestAlone(ctx, turn.route, record)
 	}
 }
 
@@ -57,18 +57,18 @@ func contentSize(r *kgo.Record) int64 {
 
 // requestAlone sends a record in a produce request of its own, past the client's buffers.
 // The record has been through the client, which has run its hooks and chosen the partition.
-func (f *Flusher) requestAlone(ctx context.Context, r *kgo.Record) error {
-	leader, _, err := f.client.PartitionLeader(f.topic, r.Partition)
+func (f *Flusher) requestAlone(ctx context.Context, via route, r *kgo.Record) error {
+	leader, _, err := via.client.PartitionLeader(f.topic, r.Partition)
 	if err != nil || leader < 0 {
 		return f.classify(kerr.LeaderNotAvailable)
 	}
-	compressor, _ := f.client.OptValue(kgo.WithCompressor).(kgo.Compressor)
+	compressor, _ := via.client.OptValue(kgo.WithCompressor).(kgo.Compressor)
 	request := kmsg.NewPtrProduceRequest() // The client fills in its RequiredAcks.
 	request.Topics = []kmsg.ProduceRequestTopic{{
-		Topic: f.topic, TopicID: f.shared.ids[len(f.shared.ids)-1],
+		Topic: f.topic, TopicID: via.topicID,
 		Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: r.Partition, Records: encodeBatch(r, compressor)}},
 	}}
-	response, err := request.RequestWith(ctx, f.client.Broker(int(leader)))
+	response, err := request.RequestWith(ctx, via.client.Broker(int(leader)))
 	switch {
 	case err != nil:
 	case len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1:

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -16,8 +15,8 @@ import (
 // creationTries bounds the wait for a topic that the broker is creating: about 3 s.
 const creationTries = 6
 
-// prepare checks that the topic can be produced to, and mends what the client remembers
-// of it. The client holds on to some refusals long after their cause has gone.
+// prepare checks that the topic can be produced to, and replaces a client that holds on
+// to a refusal whose cause has gone.
 func (t *sharedTopic) prepare(ctx context.Context) error {
 	topic, err := t.lookUp(ctx)
 	if err != nil {
@@ -26,32 +25,43 @@ func (t *sharedTopic) prepare(ctx context.Context) error {
 	if err := t.checkProducerID(ctx); err != nil {
 		return err
 	}
-	switch {
-	case len(t.ids) == 0:
-		t.ids = append(t.ids, topic.TopicID)
-	case !slices.Contains(t.ids, topic.TopicID):
-		// The topic was deleted and made again, and the client refuses the new one until it
-		// forgets the old. That has a danger, so it is not done on a mere suspicion.
-		t.client.PurgeTopicsFromProducing(t.name)
-		if err := t.ends.load(ctx, t.client, topic); err != nil {
-			return err
-		}
-		t.ids = append(t.ids, topic.TopicID)
-	default:
-		// The client does not see a request of our own fail, so it has not heard if a leader moved.
-		t.client.ForceMetadataRefresh()
+	if madeAgain := t.route.topicID != [16]byte{} && t.route.topicID != topic.TopicID; madeAgain {
+		t.spent.Store(true)
 	}
+	t.route.topicID = topic.TopicID
+	// A straggler's records must not arrive after those of the next client.
+	if t.spent.Load() && !t.hasStragglers() {
+		return t.replaceClient()
+	}
+	// The client does not see a request of our own fail, so it has not heard if a leader moved.
+	t.route.client.ForceMetadataRefresh()
+	return nil
+}
+
+// replaceClient moves on to a new stand-in, which is closed with the user's client.
+func (t *sharedTopic) replaceClient() error {
+	next, err := newStandIn(t.user)
+	if err != nil {
+		return err
+	}
+	if t.closeStandIn != nil {
+		t.closeStandIn()
+	}
+	life, end := context.WithCancel(t.user.Context())
+	context.AfterFunc(life, next.Close)
+	t.route.client, t.closeStandIn = next, end
+	t.spent.Store(false)
 	return nil
 }
 
 // lookUp returns the topic's metadata. Brokers before 2.8 give it an id of zeros.
 func (t *sharedTopic) lookUp(ctx context.Context) (*kmsg.MetadataResponseTopic, error) {
-	creates := t.client.OptValue(kgo.AllowAutoTopicCreation) == true
+	creates := t.user.OptValue(kgo.AllowAutoTopicCreation) == true
 	for try := 1; ; try++ {
 		request := kmsg.NewPtrMetadataRequest()
 		request.Topics = []kmsg.MetadataRequestTopic{{Topic: &t.name}}
 		request.AllowAutoTopicCreation = creates
-		response, err := request.RequestWith(ctx, t.client)
+		response, err := request.RequestWith(ctx, t.user)
 		if err != nil {
 			return nil, err
 		}
@@ -68,11 +78,11 @@ func (t *sharedTopic) lookUp(ctx context.Context) (*kmsg.MetadataResponseTopic, 
 // checkProducerID asks for a producer id, and throws it away. A user who may write to
 // no topic is refused one. If the client heard that itself, it would never ask again.
 func (t *sharedTopic) checkProducerID(ctx context.Context) error {
-	if t.mayInit || t.client.OptValue(kgo.DisableIdempotentWrite) == true {
+	if t.mayInit && !t.spent.Load() || t.user.OptValue(kgo.DisableIdempotentWrite) == true {
 		return nil
 	}
 	// Any other failure is left to the client, which knows when it can do without an id.
-	response, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, t.client)
+	response, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, t.user)
 	if err == nil && response.ErrorCode == kerr.ClusterAuthorizationFailed.Code {
 		return fmt.Errorf("the user needs the WRITE permission on the topic: %w", kerr.ClusterAuthorizationFailed)
 	}

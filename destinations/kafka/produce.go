@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -24,15 +25,13 @@ var (
 	// Kafka gives no header a meaning of its own.
 	headerRules = header.Rules{}
 
-	errWithdrawn      = send.Shared(pgoutbox.Unavailable(errors.New("withdrawn after another record failed")))
-	errTakenForRepeat = errors.New("the topic was made again, and took the record for a repeat of an earlier one")
+	errWithdrawn = send.Shared(pgoutbox.Unavailable(errors.New("withdrawn after another record failed")))
 )
 
 // pipelines relies on an idempotent client, which fails everything behind a record that
-// fails. Records left from an earlier round could fail at any moment, and so take only
-// the first part of a key's with them.
+// fails, and on having the topic to itself.
 func (f *Flusher) pipelines(*pgoutbox.Message) bool {
-	return f.idempotent && !f.shared.hasLeftovers()
+	return f.idempotent && !f.shared.hasStragglers()
 }
 
 // sizeBound returns an upper bound on the size of a message's record.
@@ -47,18 +46,9 @@ func sizeBound(msg *pgoutbox.Message) int64 {
 // produce sends one round.
 func (f *Flusher) produce(ctx context.Context, parcels []*send.Parcel) error {
 	pipelined := send.Pipelined(parcels)
-	leave, err := f.shared.enter(ctx, pipelined)
-	if err != nil {
-		return pgoutbox.Unavailable(err)
-	}
-	defer leave()
-	if pipelined && f.shared.hasLeftovers() {
-		return errWithdrawn // They were left while this round waited for its turn.
-	}
-
 	for len(parcels) > 0 {
 		piece := f.nextPiece(parcels, pipelined)
-		if err := f.producePiece(ctx, piece); err != nil {
+		if err := f.producePiece(ctx, piece, pipelined); err != nil {
 			return err
 		}
 		parcels = parcels[len(piece):]
@@ -83,9 +73,14 @@ func (f *Flusher) nextPiece(parcels []*send.Parcel, pipelined bool) []*send.Parc
 }
 
 // producePiece settles parcels. Unless all were stored, it returns the error for the rest of the round.
-func (f *Flusher) producePiece(ctx context.Context, piece []*send.Parcel) error {
+func (f *Flusher) producePiece(ctx context.Context, piece []*send.Parcel, pipelined bool) error {
+	turn, err := f.shared.enter(ctx, pipelined && len(piece) > 1)
+	if err != nil {
+		return err
+	}
+	defer turn.end()
 	if len(piece) == 1 {
-		err := f.produceOne(ctx, piece[0].Message)
+		err := f.produceOne(ctx, turn, piece[0].Message)
 		if piece[0].Settle(err); err != nil {
 			return errWithdrawn
 		}
@@ -96,12 +91,12 @@ func (f *Flusher) producePiece(ctx context.Context, piece []*send.Parcel) error 
 	for i, p := range piece {
 		records[i] = f.record(p.Message, exclusive)
 	}
-	return f.produceAll(ctx, records, func(i int, err error) { piece[i].Settle(err) })
+	return f.produceAll(ctx, turn, records, func(i int, err error) { piece[i].Settle(err) })
 }
 
 // produceAll hands records to the client, and passes on the answer for each, even if
 // that comes after ctx has ended. It returns an error unless all were acknowledged.
-func (f *Flusher) produceAll(ctx context.Context, records []*kgo.Record, settle func(i int, err error)) error {
+func (f *Flusher) produceAll(ctx context.Context, turn turn, records []*kgo.Record, settle func(i int, err error)) error {
 	// A failure empties its partition's buffer, and a record buffered after that
 	// would overtake. So a failure withdraws whatever has not been sent yet.
 	sending, withdraw := context.WithCancel(ctx)
@@ -113,10 +108,7 @@ func (f *Flusher) produceAll(ctx context.Context, records []*kgo.Record, settle 
 	open.Store(int64(len(records)))
 	answered := make(chan struct{})
 	for i, record := range records {
-		promise := func(r *kgo.Record, err error) {
-			if err == nil && !f.shared.ends.stored(r) {
-				err = errTakenForRepeat
-			}
+		promise := func(_ *kgo.Record, err error) {
 			if err == nil {
 				settle(i, nil)
 			} else if ctx.Err() == nil { // Otherwise the round reports its own timeout.
@@ -132,13 +124,16 @@ func (f *Flusher) produceAll(ctx context.Context, records []*kgo.Record, settle 
 			promise(record, err)
 			continue
 		}
-		f.client.Produce(sending, record, promise)
+		turn.client.Produce(sending, record, promise)
 	}
+	straggle := func() { f.shared.straggle(turn, answered) }
+	defer time.AfterFunc(longestTurn, straggle).Stop()
 	// Flush cuts the client's linger short. It fails only when waiting ends.
-	_ = f.client.Flush(waiting)
+	_ = turn.client.Flush(waiting)
 	<-waiting.Done()
 	if ctx.Err() != nil {
-		f.shared.leaveBehind(answered)
+		straggle()
+		f.shared.doubt()
 		return ctx.Err()
 	}
 	if sending.Err() != nil {
@@ -174,12 +169,10 @@ func (f *Flusher) classify(err error) error {
 		return send.Shared(pgoutbox.Permanent(err))
 	case kerr.CorruptMessage, kerr.UnknownServerError:
 		return send.Shared(err)
-	case kerr.ClusterAuthorizationFailed:
-		// The client was once refused a producer id, and never asks again. A record that
-		// is sent alone needs none.
-		return send.Shared(pgoutbox.Unavailable(err))
-	default:
-		f.shared.doubt()
-		return pgoutbox.Unavailable(err)
+	case kerr.ClusterAuthorizationFailed, kerr.UnknownTopicID:
+		// The client was refused a producer id, or holds the id of a deleted topic.
+		f.shared.spent.Store(true)
 	}
+	f.shared.doubt()
+	return pgoutbox.Unavailable(err)
 }

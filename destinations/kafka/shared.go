@@ -5,9 +5,12 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/pgoutbox/pgoutbox"
 )
 
 // sharedTopic is what all the flushers of one client and one topic have in common.
@@ -17,26 +20,41 @@ import (
 // failed and the second is stored. So such a round has the topic to itself. Rounds
 // with one record per key have no order to lose, and run side by side.
 type sharedTopic struct {
-	client *kgo.Client
-	name   string
+	// user is the client that was given to [New].
+	user *kgo.Client
+	name string
 	// turns lets in any number of rounds with a weight of 1, or one with allTurns.
 	turns *semaphore.Weighted
-	// leftovers counts the rounds that have ended with records still in the client.
-	leftovers atomic.Int64
+	// stragglers counts the rounds whose turn has ended with records still in the client.
+	stragglers atomic.Int64
 	// ready is false until [sharedTopic.prepare] succeeds, and again after an outage.
 	ready atomic.Bool
-	// ends is empty unless the topic has been made again.
-	ends partitionEnds
+	// spent says that the producing client has given an error from which it may never recover.
+	spent atomic.Bool
 
 	// These are written only by a round that has all the turns.
 
-	// ids lists the ids that the topic has had, in the order that they were first seen.
-	ids [][16]byte
+	// route is where records go.
+	route route
+	// closeStandIn is nil while records go through the user's client.
+	closeStandIn func()
 	// mayInit says that a broker has been willing to give this user a producer id.
 	mayInit bool
 }
 
-const allTurns = math.MaxInt32
+// route is the way to one incarnation of the topic.
+type route struct {
+	// client is the user's, or a stand-in once that can no longer produce to the topic.
+	client  *kgo.Client
+	topicID [16]byte
+}
+
+const (
+	allTurns = math.MaxInt32
+	// longestTurn is how long a round keeps its turn while it waits for answers. After
+	// that it is a straggler, so that a partition which is stuck holds up no other.
+	longestTurn = time.Second
+)
 
 type topicKey struct {
 	client *kgo.Client
@@ -48,45 +66,58 @@ var sharedTopics sync.Map
 
 func shareTopic(client *kgo.Client, name string) *sharedTopic {
 	key := topicKey{client, name}
-	topic, existed := sharedTopics.LoadOrStore(key, &sharedTopic{client: client, name: name, turns: semaphore.NewWeighted(allTurns)})
+	topic, existed := sharedTopics.LoadOrStore(key,
+		&sharedTopic{user: client, name: name, turns: semaphore.NewWeighted(allTurns), route: route{client: client}})
 	if !existed {
 		context.AfterFunc(client.Context(), func() { sharedTopics.Delete(key) })
 	}
 	return topic.(*sharedTopic)
 }
 
-// enter waits until a round may use the topic, and returns the function that ends its turn.
-func (t *sharedTopic) enter(ctx context.Context, alone bool) (leave func(), err error) {
+// turn is a round's permission to hand records to the client.
+type turn struct {
+	route
+	// end lets other rounds in. It may be called more than once.
+	end func()
+}
+
+// enter waits for a turn. A pipelined round is refused while there are stragglers. Their
+// records could fail at any moment, and take only the first part of a key's with them.
+func (t *sharedTopic) enter(ctx context.Context, pipelined bool) (turn, error) {
 	weight := int64(1)
-	if alone || !t.ready.Load() {
+	if pipelined || !t.ready.Load() {
 		weight = allTurns
 	}
 	if err := t.turns.Acquire(ctx, weight); err != nil {
-		return nil, err
+		return turn{}, pgoutbox.Unavailable(err)
 	}
-	leave = func() { t.turns.Release(weight) }
+	end := sync.OnceFunc(func() { t.turns.Release(weight) })
 	if weight == allTurns && !t.ready.Load() {
 		if err := t.prepare(ctx); err != nil {
-			leave()
-			return nil, err
+			end()
+			return turn{}, pgoutbox.Unavailable(err)
 		}
 		t.ready.Store(true)
 	}
-	return leave, nil
+	if pipelined && t.hasStragglers() {
+		end()
+		return turn{}, errWithdrawn
+	}
+	return turn{t.route, end}, nil
+}
+
+// straggle ends a turn whose records are still in the client, which keeps those whose
+// fate it does not know. The round counts as a straggler until answered is closed.
+func (t *sharedTopic) straggle(turn turn, answered <-chan struct{}) {
+	t.stragglers.Add(1)
+	turn.end()
+	go func() {
+		<-answered
+		t.stragglers.Add(-1)
+	}()
 }
 
 // doubt makes the next round check the topic first.
 func (t *sharedTopic) doubt() { t.ready.Store(false) }
 
-// leaveBehind notes a round that has stopped waiting for its records. The client keeps
-// those whose fate it does not know, and closes answered once it is done with them.
-func (t *sharedTopic) leaveBehind(answered <-chan struct{}) {
-	t.doubt()
-	t.leftovers.Add(1)
-	go func() {
-		<-answered
-		t.leftovers.Add(-1)
-	}()
-}
-
-func (t *sharedTopic) hasLeftovers() bool { return t.leftovers.Load() > 0 }
+func (t *sharedTopic) hasStragglers() bool { return t.stragglers.Load() > 0 }

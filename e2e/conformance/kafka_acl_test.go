@@ -65,7 +65,7 @@ func TestKafkaRecoversOnceWriteIsGranted(t *testing.T) {
 		g := newGuardedTopic(t)
 		g.grant(t, kmsg.ACLOperationDescribe)
 		g.wantRecovery(t)
-		// A client that was refused a producer id would have to send one record at a time.
+		// A client that was refused a producer id would be of no more use to the application.
 		_, _, err := g.client.ProducerID(t.Context())
 		check(t, err)
 	})

@@ -40,8 +40,8 @@ var byLetter = kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string)
 	return func(r *kgo.Record, _ int) int { return int(r.Key[0] - 'a') }
 }))
 
-// A client that forgets a topic numbers its records from 0 again. If the topic has seen
-// those numbers, it takes the records for repeats, and acknowledges them unstored.
+// A client that was made to forget a topic would number its records from 0 again. A topic
+// that has seen those numbers takes the records for repeats, and acknowledges them unstored.
 func kafkaFalseAlarm(t *testing.T, broker *brokers.Kafka) {
 	name := limitedTopic(t, broker, 1, 2<<20)
 	f := must(kafka.New(kafkaClient(t, broker.Addr()), name))(t)
@@ -70,10 +70,91 @@ func kafkaMadeAgainUnnoticed(t *testing.T, broker *brokers.Kafka) {
 	deliverInTheEnd(t, f, messages("b2"))
 
 	reloadMetadata(t, broker, client)
+	deliverInTheEnd(t, f, messages("a2"))
+	// The recovery must not turn the application's own errors into false acknowledgements.
+	own := &kgo.Record{Topic: name, Key: []byte("b"), Value: []byte("own")}
+	wantError(t, client.ProduceSync(t.Context(), own).FirstErr(), "UNKNOWN_TOPIC_ID")
 	for _, label := range []string{"b3", "b4", "b5"} {
 		deliverInTheEnd(t, f, messages(label))
 	}
-	wantStoredOnce(t, broker.Read(t, name), "b1", "b2", "b3", "b4", "b5")
+	wantStoredOnce(t, broker.Read(t, name), "a2", "b1", "b2", "b3", "b4", "b5")
+}
+
+// clientCounter is a hook that is tied to one client, as one that registers metrics is.
+type clientCounter struct{ atomic.Int64 }
+
+func (c *clientCounter) OnNewClient(*kgo.Client) { c.Add(1) }
+
+// recordMarker is a hook that adds a header to each record, as a tracer does.
+type recordMarker struct{}
+
+func (recordMarker) OnProduceRecordBuffered(r *kgo.Record) {
+	r.Headers = append(r.Headers, kgo.RecordHeader{Key: "marked", Value: []byte("yes")})
+}
+
+// The client knows the old topic from the application's own use of it.
+func kafkaMadeAgainEarlier(t *testing.T, broker *brokers.Kafka) {
+	name := newName()
+	broker.Declare(t, name)
+	var clients clientCounter
+	client := kafkaClient(t, broker.Addr(), byLetter, kgo.WithHooks(&clients, recordMarker{}))
+	check(t, client.ProduceSync(t.Context(), &kgo.Record{Topic: name, Key: []byte("a")}).FirstErr())
+	broker.Delete(t, name)
+	broker.Declare(t, name)
+
+	deliverInTheEnd(t, must(kafka.New(client, name))(t), messages("c1", "c2"))
+	records := broker.Read(t, name)
+	wantStoredOnce(t, records, "c1", "c2")
+	wantPartition(t, broker, name, 2)
+	if records[0].Headers["marked"] != "yes" || clients.Load() != 1 {
+		t.Errorf("headers %v, and a hook saw %d clients; want the mark, and 1", records[0].Headers, clients.Load())
+	}
+}
+
+// wantPartition checks that no other partition of the topic holds a record.
+func wantPartition(t *testing.T, broker *brokers.Kafka, name string, want int32) {
+	t.Helper()
+	for _, p := range broker.Cluster.PartitionInfos(name) {
+		if p.Partition != want && p.HighWatermark > 0 {
+			t.Errorf("partition %d holds %d records, want them all in %d", p.Partition, p.HighWatermark, want)
+		}
+	}
+}
+
+// While the topic's metadata has an error, the client fails records before it has chosen their partition.
+func kafkaMetadataError(t *testing.T, broker *brokers.Kafka) {
+	name := newName()
+	broker.Declare(t, name)
+	client := kafkaClient(t, broker.Addr(), byLetter)
+	f, msgs := must(kafka.New(client, name))(t), messages("c1", "c2", "c3")
+	deliver(t, f, msgs[:1])
+
+	fault := broker.Cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Metadata}, Topic: name, Err: kerr.UnknownServerError, Count: -1})
+	pgtest.Eventually(t, "the client to see the error", func() bool {
+		client.ForceMetadataRefresh()
+		return fault.Hits() >= 2 // The second request follows the answer to the first.
+	})
+	wantVerdicts(t, flush(t.Context(), f, msgs[1:]), "ee")
+	wantVerdicts(t, flush(t.Context(), f, msgs[1:]), "UU")
+	fault.Remove()
+	deliverInTheEnd(t, f, msgs[1:])
+	wantStoredOnce(t, broker.Read(t, name), "c1", "c2", "c3")
+	wantPartition(t, broker, name, 2)
+}
+
+// A round that repeats a key has the topic to itself, but not for as long as it is stuck.
+func kafkaWaitingFlush(t *testing.T, broker *brokers.Kafka) {
+	name := limitedTopic(t, broker, 2, brokers.MaxMessageSize)
+	client := kafkaClient(t, broker.Addr(), byLetter)
+	fault := refuseProduce(broker, name, 0, kerr.NotEnoughReplicasAfterAppend)
+	patient, stuck := must(kafka.New(client, name, kafka.WithTimeout(time.Hour)))(t), make(chan []error, 1)
+	go func() { stuck <- flush(t.Context(), patient, messages("a1", "a2")) }()
+	check(t, fault.Wait(t.Context(), 1))
+
+	deliver(t, must(kafka.New(client, name))(t), messages("b1", "b2", "b3"))
+	fault.Remove()
+	wantVerdicts(t, <-stuck, "..")
+	wantStored(t, broker.Read(t, name), "a1", "a2", "b1", "b2", "b3")
 }
 
 // The client keeps records whose fate it does not know, long after their flush has ended.

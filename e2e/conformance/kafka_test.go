@@ -63,6 +63,9 @@ func TestKafka(t *testing.T) {
 	t.Run("a large record keeps its place in an exclusive topic", func(t *testing.T) { kafkaLargeRecordKeepsItsPlace(t, broker) })
 	t.Run("a topic that only seemed to be gone loses nothing", func(t *testing.T) { kafkaFalseAlarm(t, broker) })
 	t.Run("a topic that was made again unnoticed loses nothing", func(t *testing.T) { kafkaMadeAgainUnnoticed(t, broker) })
+	t.Run("a topic that was made again before the first flush is reached", func(t *testing.T) { kafkaMadeAgainEarlier(t, broker) })
+	t.Run("an error in the metadata does not move a key", func(t *testing.T) { kafkaMetadataError(t, broker) })
+	t.Run("a flush that waits for one partition does not hold up another", func(t *testing.T) { kafkaWaitingFlush(t, broker) })
 	t.Run("records stuck in one partition do not hold up another", func(t *testing.T) { kafkaStuckPartition(t, broker) })
 
 	t.Run("an unsafe client or topic is refused", func(t *testing.T) {
