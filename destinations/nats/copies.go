@@ -47,21 +47,25 @@ type storedCopies struct {
 	conn *natsgo.Conn
 	// getPrefix and a stream's name make the subject at which to ask for its messages.
 	getPrefix string
-	timeout   time.Duration
 	// unanswered is when a read last timed out. The server does not answer a user who
 	// may not read, and each round would otherwise wait for that again.
 	unanswered atomic.Pointer[time.Time]
 }
 
-// newStoredCopies takes the timeout of a round, of which a read may use a part.
-func newStoredCopies(js jetstream.JetStream, timeout time.Duration) *storedCopies {
+func newStoredCopies(js jetstream.JetStream) *storedCopies {
 	prefix := jetstream.DefaultAPIPrefix
 	if opts := js.Options(); opts.Domain != "" {
 		prefix = "$JS." + opts.Domain + ".API."
 	} else if opts.APIPrefix != "" {
 		prefix = strings.TrimSuffix(opts.APIPrefix, ".") + "."
 	}
-	return &storedCopies{conn: js.Conn(), getPrefix: prefix + "STREAM.MSG.GET.", timeout: min(timeout/2, longestRead)}
+	return &storedCopies{conn: js.Conn(), getPrefix: prefix + "STREAM.MSG.GET."}
+}
+
+// readTimeout leaves half of the round's remaining time for publishing the copies.
+func readTimeout(round context.Context) time.Duration {
+	deadline, _ := round.Deadline() // A round always has one.
+	return min(time.Until(deadline)/2, longestRead)
 }
 
 // match reports, for each duplicate, whether the stream holds that very message. In
@@ -87,7 +91,7 @@ func (s *storedCopies) read(ctx context.Context, ack *jetstream.PubAck) string {
 	if at := s.unanswered.Load(); at != nil && time.Since(*at) < silenceLasts {
 		return ""
 	}
-	reading, cancel := context.WithTimeout(ctx, s.timeout)
+	reading, cancel := context.WithTimeout(ctx, readTimeout(ctx))
 	defer cancel()
 	reply, err := s.conn.RequestWithContext(reading, s.getPrefix+ack.Stream, fmt.Appendf(nil, `{"seq":%d}`, ack.Sequence))
 	if err != nil {

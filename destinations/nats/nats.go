@@ -14,7 +14,6 @@ package nats
 import (
 	"errors"
 	"fmt"
-	"math"
 	"strings"
 	"time"
 	"unicode"
@@ -27,11 +26,11 @@ import (
 
 // Flusher publishes messages to one subject. It is safe for concurrent use.
 type Flusher struct {
-	publisher jetstream.Publisher
-	js        jetstream.JetStream
-	subject   string
-	timeout   time.Duration
-	stored    *storedCopies
+	publishers *publishers
+	js         jetstream.JetStream
+	subject    string
+	timeout    time.Duration
+	stored     *storedCopies
 }
 
 // Option adjusts a [Flusher].
@@ -52,15 +51,12 @@ func New(js jetstream.JetStream, subject string, opts ...Option) (*Flusher, erro
 	}
 	err := f.check()
 	if err == nil {
-		// The user's publisher may keep an unanswered publish for ever, and stall
-		// once it has enough of them.
-		f.publisher, err = jetstream.New(js.Conn(),
-			jetstream.WithPublishAsyncTimeout(f.timeout), jetstream.WithPublishAsyncMaxPending(math.MaxInt32))
+		f.publishers, err = newPublishers(js.Conn(), f.timeout)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
-	f.stored = newStoredCopies(js, f.timeout)
+	f.stored = newStoredCopies(js)
 	return f, nil
 }
 

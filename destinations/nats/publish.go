@@ -75,7 +75,8 @@ func (f *Flusher) offer(ctx context.Context, pending []*publication) (duplicates
 	defer f.js.Conn().RemoveStatusListener(closed)
 
 	for try := 1; len(pending) > 0; try++ {
-		futures, err := f.start(ctx, pending)
+		publisher := f.publishers.get()
+		futures, err := f.start(ctx, publisher, pending)
 		if err != nil {
 			return nil, err
 		}
@@ -86,7 +87,11 @@ func (f *Flusher) offer(ctx context.Context, pending []*publication) (duplicates
 			if futures[i] == nil {
 				continue
 			}
-			switch ack, err := f.await(ctx, futures[i], closed); {
+			ack, err := await(ctx, futures[i], closed)
+			if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, jetstream.ErrAsyncPublishTimeout) {
+				f.publishers.retire(publisher)
+			}
+			switch {
 			case err != nil && ctx.Err() != nil, errors.Is(err, natsgo.ErrConnectionClosed):
 				return nil, pgoutbox.Unavailable(err)
 			case errors.Is(err, errInProcess) && try < inProcessTries:
@@ -107,7 +112,7 @@ func (f *Flusher) offer(ctx context.Context, pending []*publication) (duplicates
 }
 
 // start returns a future for each message, or nil where it has settled the message as not sent.
-func (f *Flusher) start(ctx context.Context, pending []*publication) ([]jetstream.PubAckFuture, error) {
+func (f *Flusher) start(ctx context.Context, publisher jetstream.Publisher, pending []*publication) ([]jetstream.PubAckFuture, error) {
 	// The client would buffer the messages, and send them long after the flush.
 	if status := f.js.Conn().Status(); status != natsgo.CONNECTED {
 		return nil, pgoutbox.Unavailable(fmt.Errorf("the connection is %v", status))
@@ -118,7 +123,7 @@ func (f *Flusher) start(ctx context.Context, pending []*publication) ([]jetstrea
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		future, err := f.publisher.PublishMsgAsync(p.msg, noRetry)
+		future, err := publisher.PublishMsgAsync(p.msg, noRetry)
 		if err != nil {
 			p.Settle(classify(err))
 			continue
@@ -129,7 +134,7 @@ func (f *Flusher) start(ctx context.Context, pending []*publication) ([]jetstrea
 }
 
 // await returns the stream's answer to one message.
-func (f *Flusher) await(ctx context.Context, future jetstream.PubAckFuture, closed <-chan natsgo.Status) (ack *jetstream.PubAck, err error) {
+func await(ctx context.Context, future jetstream.PubAckFuture, closed <-chan natsgo.Status) (ack *jetstream.PubAck, err error) {
 	select {
 	case ack = <-future.Ok():
 	case err = <-future.Err():
@@ -138,12 +143,7 @@ func (f *Flusher) await(ctx context.Context, future jetstream.PubAckFuture, clos
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	}
-	switch {
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, jetstream.ErrAsyncPublishTimeout):
-		// The server may have refused the subscription to the answers, and does not
-		// restore it once the user is allowed one. This makes the next publish ask again.
-		f.publisher.CleanupPublisher()
-	case errorCode(err) == codeIDInProcess, err == nil && ack.Duplicate && ack.Sequence == 0:
+	if errorCode(err) == codeIDInProcess || err == nil && ack.Duplicate && ack.Sequence == 0 {
 		return nil, errInProcess
 	}
 	return ack, err

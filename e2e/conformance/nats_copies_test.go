@@ -1,6 +1,7 @@
 package conformance_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -146,18 +147,18 @@ func natsPermissions(publish, subscribe string) string {
 		] }`, publish, subscribe)
 }
 
-func natsRestrictedFlusher(t *testing.T, broker *brokers.NATS) pgoutbox.Flusher {
+func natsRestrictedFlusher(t *testing.T, broker *brokers.NATS, timeout time.Duration) pgoutbox.Flusher {
 	broker.Declare(t, topic)
 	conn := must(natsgo.Connect("nats://app:secret@"+broker.Addr(), natsgo.Timeout(patience),
 		natsgo.ErrorHandler(func(*natsgo.Conn, *natsgo.Subscription, error) {})))(t)
 	t.Cleanup(conn.Close)
-	return must(nats.New(must(jetstream.New(conn))(t), topic, nats.WithTimeout(2*time.Second)))(t)
+	return must(nats.New(must(jetstream.New(conn))(t), topic, nats.WithTimeout(timeout)))(t)
 }
 
 func TestNATSUserWhoMayOnlyPublishLosesNoCopy(t *testing.T) {
 	t.Parallel()
 	broker := brokers.StartNATSWithConfig(t, natsPermissions(topic, "_INBOX.>"))
-	f, msgs := natsRestrictedFlusher(t, broker), messages("a1", "a2", "b1")
+	f, msgs := natsRestrictedFlusher(t, broker, 2*time.Second), messages("a1", "a2", "b1")
 	deliverInTheEnd(t, f, msgs)
 	copies := replays(msgs)
 	for _, msg := range copies {
@@ -167,10 +168,40 @@ func TestNATSUserWhoMayOnlyPublishLosesNoCopy(t *testing.T) {
 	wantStoredOnce(t, ofTopic(broker.Read(t, topic), billing), "a1", "a2", "b1")
 }
 
+func TestNATSUnansweredReadLeavesTimeInAShortFlush(t *testing.T) {
+	t.Parallel()
+	broker := brokers.StartNATSWithConfig(t, natsPermissions(topic, "_INBOX.>"))
+	f, msgs := natsRestrictedFlusher(t, broker, time.Hour), messages("a1")
+	deliver(t, f, msgs)
+	pgtest.Eventually(t, "the resend to succeed", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		return flush(ctx, f, msgs)[0] == nil
+	})
+}
+
+// A plain subscriber plays the stream, so that the test decides which publish is answered when.
+func TestNATSFlushThatTimesOutFailsNoOther(t *testing.T) {
+	t.Parallel()
+	js := brokers.StartNATS(t).JetStream(t)
+	stream := must(js.Conn().SubscribeSync(topic))(t)
+	f, other := must(nats.New(js, topic, nats.WithTimeout(time.Hour)))(t), make(chan []error, 1)
+	go func() { other <- flush(t.Context(), f, messages("b1")) }()
+	waiting := must(stream.NextMsg(patience))(t)
+
+	for range 2 { // A round may outlive its flush by a moment. The second gives the first that time.
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		wantVerdicts(t, flush(ctx, f, messages("a1")), "U")
+		cancel()
+	}
+	check(t, waiting.Respond([]byte(`{"stream":"s","seq":1}`)))
+	wantVerdicts(t, <-other, ".")
+}
+
 func TestNATSRecoversOnceItMayReadAcknowledgements(t *testing.T) {
 	t.Parallel()
 	broker := brokers.StartNATSWithConfig(t, natsPermissions(">", "other"))
-	f, msgs := natsRestrictedFlusher(t, broker), messages("a1", "b1")
+	f, msgs := natsRestrictedFlusher(t, broker, 2*time.Second), messages("a1", "b1")
 	wantVerdicts(t, flush(t.Context(), f, msgs), "UU")
 	broker.Reconfigure(t, natsPermissions(">", "_INBOX.>"))
 	deliverInTheEnd(t, f, msgs)
