@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"slices"
 	"sync"
 
@@ -55,8 +56,7 @@ func (u *unconfirmed) record(parcels []*send.Parcel, confirms []*amqp.DeferredCo
 }
 
 // split parts the remembered parcels from the rest. Unless they must stay in order,
-// the one that has waited longest comes first. So the probes take turns, and a message
-// whose queue stays full does not hide those whose queue has room again.
+// it sorts them for probing.
 func (u *unconfirmed) split(parcels []*send.Parcel, inOrder bool) (repeats, fresh []*send.Parcel) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -70,10 +70,43 @@ func (u *unconfirmed) split(parcels []*send.Parcel, inOrder bool) (repeats, fres
 			fresh = append(fresh, p)
 		}
 	}
-	if !inOrder {
-		slices.SortFunc(repeats, func(a, b *send.Parcel) int { return cmp.Compare(u.lastTry[keyOf(a)], u.lastTry[keyOf(b)]) })
+	if !inOrder && len(repeats) > 1 {
+		u.sortForProbing(repeats)
 	}
 	return repeats, fresh
+}
+
+// sortForProbing makes the probes take turns, so that the messages of a queue which
+// stays full do not hide those whose queue has room again.
+//
+// An exchange may route by a header, and a thousand messages with one value of it should
+// then get one turn between them. We cannot tell which header that is, so each retry
+// makes a guess. The group that has waited longest comes first, and in it the message that has.
+func (u *unconfirmed) sortForProbing(repeats []*send.Parcel) {
+	groupOf := guessGrouping(repeats[rand.IntN(len(repeats))])
+	groupsLastTry := map[string]uint64{}
+	for _, p := range repeats {
+		groupsLastTry[groupOf(p)] = max(groupsLastTry[groupOf(p)], u.lastTry[keyOf(p)])
+	}
+	slices.SortFunc(repeats, func(a, b *send.Parcel) int {
+		return cmp.Or(
+			cmp.Compare(groupsLastTry[groupOf(a)], groupsLastTry[groupOf(b)]),
+			cmp.Compare(u.lastTry[keyOf(a)], u.lastTry[keyOf(b)]))
+	})
+}
+
+// guessGrouping picks at random one of the headers that sample is sent with, and returns
+// the function that reads it.
+func guessGrouping(sample *send.Parcel) func(*send.Parcel) string {
+	groupings := []func(*send.Parcel) string{
+		// A flush has one topic, so this makes one group. It gives every message a turn in the end.
+		func(p *send.Parcel) string { return p.Topic },
+		func(p *send.Parcel) string { return p.Key },
+	}
+	for name := range sample.Headers {
+		groupings = append(groupings, func(p *send.Parcel) string { return p.Headers[name] })
+	}
+	return groupings[rand.IntN(len(groupings))]
 }
 
 func (u *unconfirmed) hasAny(parcels []*send.Parcel) bool {

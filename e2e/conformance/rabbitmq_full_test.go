@@ -72,3 +72,28 @@ func rabbitFullTenant(t *testing.T, broker *brokers.RabbitMQ) {
 	}
 	wantStoredOnce(t, broker.Read(t, queues["b"]), "b1", "b2")
 }
+
+// Each message also has a header of its own, which says nothing about its route.
+func rabbitCrowdedOutTenant(t *testing.T, broker *brokers.RabbitMQ) {
+	exchange, holdsNone := newName(), amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"}
+	boundQueue(t, broker, exchange, amqp.Table{"tenant": "a"}, holdsNone)
+	full := boundQueue(t, broker, exchange, amqp.Table{"tenant": "b"}, holdsNone)
+	const count = 1000
+	msgs := messages(labels(count, "")...)
+	for _, msg := range msgs {
+		msg.Headers = map[string]string{"tenant": "a", "trace": msg.EventID.String()}
+	}
+	msgs[count-2].Headers["tenant"] = "b"
+	f := rabbitFlusher(t, broker.Addr(), exchange, "", patience)
+	wantVerdicts(t, flush(t.Context(), f, msgs), strings.Repeat("U", count))
+
+	broker.Delete(t, full)
+	repaired := boundQueue(t, broker, exchange, amqp.Table{"tenant": "b"}, nil)
+	// One retry in four guesses the header, so 100 all miss less than once in 10^12 runs.
+	for range 100 {
+		if flush(t.Context(), f, msgs)[count-2] == nil {
+			break
+		}
+	}
+	wantStoredOnce(t, broker.Read(t, repaired), string(msgs[count-2].Payload))
+}

@@ -64,6 +64,7 @@ func TestRabbitMQ(t *testing.T) {
 
 	t.Run("a full queue does not flood the queue beside it", func(t *testing.T) { rabbitFullNeighbour(t, broker) })
 	t.Run("a full queue does not hold up messages routed elsewhere", func(t *testing.T) { rabbitFullTenant(t, broker) })
+	t.Run("many messages for a full queue do not hide one for a repaired queue", func(t *testing.T) { rabbitCrowdedOutTenant(t, broker) })
 
 	t.Run("a missing exchange is an outage", func(t *testing.T) {
 		exchange, msgs := newName(), messages("a1", "b1")
