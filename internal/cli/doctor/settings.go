@@ -28,8 +28,8 @@ var settingSources = map[string]string{
 // limitedWork is what the timeouts that count running time can cancel. The
 // library turns them off for its own transactions, and these are the user's.
 var limitedWork = map[string]string{
-	"statement_timeout":   "adds, imports, a fan-out's copies and a flusher's own statements",
-	"transaction_timeout": "imports and the transactions of producers",
+	"statement_timeout":   "adds, a fan-out's copies and a flusher's own statements",
+	"transaction_timeout": "the transactions of producers",
 }
 
 // timeouts names each one that is on, though few are in the way.
