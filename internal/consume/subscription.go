@@ -2,6 +2,7 @@ package consume
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -63,6 +64,8 @@ func (c *Consumer) Subscribe(ctx context.Context, name string, opts SubscribeOpt
 	return errs.Topic(name, "subscribe", err)
 }
 
+var errWorkerExited = errors.New("the flusher ended its goroutine")
+
 // run returns why the subscription ended.
 func (s *subscription) run(ctx context.Context) error {
 	c, t := s.consumer, s.topic
@@ -98,7 +101,10 @@ func (s *subscription) run(ctx context.Context) error {
 	// One worker starts awake. Each that claims a batch and sees more wakes another.
 	var workers sync.WaitGroup
 	for i := range s.Workers {
-		workers.Go(func() { stop(s.work(ctx, waiting, i == 0)) })
+		workers.Go(func() {
+			defer stop(errWorkerExited) // The first cause stands.
+			stop(s.work(ctx, waiting, i == 0))
+		})
 	}
 	workers.Wait()
 	s.calls.Wait()

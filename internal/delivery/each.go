@@ -97,12 +97,20 @@ func (r *eachRun) sideBySide(msgs []*sqlc.Message) {
 	queues := r.byKey(msgs)
 	var next atomic.Int64
 	var workers sync.WaitGroup
-	for range min(r.Concurrency, len(queues)) {
-		workers.Go(func() {
-			for i := next.Add(1) - 1; i < int64(len(queues)); i = next.Add(1) - 1 {
-				r.oneByOne(queues[i])
+	var work func()
+	work = func() {
+		// A call can end this goroutine, as t.Fatal does. Another then takes the keys that are left.
+		defer func() {
+			if next.Load() < int64(len(queues)) {
+				workers.Go(work)
 			}
-		})
+		}()
+		for i := next.Add(1) - 1; i < int64(len(queues)); i = next.Add(1) - 1 {
+			r.oneByOne(queues[i])
+		}
+	}
+	for range min(r.Concurrency, len(queues)) {
+		workers.Go(work)
 	}
 	workers.Wait()
 }
@@ -125,7 +133,15 @@ func (r *eachRun) byKey(msgs []*sqlc.Message) [][]*sqlc.Message {
 
 func (r *eachRun) oneByOne(msgs []*sqlc.Message) {
 	stopped := map[string]bool{}
-	for _, msg := range msgs {
+	// A message that is not named counts as delivered. So name the one whose call ends the
+	// goroutine. The rest are of its key, or the whole flush ends with the goroutine.
+	defer func() {
+		if len(msgs) > 0 {
+			r.failures.Add(msgs[0].ID, errExited)
+		}
+	}()
+	for ; len(msgs) > 0; msgs = msgs[1:] {
+		msg := msgs[0]
 		if stopped[msg.Key] {
 			continue // It need not be named: the later messages of a failed key always come again.
 		}
