@@ -165,6 +165,8 @@ type Claim struct {
 	usersSettings string
 	// wasLent says that a flusher has had the transaction.
 	wasLent bool
+	// role is the claim's own, as it was when the transaction was lent.
+	role string
 	// idleLimitCut says that [Claim.Watch] has lowered the transaction's idle limit.
 	idleLimitCut bool
 	// lastSteps are sent with the commit.

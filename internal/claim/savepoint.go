@@ -17,23 +17,37 @@ import (
 // that the claim changed are as the user had them, until [Claim.EndSavepoint].
 func (c *Claim) Savepoint(ctx context.Context) (pgx.Tx, error) {
 	c.wasLent = true
-	if err := c.send(ctx, call(func(q *dbsqlc.Queries) error { return q.Lend(ctx, c.usersSettings) })); err != nil {
+	err := c.send(ctx, call(func(q *dbsqlc.Queries) (err error) {
+		c.role, err = q.Lend(ctx, c.usersSettings)
+		return err
+	}))
+	if err != nil {
 		return nil, err
 	}
 	return c.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "SAVEPOINT pgoutbox_flush", CommitQuery: c.topic.db.Schema.Qualify(takeBack)})
 }
 
-// takeBack ends the savepoint, and puts the claim's role and settings back in the same round
-// trip. They cannot wait for the next pipeline: pgx prepares all of its statements before it
-// runs the first, and that would be under the flusher's role and the user's timeouts.
-const takeBack = `RELEASE pgoutbox_flush;
-SELECT set_config('pgoutbox.flushers_role', current_setting('role'), true), set_config('role', current_setting('pgoutbox.claims_role'), true);
-SELECT outbox.set_local('` + dbwrap.ClaimSettings + `')`
+// takeBack ends the savepoint, and puts the claim's settings back in the same round trip.
+// They cannot wait for the next pipeline: pgx prepares all of its statements before it
+// runs the first, and that would be under the user's timeouts.
+const takeBack = "RELEASE pgoutbox_flush; SELECT outbox.set_local('" + dbwrap.ClaimSettings + "')"
 
 // checkDeferred checks deferred constraints now. Left to COMMIT, a broken one
 // would roll back the whole claim, and the failed attempt would not be counted.
 // The rollback leaves the constraints deferred for the next flush.
 const checkDeferred = "SAVEPOINT pgoutbox_check; SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK TO pgoutbox_check"
+
+// finishWrites checks the flusher's writes, and returns to the claim's role if the flusher left it.
+func (c *Claim) finishWrites(ctx context.Context) error {
+	results, err := c.conn.PgConn().Exec(ctx, "SELECT current_setting('role'); "+checkDeferred).ReadAll()
+	if err != nil || string(results[0].Rows[0][0]) == c.role {
+		return err
+	}
+	// Before PostgreSQL 18, a deferred trigger runs under whichever role is current by then.
+	// So the flusher's run now. The role is not set LOCAL, in case the flusher's was not.
+	_, err = c.conn.Exec(ctx, "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED; SET ROLE "+pgx.Identifier{c.role}.Sanitize())
+	return err
+}
 
 // EndSavepoint keeps or undoes the flusher's writes. If they were to be kept
 // and cannot be, they are undone and rejected says why. If broken is not nil the
@@ -44,7 +58,7 @@ func (c *Claim) EndSavepoint(ctx context.Context, tx pgx.Tx, keep bool) (rejecte
 	if keep && c.conn.PgConn().TxStatus() == 'E' {
 		rejected = errors.New("a statement failed in Tx(), and the flusher did not return its error")
 	} else if keep {
-		if _, err := c.conn.Exec(ctx, checkDeferred); err != nil {
+		if err := c.finishWrites(ctx); err != nil {
 			rejected = fmt.Errorf("writes through Tx(): %w", err)
 		}
 	}

@@ -86,8 +86,8 @@ func (c *Claim) Commit(ctx context.Context, placements []Placement) error {
 	if c.req.Token != 0 && c.tookAny() {
 		steps = append(steps, call(func(q *dbsqlc.Queries) error { return q.CheckToken(ctx, c.topic.name, c.req.Token) }))
 	}
-	if c.wasLent {
-		steps = append(steps, call(func(q *dbsqlc.Queries) error { return q.LendForCommit(ctx, c.usersSettings) }))
+	if c.wasLent { // The flusher's deferred triggers run with the commit, so they get its settings.
+		steps = append(steps, call(func(q *dbsqlc.Queries) error { return q.SetLocal(ctx, c.usersSettings) }))
 	}
 	err := c.send(ctx, append(steps, dbwrap.Step{SQL: "COMMIT"})...)
 	if dbwrap.Code(err) == dbwrap.TakenOver {

@@ -108,25 +108,17 @@ func (q *Queries) Enter(ctx context.Context, arg EnterParams) (EnterRow, error) 
 	return i, err
 }
 
-const lend = `-- name: Lend :exec
-SELECT outbox.set_local(($1::text)::text[]), set_config('pgoutbox.claims_role', current_setting('role'), true)
+const lend = `-- name: Lend :one
+SELECT current_setting('role')::text AS role FROM outbox.set_local(($1::text)::text[])
 `
 
 // Comes before a flusher gets the transaction. It may switch role, as for row-level
-// security, so the claim's own is noted. See internal/claim/savepoint.go.
-func (q *Queries) Lend(ctx context.Context, settings string) error {
-	_, err := q.db.Exec(ctx, lend, settings)
-	return err
-}
-
-const lendForCommit = `-- name: LendForCommit :exec
-SELECT outbox.set_local(($1::text)::text[]), set_config('role', current_setting('pgoutbox.flushers_role'), true)
-`
-
-// The flusher's deferred triggers run with the commit, so they get its settings and its role.
-func (q *Queries) LendForCommit(ctx context.Context, settings string) error {
-	_, err := q.db.Exec(ctx, lendForCommit, settings)
-	return err
+// security, so this returns the claim's own. See internal/claim/savepoint.go.
+func (q *Queries) Lend(ctx context.Context, settings string) (string, error) {
+	row := q.db.QueryRow(ctx, lend, settings)
+	var role string
+	err := row.Scan(&role)
+	return role, err
 }
 
 const lockSlots = `-- name: LockSlots :many

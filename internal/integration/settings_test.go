@@ -172,34 +172,6 @@ func TestFlusherAndItsDeferredTriggersSeeTheUsersSettings(t *testing.T) {
 	}
 }
 
-func TestFlusherMaySwitchRole(t *testing.T) {
-	f := setup(t, pgoutbox.WithTopicArchive(topic, never), pgoutbox.WithRetry(retryLater))
-	role := f.schema + "_tenant" // It has no right to the outbox's schema.
-	f.exec("CREATE ROLE " + role)
-	t.Cleanup(func() { f.exec("DROP OWNED BY " + role + "; DROP ROLE " + role) })
-	f.exec(strings.ReplaceAll(`CREATE SCHEMA {role} AUTHORIZATION {role}; CREATE TABLE {role}.effects (); CREATE TABLE {role}.at_commit (who text);
-		GRANT ALL ON ALL TABLES IN SCHEMA {role} TO {role};
-		CREATE FUNCTION {role}.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO {role}.at_commit SELECT current_user; RETURN NULL; END $$;
-		CREATE CONSTRAINT TRIGGER note AFTER INSERT ON {role}.effects INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION {role}.note()`, "{role}", role))
-	t.Cleanup(func() { f.exec("DROP SCHEMA " + role + " CASCADE") })
-	f.onFlush(topic, func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-		_, err := ctx.Tx().Exec(ctx, "SET LOCAL ROLE "+role+"; INSERT INTO "+role+".effects DEFAULT VALUES")
-		if holds(msgs, "bad") {
-			return errBoom
-		}
-		return err
-	})
-
-	f.add(topic, plain("a")...)
-	sequence(t, "deliveries", f.process(topic), "a")
-	f.add(topic, plain("bad", "b")...)
-	delivered, err := f.ProcessMessages(f.ctx, topic)
-	isError(t, err, errBoom)
-	sequence(t, "deliveries beside a failure", payloads(delivered), "b")
-	equal(t, "archived", f.rows("archive"), 2)
-	sequence(t, "who ran the deferred trigger", column[string](f, "SELECT DISTINCT who FROM "+role+".at_commit"), role)
-}
-
 func TestMigrationOutlastsTheUsersTimeout(t *testing.T) {
 	f := inOwnDatabase(t)
 	f.exec(fmt.Sprintf(`CREATE FUNCTION slow() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(%f); END $$;

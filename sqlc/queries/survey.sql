@@ -12,14 +12,10 @@ SELECT outbox.set_local((@settings::text)::text[])::text AS replaced,
 -- name: SetLocal :exec
 SELECT outbox.set_local((@settings::text)::text[]);
 
--- name: Lend :exec
+-- name: Lend :one
 -- Comes before a flusher gets the transaction. It may switch role, as for row-level
--- security, so the claim's own is noted. See internal/claim/savepoint.go.
-SELECT outbox.set_local((@settings::text)::text[]), set_config('pgoutbox.claims_role', current_setting('role'), true);
-
--- name: LendForCommit :exec
--- The flusher's deferred triggers run with the commit, so they get its settings and its role.
-SELECT outbox.set_local((@settings::text)::text[]), set_config('role', current_setting('pgoutbox.flushers_role'), true);
+-- security, so this returns the claim's own. See internal/claim/savepoint.go.
+SELECT current_setting('role')::text AS role FROM outbox.set_local((@settings::text)::text[]);
 
 -- name: ReadSequence :one
 SELECT (CASE WHEN is_called THEN last_value ELSE last_value - 1 END)::bigint AS last_id, clock_timestamp()::timestamptz AS now FROM outbox.message_ids;
