@@ -89,7 +89,8 @@ GRANT EXECUTE ON FUNCTION outbox.set_local TO PUBLIC;
 -- SECURITY DEFINER, so that producers need no right to the tables. This notes it for below.
 SELECT set_config('pgoutbox.functions', jsonb_agg(jsonb_build_object('oid', p.oid, 'definer', p.prosecdef, 'settings', p.proconfig))::text, true)
 FROM pg_catalog.pg_proc p
-WHERE p.oid IN ('outbox.wake'::regproc, 'outbox.add_message(text, bytea, text, jsonb, uuid, interval, timestamptz, integer, text, text)'::regprocedure);
+WHERE p.oid IN ('outbox.wake(text, text, bigint)'::regprocedure,
+    'outbox.add_message(text, bytea, text, jsonb, uuid, interval, timestamptz, integer, text, text)'::regprocedure);
 
 -- +goose StatementBegin
 -- NOTIFY serializes commits, so only the transaction that wins the lock sends
@@ -222,6 +223,10 @@ BEGIN
         -- Each is name=value. FROM CURRENT spares quoting the value, which may be a list.
         FOREACH setting IN ARRAY coalesce(noted.settings, '{}') LOOP
             name := split_part(setting, '=', 1);
+            IF name = 'role' THEN -- That role may have no right to alter the function.
+                EXECUTE format('ALTER FUNCTION %s SET role = %L', noted.oid::regprocedure, substr(setting, length(name) + 2));
+                CONTINUE;
+            END IF;
             previous := current_setting(name, true);
             PERFORM set_config(name, substr(setting, length(name) + 2), true);
             EXECUTE format('ALTER FUNCTION %s SET %I FROM CURRENT', noted.oid::regprocedure, name);

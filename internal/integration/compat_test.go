@@ -147,7 +147,8 @@ func TestGrantsOnFunctionsSurviveAnUpgrade(t *testing.T) {
 	f.exec(`CREATE ROLE ` + role + `; REVOKE ALL ON ALL FUNCTIONS IN SCHEMA {schema} FROM PUBLIC;
 		GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA {schema} TO ` + role + `; GRANT USAGE ON SCHEMA {schema} TO ` + role + `;
 		ALTER FUNCTION {schema}.add_message(text, bytea, text, jsonb, uuid, interval, timestamptz, integer, text, text)
-		SECURITY DEFINER SET search_path = pg_catalog, "a=b", pg_temp SET lock_timeout = '1min'`)
+		SECURITY DEFINER SET search_path = pg_catalog, "a=b", pg_temp SET lock_timeout = '1min';
+		CREATE FUNCTION {schema}.wake(own text) RETURNS void LANGUAGE sql AS ''; REVOKE ALL ON FUNCTION {schema}.wake(text) FROM PUBLIC`)
 	const altered = "SELECT concat(prosecdef, proconfig) FROM pg_proc WHERE pronamespace = '{schema}'::regnamespace AND (prosecdef OR proconfig IS NOT NULL)"
 	before := scalar[string](f, altered)
 	t.Cleanup(func() { f.exec("DROP OWNED BY " + role + "; DROP ROLE " + role) })
@@ -178,4 +179,17 @@ func TestNewerSchemaWorksOrIsRefusedClearly(t *testing.T) {
 		isError(t, err, pgoutbox.ErrSchemaTooNew)
 		mentions(t, err, f.schema, fmt.Sprint(latest+1))
 	}
+}
+
+func TestFunctionKeepsItsRoleThroughAnUpgradeByItsOwner(t *testing.T) {
+	script, err := os.ReadFile("testdata/schema-1.sql")
+	noError(t, err)
+	f, owner := inOwnDatabase(t), pgtest.Schema(t)
+	database := scalar[string](f, "SELECT current_database()")
+	f.exec(fmt.Sprintf("CREATE ROLE %[1]s; CREATE ROLE %[1]s_writer ROLE %[1]s; GRANT CREATE ON DATABASE %s TO %[1]s", owner, database))
+	f.psql("SET ROLE " + owner + ";\n" + string(script))
+	f.exec("ALTER FUNCTION {schema}.wake SET role = " + owner + "_writer")
+
+	noError(t, f.withPool(runtimeParam("role", owner)).migrate())
+	sequence(t, "the function's settings", column[string](f, "SELECT unnest(proconfig) FROM pg_proc WHERE oid = '{schema}.wake'::regproc"), "role="+owner+"_writer")
 }
