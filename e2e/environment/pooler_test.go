@@ -157,6 +157,21 @@ func TestListenThatCouldNotBeTakenBackIsRemembered(t *testing.T) {
 	})
 }
 
+// Another client's LISTEN can stay on a backend. Whoever borrows that next gets its notifications.
+func TestListenerIsNotFooledByAnothersNotification(t *testing.T) {
+	t.Parallel()
+	direct := pgtest.Database(t)
+	wakeUpPool := pgtest.PoolAt(t, pgtest.PgBouncer(t, direct), execMode, func(c *pgxpool.Config) {
+		c.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+			_, err := conn.Exec(ctx, "LISTEN other; NOTIFY other")
+			return err
+		}
+	})
+	a := newApp(t, pgtest.PoolAt(t, direct), wakeUps(t, wakeUpPool), pgoutbox.WithHealthThreshold(1))
+	a.subscribe("orders", fastPolling)
+	pgtest.Eventually(t, "health to report that wake-ups do not arrive", func() bool { return a.Health().Listener != nil })
+}
+
 // beforeQuery is a tracer that sees each statement before it is sent.
 type beforeQuery func(sql string)
 

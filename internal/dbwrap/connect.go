@@ -21,6 +21,7 @@ func Connect(ctx context.Context, pool *pgxpool.Pool, tune ...func(*pgx.ConnConf
 	for _, apply := range tune {
 		apply(config.ConnConfig)
 	}
+	config.ConnConfig.DialFunc = withDeadlines(config.ConnConfig.DialFunc)
 	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
 	if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package dbwrap
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -21,10 +22,10 @@ func (s *Schema) Isolated(lend Lender) *dbsqlc.Queries {
 }
 
 // Impatient is Isolated for a connection that must not be held up, or closed. Its statements
-// wait two seconds for a lock, and then fail with [LockNotAvailable]. The end of a context
+// wait lockWait for a lock, and then fail with [LockNotAvailable]. The end of a context
 // would stop the wait too, but pgx closes the connection for that.
-func (s *Schema) Impatient(lend Lender) *dbsqlc.Queries {
-	return s.On(isolated{s, lend, impatientSettings})
+func (s *Schema) Impatient(lend Lender, lockWait time.Duration) *dbsqlc.Queries {
+	return s.On(isolated{s, lend, impatientSettings(lockWait)})
 }
 
 // isolated is a dbsqlc.DBTX that wraps each statement in a transaction.

@@ -26,8 +26,7 @@ const (
 	everywhere = noTimeouts + "," + usualStyles + "," + useIndexes
 	alone      = everywhere + "," + noTransactionTimeout + ",plan_cache_mode,force_custom_plan"
 
-	isolatedSettings  = "{" + alone + "}"
-	impatientSettings = "{" + alone + ",lock_timeout,2s}"
+	isolatedSettings = "{" + alone + "}"
 
 	// BeginWithSettings starts a transaction like an isolated statement's, for work that takes
 	// several. It is sent by itself, and must be rewritten for the user's schema.
@@ -36,6 +35,11 @@ const (
 	// ClaimSettings are for a claim's own statements. A flusher's get the user's back.
 	ClaimSettings = "{" + everywhere + ",plan_cache_mode,force_generic_plan}"
 )
+
+// impatientSettings are an isolated statement's, with a limit on the wait for a lock.
+func impatientSettings(lockWait time.Duration) string {
+	return "{" + alone + ",lock_timeout," + strconv.FormatInt(max(lockWait.Milliseconds(), 1), 10) + "}"
+}
 
 // FlushSettings hold for all of a claim's transaction, the flusher's part included. The
 // server ends it once it has been idle for idleLimit, and for no other reason.

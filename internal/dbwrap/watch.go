@@ -2,9 +2,6 @@ package dbwrap
 
 import (
 	"context"
-	"crypto/tls"
-	"net"
-	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -55,7 +52,7 @@ func Watch(conn *pgx.Conn, lost func(), ping func() error) (stop func() error) {
 func readFor(ctx context.Context, conn *pgconn.PgConn, d time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, d)
 	defer cancel()
-	if !isSocket(conn.Conn()) {
+	if !hasDeadlines(conn.Conn()) { // A read could never be stopped, so it is only pinged.
 		<-ctx.Done()
 		return nil
 	}
@@ -76,15 +73,4 @@ func readFor(ctx context.Context, conn *pgconn.PgConn, d time.Duration) error {
 		return err
 	}
 	return conn.Conn().SetReadDeadline(time.Time{})
-}
-
-// isSocket reports whether a deadline is sure to interrupt a read. A connection from the
-// user's own dialer, such as an SSH tunnel, may refuse deadlines or ignore them. A read
-// on it could never be stopped, so it is only pinged.
-func isSocket(conn net.Conn) bool {
-	if secure, ok := conn.(*tls.Conn); ok {
-		conn = secure.NetConn()
-	}
-	_, ok := conn.(syscall.Conn)
-	return ok
 }

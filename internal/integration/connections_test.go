@@ -4,13 +4,13 @@ import (
 	"context"
 	"net"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/rs/zerolog"
 
@@ -122,6 +122,27 @@ func TestConnectionsWithNoDeadlinesWork(t *testing.T) {
 	equal(t, "pending", f.pending(), 0)
 }
 
+func TestListenerWorksWithNoDeadlines(t *testing.T) {
+	for name, pooler := range map[string]bool{"direct": false, "behind a pooler": true} {
+		t.Run(name, func(t *testing.T) {
+			f := inOwnDatabase(t)
+			via, poll := *f, never
+			if pooler {
+				via.url, poll = pgtest.PgBouncer(t, f.url)+"&default_query_exec_mode=exec", tick
+			}
+			wakeUps, _ := via.withPool(wrapping(func(conn net.Conn) net.Conn { return tunnel{conn} })).pgPubSub()
+			f = f.start(pgoutbox.WithPubSub(wakeUps))
+			f.record(topic)
+			end := f.subscribe(topic, pgoutbox.WithPollInterval(poll))
+			for _, payload := range []string{"a", "b"} {
+				f.add(topic, plain(payload)...)
+				f.waitDrained()
+			}
+			end()
+		})
+	}
+}
+
 func TestFlusherThatEndsItsGoroutineLeavesThePoolUsable(t *testing.T) {
 	f := bare(t, poolSize(1)).start(pgoutbox.WithMaintenance(false))
 	f.add(topic, plain("a")...)
@@ -140,29 +161,69 @@ func TestFlusherThatEndsItsGoroutineLeavesThePoolUsable(t *testing.T) {
 	sequence(t, "deliveries", payloads(f.drain(topic)), "a", "b")
 }
 
-func TestLockedTopicDoesNotHoldUpTheHeartbeatConnection(t *testing.T) {
-	var timeouts atomic.Int64
-	f := setup(t, pgoutbox.WithMaintenance(false))
-	events := &eventLog{}
-	holder := f.withPool(func(c *pgxpool.Config) {
-		c.ConnConfig.OnPgError = func(_ *pgconn.PgConn, err *pgconn.PgError) bool {
-			if err.Code == "55P03" {
-				timeouts.Add(1)
-			}
-			return err.Severity != "FATAL"
+func TestEachCallThatEndsItsGoroutineHasFailed(t *testing.T) {
+	f := setup(t, pgoutbox.WithRetry(retryLater))
+	f.add(topic, slices.Concat(keyed("a", "exit", "behind"), keyed("b", "exit"), keyed("c", "fine"))...)
+	var called atomic.Int64
+	f.AddFlusher(topic, pgoutbox.EachMessage(func(_ context.Context, msg *pgoutbox.Message) error {
+		if string(msg.Payload) == "exit" {
+			runtime.Goexit()
 		}
-	}).start(pgoutbox.WithMaintenance(false), pgoutbox.WithObserver(events))
-	noError(t, holder.AcquireTopic(f.ctx, "healthy"))
-	noError(t, f.Resume(f.ctx, topic))
-	tx := f.begin()
-	_, err := tx.Exec(f.ctx, f.sql("SELECT FROM {schema}.topics WHERE name = $1 FOR UPDATE"), topic)
-	noError(t, err)
+		called.Add(1)
+		return nil
+	}, pgoutbox.WithEachConcurrency(2)))
 
-	acquired := holder.goAcquire()
-	pgtest.Eventually(t, "the wait for the lock to be given up", func() bool { return timeouts.Load() > 0 })
-	noError(t, tx.Rollback(f.ctx))
-	noError(t, await(t, "the lease", acquired))
-	equal(t, "leases lost", events.total(pgoutbox.EventLeaseLost), 0)
+	delivered, err := f.ProcessMessages(f.ctx, topic)
+	mentions(t, err, "ended its goroutine")
+	sequence(t, "deliveries", payloads(delivered), "fine")
+	equal(t, "calls that returned", called.Load(), 1)
+	equal(t, "pending", f.pending(), 3)
+}
+
+func TestSubscribeReportsAFlusherThatEndsItsGoroutine(t *testing.T) {
+	f := setup(t)
+	f.add(topic, plain("a")...)
+	f.onFlush(topic, func(pgoutbox.FlushContext, []*pgoutbox.Message) error {
+		runtime.Goexit()
+		return nil
+	})
+	mentions(t, await(t, "the subscription to end", async(func() error { return f.Subscribe(f.ctx, topic) })), "ended its goroutine")
+	equal(t, "pending", f.pending(), 1)
+}
+
+func TestLocksDoNotHoldUpTheHeartbeat(t *testing.T) {
+	for name, lock := range map[string]string{
+		"on many topics' rows": "SELECT FROM {schema}.topics WHERE name <> 'healthy' FOR UPDATE",
+		"on the table":         "LOCK TABLE {schema}.topics",
+	} {
+		t.Run(name, func(t *testing.T) {
+			const lease = 4 * time.Second
+			f, events := setup(t, pgoutbox.WithMaintenance(false)), &eventLog{}
+			holder := f.withPool().start(pgoutbox.WithMaintenance(false), pgoutbox.WithObserver(events), pgoutbox.WithLeaseDuration(lease))
+			noError(t, holder.AcquireTopic(f.ctx, "healthy"))
+			names := numbered("t", 30)
+			for _, name := range names {
+				noError(t, f.Resume(f.ctx, name))
+			}
+			tx := f.begin()
+			_, err := tx.Exec(f.ctx, f.sql(lock))
+			noError(t, err)
+
+			var acquired []<-chan error
+			for _, name := range names {
+				acquired = append(acquired, async(func() error { return holder.AcquireTopic(f.ctx, name) }))
+			}
+			enough := f.now().Add(2 * lease)
+			pgtest.Eventually(t, "heartbeats for two leases' time", func() bool {
+				return scalar[bool](f, "SELECT EXISTS (SELECT FROM {schema}.sessions WHERE seen_at > $1)", enough)
+			})
+			noError(t, tx.Rollback(f.ctx))
+			for _, done := range acquired {
+				noError(t, await(t, "a lease", done))
+			}
+			equal(t, "leases lost", events.total(pgoutbox.EventLeaseLost), 0)
+		})
+	}
 }
 
 // impatientConn closes itself once nothing has been sent for a while, as a proxy would.

@@ -19,12 +19,14 @@ const (
 	// standbyInterval is how often a client looks whether the topics it waits for are free.
 	standbyInterval = 200 * time.Millisecond
 	statementLimit  = 15 * time.Second
+	// lockedOutWarning is the try at which a locked row is worth a warning: after about 2 s.
+	lockedOutWarning = 10
 )
 
 // take blocks until the client holds the topic and no earlier claim of it is open.
 func (m *Manager) take(k *keeper) (*Lease, error) {
 	ctx, topic := k.life, k.topic
-	for ctx.Err() == nil {
+	for lockedOut := 0; ctx.Err() == nil; {
 		link, err := m.Session.Link(ctx)
 		if err != nil {
 			return nil, err
@@ -37,7 +39,11 @@ func (m *Manager) take(k *keeper) (*Lease, error) {
 			m.standBy(ctx, topic)
 			continue
 		}
-		if dbwrap.Code(err) == dbwrap.LockNotAvailable { // Someone has the topic's row locked.
+		if dbwrap.Code(err) == dbwrap.LockNotAvailable {
+			if lockedOut++; lockedOut == lockedOutWarning {
+				m.Log.Warn().Str("topic", topic).Msg("pgoutbox: cannot take the lease while another transaction has the topic's row locked")
+			}
+			backoff.Sleep(ctx, backoff.Delay(lockedOut, 10*time.Millisecond, time.Second))
 			continue
 		}
 		if err != nil {
@@ -64,7 +70,7 @@ func (m *Manager) takeOver(ctx context.Context, topic string, term *session.Term
 	// Not cut short by ctx: a reservation that landed after the release would stay.
 	reserve, cancel := dbwrap.Uninterrupted(ctx, statementLimit)
 	defer cancel()
-	deposing, err := m.Session.ReserveTopic(reserve, topic, term.ID)
+	deposing, err := m.Session.Hasty.ReserveTopic(reserve, topic, term.ID)
 	if err != nil {
 		return 0, err
 	}
@@ -91,7 +97,7 @@ func (m *Manager) takeOver(ctx context.Context, topic string, term *session.Term
 	}
 	raise, cancel := dbwrap.Uninterrupted(ctx, statementLimit)
 	defer cancel()
-	return m.Session.RaiseToken(raise, topic, term.ID)
+	return m.Session.Hasty.RaiseToken(raise, topic, term.ID)
 }
 
 // standBy waits until the topic looks free. One query serves every standby.

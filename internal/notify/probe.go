@@ -83,7 +83,7 @@ func (p *probe) check(ctx context.Context, conn *pgx.Conn, heardNothing func()) 
 	if p.listening, err = lastValue(ctx, conn, "LISTEN "+p.channel+"; SELECT pg_backend_pid()"); err != nil {
 		return err
 	}
-	if p.send(ctx, sender) == nil && hears(ctx, conn) {
+	if p.send(ctx, sender) == nil && p.hears(ctx, conn) {
 		_, err = conn.Exec(ctx, "UNLISTEN "+p.channel)
 		p.listening = ""
 		return err
@@ -101,11 +101,16 @@ func (p *probe) send(ctx context.Context, sender *pgx.Conn) error {
 	return err
 }
 
-func hears(ctx context.Context, conn *pgx.Conn) bool {
+// hears waits for the probe's own notification. Behind a pooler others can arrive too, if
+// someone has left a LISTEN on a backend that conn borrowed.
+func (p *probe) hears(ctx context.Context, conn *pgx.Conn) bool {
 	ctx, cancel := context.WithTimeout(ctx, echoWait)
 	defer cancel()
-	_, err := conn.WaitForNotification(ctx)
-	return err == nil
+	for {
+		if n, err := conn.WaitForNotification(ctx); err != nil || n.Channel == p.channel {
+			return err == nil
+		}
+	}
 }
 
 // unlistenOn runs UNLISTEN on whichever backend conn gets, and reports whether that was the one.

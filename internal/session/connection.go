@@ -62,6 +62,32 @@ func (s *Session) noteLost() {
 	s.nudge.Send()
 }
 
+// lendInLine is lend for everyone. All but the heartbeat queue first, so however many
+// statements are waiting, the heartbeat has one ahead of it at most.
+func (s *Session) lendInLine(ctx context.Context) (*pgx.Conn, func(error), error) {
+	if ctx.Value(heartbeats{}) != nil {
+		return s.lend(ctx)
+	}
+	select {
+	case s.line <- struct{}{}:
+	case <-ctx.Done():
+		return nil, nil, ctx.Err()
+	}
+	conn, giveBack, err := s.lend(ctx)
+	if err != nil {
+		<-s.line
+		return nil, nil, err
+	}
+	return conn, func(err error) { giveBack(err); <-s.line }, nil
+}
+
+// heartbeats is the context key that marks the heartbeat's statements.
+type heartbeats struct{}
+
+func aheadOfLine(ctx context.Context) context.Context {
+	return context.WithValue(ctx, heartbeats{}, true)
+}
+
 // lend gives out the session's connection. One that may be broken, or on a
 // demoted primary, is replaced.
 func (s *Session) lend(ctx context.Context) (*pgx.Conn, func(error), error) {
@@ -76,7 +102,7 @@ func (s *Session) lend(ctx context.Context) (*pgx.Conn, func(error), error) {
 	if s.conn == nil {
 		err := errs.ErrClosed
 		if s.life.Err() == nil || ctx.Value(closing{}) != nil {
-			s.conn, err = dbwrap.Connect(ctx, s.config.DB.Pool)
+			s.conn, err = dbwrap.Connect(ctx, s.config.DB.Pool, unprepared)
 		}
 		if err != nil {
 			s.giveBack(err)
@@ -84,6 +110,14 @@ func (s *Session) lend(ctx context.Context) (*pgx.Conn, func(error), error) {
 		}
 	}
 	return s.conn, s.giveBack, nil
+}
+
+// unprepared keeps pgx from preparing statements ahead of their transaction. That would wait
+// for a locked table with no limit, since the transaction has not yet set one.
+func unprepared(config *pgx.ConnConfig) {
+	if config.DefaultQueryExecMode != pgx.QueryExecModeSimpleProtocol {
+		config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	}
 }
 
 // closing is the context key that lets Close itself connect, when nothing else may.

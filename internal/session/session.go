@@ -18,8 +18,8 @@
 //
 // # Lock order
 //
-// Session.beating, then Session.connFree, then Session.mu. The first two are held
-// across statements. [Session.Use] and [Session.Leave] take only mu, so they never
+// Session.beating or Session.line, then Session.connFree, then Session.mu. All but mu
+// are held across statements. [Session.Use] and [Session.Leave] take only mu, so they never
 // wait for the database.
 package session
 
@@ -77,6 +77,8 @@ type Term struct {
 type Session struct {
 	// Queries run on the session's own connection, which a full pool cannot starve.
 	*dbsqlc.Queries
+	// Hasty is Queries for a statement that its caller will try again. It hardly waits for a lock.
+	Hasty *dbsqlc.Queries
 	// Health counts failed heartbeats.
 	Health health.Streak
 
@@ -91,7 +93,8 @@ type Session struct {
 	// starting is set while TermForCalls' heartbeat is under way.
 	starting atomic.Bool
 
-	// connFree and beating are locks that can be waited for with a context.
+	// line, connFree and beating are locks that can be waited for with a context.
+	line     chan struct{} // full while anyone but the heartbeat has conn, or is next for it
 	connFree chan struct{} // full while conn is not in use
 	conn     *pgx.Conn
 	unwatch  func() error // ends the watch on conn while it is not in use
@@ -116,12 +119,13 @@ type Session struct {
 func New(config Config) *Session {
 	s := &Session{
 		config: config, nudge: nudge.New(), callsBegun: nudge.New(),
-		connFree: make(chan struct{}, 1), beating: make(chan struct{}, 1),
+		line: make(chan struct{}, 1), connFree: make(chan struct{}, 1), beating: make(chan struct{}, 1),
 		uses: map[string]TopicUse{}, unsaved: map[string]bool{},
 	}
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.connFree <- struct{}{}
-	s.Queries = config.DB.Schema.Impatient(s.lend)
+	s.Queries = config.DB.Schema.Impatient(s.lendInLine, s.lockWait())
+	s.Hasty = config.DB.Schema.Impatient(s.lendInLine, hastyLockWait)
 	return s
 }
 
@@ -167,7 +171,7 @@ func (s *Session) beat(ctx context.Context, needed func() bool) (*Term, error) {
 
 	// pgx closes a connection whose statement is cancelled. That would free the
 	// advisory lock, and the others would take this client for dead.
-	ctx, cancel := dbwrap.Uninterrupted(ctx, s.patience())
+	ctx, cancel := dbwrap.Uninterrupted(aheadOfLine(ctx), s.patience())
 	defer cancel()
 	term, err := s.renew(ctx)
 	if err == nil {
@@ -183,6 +187,11 @@ func (s *Session) beat(ctx context.Context, needed func() bool) (*Term, error) {
 func (s *Session) patience() time.Duration {
 	return min(max(s.config.Lifetime/3, 5*time.Second), 15*time.Second)
 }
+
+// lockWait is how long a statement may wait for a lock, and so keep a heartbeat waiting.
+func (s *Session) lockWait() time.Duration { return min(s.config.Lifetime/10, 2*time.Second) }
+
+const hastyLockWait = 10 * time.Millisecond
 
 // renew sends one heartbeat, for the current term or a new one.
 func (s *Session) renew(ctx context.Context) (*Term, error) {
@@ -209,7 +218,7 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 	// The database counts the lifetime from when the request arrives. Counting from
 	// before it is sent, and a tenth short, makes sure that the term ends here first.
 	safeUntil := time.Now().Add(s.config.Lifetime - s.config.Lifetime/10)
-	queries := s.config.DB.Schema.Impatient(func(context.Context) (*pgx.Conn, func(error), error) { return conn, giveBack, nil })
+	queries := s.config.DB.Schema.Impatient(func(context.Context) (*pgx.Conn, func(error), error) { return conn, giveBack, nil }, s.lockWait())
 	row, err := queries.Heartbeat(ctx, dbsqlc.HeartbeatParams{
 		ID: term.ID, Host: host, Pid: int32(os.Getpid()), Lease: s.config.Lifetime, BackendPid: int64(conn.PgConn().PID()),
 		Maintains: s.config.Maintains, DefaultTtl: s.config.DefaultTTL,
@@ -270,7 +279,7 @@ func (s *Session) run() {
 		timer.Reset(interval)
 		term, err := s.beat(s.life, func() bool { return true })
 		if err == nil {
-			ctx, cancel := dbwrap.Uninterrupted(s.life, s.patience())
+			ctx, cancel := dbwrap.Uninterrupted(aheadOfLine(s.life), s.patience())
 			err = s.config.AfterBeat(ctx, term)
 			cancel()
 		}
