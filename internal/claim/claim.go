@@ -73,8 +73,8 @@ type Request struct {
 	MaxBytes int64
 	// IDs, if not nil, limits the claim to those messages.
 	IDs []int64
-	// Holder and Token are the session and the fencing token of the caller's
-	// lease. They are 0 if it has none.
+	// Holder is the caller's session, and Token the fencing token of its lease.
+	// Each is 0 if it has none.
 	Holder, Token int64
 	// SessionTag is the lock that shows whose claim this is, or 0 if the caller has no
 	// session just now.

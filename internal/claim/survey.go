@@ -159,6 +159,9 @@ func (s *survey) allows(req Request) bool {
 
 // refusal explains why the survey does not allow the request.
 func (c *Claim) refusal(ctx context.Context, s *survey) error {
+	if s.Holder == c.req.Holder { // The caller's own client is still taking the lease.
+		return errs.ErrLeaseRequired
+	}
 	var live bool
 	err := c.send(ctx, call(func(q *dbsqlc.Queries) (err error) {
 		live, err = q.IsSessionLive(ctx, s.Holder)

@@ -101,7 +101,7 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	if term := c.Session.Current(); term != nil {
 		// Once the session has lapsed, other clients take its messages. But a client
 		// whose background work was stopped ends it cleanly, and may go on flushing.
-		request.SessionTag = session.Tag(term.ID)
+		request.Holder, request.SessionTag = term.ID, session.Tag(term.ID)
 		defer context.AfterFunc(term, func() {
 			if c.Life.Background.Err() == nil {
 				cancel(errLapsed)

@@ -123,6 +123,17 @@ func (q *Queries) ReserveTopic(ctx context.Context, topic string, sessionID int6
 	return deposing, err
 }
 
+const showsLease = `-- name: ShowsLease :one
+SELECT EXISTS (SELECT 1 FROM outbox.topics WHERE name = $1::text AND holder = $2::bigint AND token = $3::bigint)
+`
+
+func (q *Queries) ShowsLease(ctx context.Context, topic string, sessionID int64, token int64) (bool, error) {
+	row := q.db.QueryRow(ctx, showsLease, topic, sessionID, token)
+	var exists bool
+	err := row.Scan(&exists)
+	return exists, err
+}
+
 const takenTopics = `-- name: TakenTopics :many
 SELECT t.name FROM outbox.topics t
 WHERE t.name = ANY ($1::text[]) AND t.holder IN (SELECT s.id FROM outbox.live_sessions s)

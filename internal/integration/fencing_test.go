@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 // freezer stops a pool's connections from sending, while they stay open: to the server, a stopped process.
@@ -123,4 +124,38 @@ func TestDeadHoldersLeaseIsTakenAtOnce(t *testing.T) {
 	freezer.freeze(t)
 	standby.exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1", standby.schema)
 	noError(t, await(t, "the takeover", acquired))
+}
+
+// The lease outlasts the test, and nothing else calls for a heartbeat that could notice the loss.
+func TestAcquiringAgainRetakesALeaseThatTheDatabaseLost(t *testing.T) {
+	for name, lose := range map[string]func(*fixture){
+		"emptied tables": func(f *fixture) { f.truncate("") },
+		"a newer token":  func(f *fixture) { f.exec("UPDATE {schema}.topics SET token = token + 1") },
+		"no holder":      func(f *fixture) { f.exec("UPDATE {schema}.topics SET holder = NULL") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t, pgoutbox.WithLeaseDuration(never), pgoutbox.WithMaintenance(false))
+			noError(t, f.AcquireTopic(f.ctx, topic))
+			lose(f)
+			noError(t, f.AcquireTopic(f.ctx, topic))
+			_, exclusive := f.token()
+			equal(t, "the flush has a token", exclusive, true)
+		})
+	}
+}
+
+func TestClientThatIsTakingALeaseDoesNotBlameAnother(t *testing.T) {
+	other := setup(t)
+	other.add(topic, plain("a")...)
+	stuck := other.gate(topic)
+	done := other.goProcess(topic)
+	await(t, "the flush", stuck.entered)
+
+	f := other.start()
+	acquired := f.goAcquire()
+	pgtest.Eventually(t, "the reservation", func() bool { return f.rows("topics WHERE holder IS NOT NULL") == 1 })
+	isError(t, f.leaseError(), pgoutbox.ErrExclusiveLeaseRequired)
+	stuck.open()
+	noError(t, await(t, "the earlier flush", done))
+	noError(t, await(t, "the lease", acquired))
 }

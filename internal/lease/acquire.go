@@ -49,6 +49,7 @@ type acquisition struct {
 // Acquire is Await for a caller that keeps no handle. The want lasts until ctx
 // ends, Release is called, or another Acquire of the topic takes its place.
 func (m *Manager) Acquire(ctx context.Context, topic string) error {
+	m.confirm(ctx, topic)
 	want, err := m.Await(ctx, topic)
 	if err != nil {
 		return err
@@ -58,6 +59,31 @@ func (m *Manager) Acquire(ctx context.Context, topic string) error {
 		_ = previous.end(ctx) // The new want keeps the lease, so there is no release to fail.
 	}
 	return nil
+}
+
+// confirm gives up a lease on topic that the database no longer shows, as after a
+// TRUNCATE or a restore. The next heartbeat would too, but Acquire must not report such
+// a lease meanwhile. If the database does not answer, the lease stands until its term ends.
+func (m *Manager) confirm(ctx context.Context, topic string) {
+	lease := m.Current(topic)
+	if lease == nil {
+		return
+	}
+	// The statement outlives ctx, since cancelling it would close the session's connection.
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		ctx, cancel := dbwrap.Uninterrupted(ctx, statementLimit)
+		defer cancel()
+		shown, err := m.Session.ShowsLease(ctx, topic, lease.Holder, lease.Token)
+		if err == nil && !shown {
+			m.loseIfCurrent(topic, lease)
+		}
+	}()
+	select {
+	case <-answered:
+	case <-ctx.Done():
+	}
 }
 
 // Release ends the want that Acquire made, if there is one.

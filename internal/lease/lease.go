@@ -141,11 +141,17 @@ func (m *Manager) Verify(ctx context.Context, term *session.Term) error {
 		}
 	}
 	for topic, lease := range believed {
-		if m.Current(topic) == lease { // and so was not released in the meantime
-			lease.Lose()
-		}
+		m.loseIfCurrent(topic, lease)
 	}
 	return nil
+}
+
+// loseIfCurrent ends a lease that the database did not show. One that was released
+// in the meantime is left alone, so that its flushes may finish.
+func (m *Manager) loseIfCurrent(topic string, lease *Lease) {
+	if m.Current(topic) == lease {
+		lease.Lose()
+	}
 }
 
 // Close releases every lease.

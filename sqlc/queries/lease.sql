@@ -37,6 +37,9 @@ WHERE name = @topic::text AND holder = @session_id::bigint AND (token = @token::
 -- name: LeasedTopics :many
 SELECT name, token FROM outbox.topics WHERE holder = @session_id::bigint;
 
+-- name: ShowsLease :one
+SELECT EXISTS (SELECT 1 FROM outbox.topics WHERE name = @topic::text AND holder = @session_id::bigint AND token = @token::bigint);
+
 -- name: TakenTopics :many
 SELECT t.name FROM outbox.topics t
 WHERE t.name = ANY (@topics::text[]) AND t.holder IN (SELECT s.id FROM outbox.live_sessions s);
