@@ -115,7 +115,7 @@ func (c *Client) FanOut(topics ...string) Flusher {
 			copies[i] = MessageOpts{Payload: m.Payload, EventID: m.EventID, Key: m.Key, Headers: m.Headers, Priority: m.Priority}
 		}
 		asStored := delivery.AsStored(ctx, msgs)
-		exactly := func(c *addConfig) error { c.options.Copies = asStored; return nil }
+		exactly := func(c *addConfig) error { c.options.Copies = &asStored; return nil }
 		for _, topic := range topics {
 			err := c.AddMessages(ctx, ctx.Tx(), topic, copies, exactly)
 			if errors.Is(err, ErrInvalidTopic) {

@@ -30,7 +30,7 @@ type Flusher struct {
 	channels             *channelPool
 	exchange, routingKey string
 	timeout              time.Duration
-	unconfirmed          unconfirmed
+	unconfirmed          *unconfirmed
 }
 
 // Option adjusts a [Flusher].
@@ -51,7 +51,7 @@ type DialFunc func(ctx context.Context) (*amqp.Connection, error)
 func New(dial DialFunc, exchange, routingKey string, opts ...Option) (*Flusher, error) {
 	f := &Flusher{
 		channels: &channelPool{dial: dial, opening: make(chan struct{}, 1)},
-		exchange: exchange, routingKey: routingKey, timeout: send.DefaultTimeout,
+		exchange: exchange, routingKey: routingKey, timeout: send.DefaultTimeout, unconfirmed: &unconfirmed{},
 	}
 	for _, opt := range opts {
 		opt(f)

@@ -67,7 +67,8 @@ type Options struct {
 	IDs *[]int64
 	// Copies, if not nil, says of each message whether it is a copy of a stored one. A copy has
 	// been through its producer's hooks and limit on payloads. An add of only copies sets no trace headers.
-	Copies []bool
+	// It is a pointer so that Options stays comparable, as the API check requires.
+	Copies *[]bool
 }
 
 // Add stores msgs in tx. The topic's name has been checked. The slice becomes
@@ -79,7 +80,11 @@ func (p *Producer) Add(ctx context.Context, tx dbwrap.Tx, topic string, msgs []M
 	if tx == nil {
 		return errs.Topic(topic, "add", errs.ErrNoTransaction)
 	}
-	if msgs, err = p.hookAndCheck(ctx, topic, msgs, opts.Copies); err != nil || len(msgs) == 0 {
+	var copies []bool
+	if opts.Copies != nil {
+		copies = *opts.Copies
+	}
+	if msgs, err = p.hookAndCheck(ctx, topic, msgs, copies); err != nil || len(msgs) == 0 {
 		return err
 	}
 
@@ -88,7 +93,7 @@ func (p *Producer) Add(ctx context.Context, tx dbwrap.Tx, topic string, msgs []M
 	if finished != nil {
 		defer func() { finished(len(ids), err) }()
 	}
-	if opts.Copies != nil && !slices.Contains(opts.Copies, false) {
+	if copies != nil && !slices.Contains(copies, false) {
 		traceHeaders = nil
 	}
 	rows := inserter{queries: p.DB.Schema.On(tx), topic: topic, traceHeaders: traceHeaders, wakeUp: p.WakeUps.InInsert(topic)}
