@@ -184,10 +184,11 @@ func TestMigrationOutlastsTheUsersTimeout(t *testing.T) {
 }
 
 // The server refuses to write the batch to a temporary file, and only a superuser may change that.
+// work_mem is not tiny, since a claim reads pg_locks, which the other tests on this server fill.
 func TestBatchThatCanNeverCommitGetsSmaller(t *testing.T) {
 	const messages = 64
-	f := bare(t, runtimeParam("work_mem", "64kB"), runtimeParam("temp_file_limit", "0")).start(pgoutbox.WithTopicArchive(topic, never))
-	f.clone(f.add(topic, plain(strings.Repeat("x", 4000))...)[0], messages-1)
+	f := bare(t, runtimeParam("work_mem", "4MB"), runtimeParam("temp_file_limit", "0")).start(pgoutbox.WithTopicArchive(topic, never))
+	f.clone(f.add(topic, plain(strings.Repeat("x", 250_000))...)[0], messages-1)
 	flushed, failures := f.record(topic), 0
 	for f.pending() > 0 {
 		if _, err := f.ProcessMessages(f.ctx, topic); err != nil {
