@@ -45,6 +45,7 @@ func (c *Client) ReleaseTopic(ctx context.Context, topic string) error {
 // It returns [ErrExclusiveLeaseHeld] while a live client holds the lease, since
 // that client would only make the topic exclusive again. Stop it first.
 func (c *Client) MakeShared(ctx context.Context, topic string) error {
+	c.leases.AwaitRelease(ctx, topic)
 	return c.operator.MakeShared(ctx, topic)
 }
 

@@ -42,6 +42,8 @@ func (w *Want) Abandon(ctx context.Context) {
 // acquisition is a want that outlives the call that made it. A topic has one at most.
 type acquisition struct {
 	want *Want
+	// over is closed when that call's context ends.
+	over <-chan struct{}
 	// unbind keeps the end of that call's context from abandoning the want.
 	unbind func() bool
 }
@@ -55,7 +57,7 @@ func (m *Manager) Acquire(ctx context.Context, topic string) error {
 		return err
 	}
 	unbind := context.AfterFunc(ctx, func() { want.Abandon(ctx) })
-	if previous := m.swapAcquisition(topic, &acquisition{want, unbind}); previous != nil {
+	if previous := m.swapAcquisition(topic, &acquisition{want, ctx.Done(), unbind}); previous != nil {
 		_ = previous.end(ctx) // The new want keeps the lease, so there is no release to fail.
 	}
 	return nil
@@ -92,6 +94,27 @@ func (m *Manager) Release(ctx context.Context, topic string) error {
 		return previous.end(ctx)
 	}
 	return nil
+}
+
+// AwaitRelease waits, if the client has let go of the topic, until the release has been
+// tried. The end of Acquire's context only starts it, in the background.
+func (m *Manager) AwaitRelease(ctx context.Context, topic string) {
+	m.mu.Lock()
+	k, acquired := m.keepers[topic], m.acquisitions[topic]
+	m.mu.Unlock()
+	if acquired != nil {
+		select {
+		case <-acquired.over:
+			_ = acquired.want.drop(ctx) // The background drops it too, and logs a failure.
+		default:
+		}
+	}
+	if k != nil && k.life.Err() != nil {
+		select {
+		case <-k.done:
+		case <-ctx.Done():
+		}
+	}
 }
 
 func (a *acquisition) end(ctx context.Context) error {
