@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"syscall"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
@@ -47,6 +48,13 @@ type piped struct {
 
 // RemoteAddr is where pgx sends a request to cancel a statement.
 func (p piped) RemoteAddr() net.Addr { return p.dialed.RemoteAddr() }
+
+// Close gives what was last written a second to go out. The copy then closes the dialed
+// connection by itself, unless it is stuck in a write.
+func (p piped) Close() error {
+	time.AfterFunc(time.Second, func() { _ = p.dialed.Close() })
+	return p.Conn.Close()
+}
 
 // copyAndClose passes on the end of a connection too. Its reader has no use for the cause.
 func copyAndClose(to, from net.Conn) {
