@@ -18,14 +18,15 @@ type Lender func(ctx context.Context) (conn *pgx.Conn, giveBack func(error), err
 // the library's settings. BEGIN, the statement and COMMIT are sent together, so a client
 // that freezes cannot leave the transaction open with its locks.
 func (s *Schema) Isolated(lend Lender) *dbsqlc.Queries {
-	return s.On(isolated{s, lend, isolatedSettings})
+	return s.On(isolated{schema: s, lend: lend, settings: isolatedSettings})
 }
 
 // Impatient is Isolated for a connection that must not be held up, or closed. Its statements
 // wait lockWait for a lock, and then fail with [LockNotAvailable]. The end of a context
-// would stop the wait too, but pgx closes the connection for that.
-func (s *Schema) Impatient(lend Lender, lockWait time.Duration) *dbsqlc.Queries {
-	return s.On(isolated{s, lend, impatientSettings(lockWait)})
+// would stop the wait too, but pgx closes the connection for that. So the caller's context
+// bounds only the wait for the connection. From then on the statement has until limit.
+func (s *Schema) Impatient(lend Lender, lockWait, limit time.Duration) *dbsqlc.Queries {
+	return s.On(isolated{schema: s, lend: lend, settings: impatientSettings(lockWait), limit: limit})
 }
 
 // isolated is a dbsqlc.DBTX that wraps each statement in a transaction.
@@ -33,6 +34,7 @@ type isolated struct {
 	schema   *Schema
 	lend     Lender
 	settings string
+	limit    time.Duration // 0 unless it is impatient
 }
 
 func (i isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
@@ -40,14 +42,20 @@ func (i isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows,
 	if err != nil {
 		return nil, err
 	}
+	send, cancel := sendAsConfigured, context.CancelFunc(func() {})
+	if i.limit > 0 {
+		send = sendUnprepared
+		ctx, cancel = Uninterrupted(ctx, i.limit)
+	}
 	batch := &pgx.Batch{}
 	batch.Queue(Begin)
 	_ = i.schema.On(queuing{batch}).SetLocal(ctx, i.settings) // Its error only says that it is queued.
 	batch.Queue(sql, args...)
 	batch.Queue("COMMIT")
-	results := conn.SendBatch(ctx, batch)
+	results := send(ctx, conn, batch)
 
 	finish := func(err error) error {
+		defer cancel()
 		if closeErr := results.Close(); err == nil {
 			err = closeErr
 		}
@@ -56,7 +64,12 @@ func (i isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows,
 		return err
 	}
 	for range 2 { // The results of Begin and SetLocal.
-		if _, err := results.Exec(); err != nil {
+		rows, err := results.Query()
+		if err == nil {
+			rows.Close()
+			err = rows.Err()
+		}
+		if err != nil {
 			return nil, finish(err)
 		}
 	}

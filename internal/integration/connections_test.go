@@ -122,6 +122,17 @@ func TestConnectionsWithNoDeadlinesWork(t *testing.T) {
 	equal(t, "pending", f.pending(), 0)
 }
 
+// In the mode exec, pgx could not tell how to send the hook's argument.
+func TestOwnConnectionsRunTheHookInThePoolsQueryMode(t *testing.T) {
+	f := bare(t, func(c *pgxpool.Config) {
+		c.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+			_, err := conn.Exec(ctx, "SELECT set_config('app.claims', $1::jsonb::text, false)", map[string]string{"role": "app"})
+			return err
+		}
+	}).start()
+	noError(t, await(t, "the lease", f.goAcquire()))
+}
+
 func TestListenerWorksWithNoDeadlines(t *testing.T) {
 	for name, pooler := range map[string]bool{"direct": false, "behind a pooler": true} {
 		t.Run(name, func(t *testing.T) {

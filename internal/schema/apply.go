@@ -108,9 +108,10 @@ func openSQL(db *dbwrap.DB) *sql.DB {
 	if config.BeforeConnect != nil {
 		opts = append(opts, stdlib.OptionBeforeConnect(config.BeforeConnect))
 	}
-	if config.AfterConnect != nil {
+	if config.AfterConnect != nil { // It was written for the pool's query mode, so that stays.
 		opts = append(opts, stdlib.OptionAfterConnect(config.AfterConnect))
+	} else {
+		config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // leaves nothing prepared on a pooler's connections
 	}
-	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec // leaves nothing prepared on a pooler's connections
 	return stdlib.OpenDB(*config.ConnConfig, opts...)
 }

@@ -102,7 +102,7 @@ func (s *Session) lend(ctx context.Context) (*pgx.Conn, func(error), error) {
 	if s.conn == nil {
 		err := errs.ErrClosed
 		if s.life.Err() == nil || ctx.Value(closing{}) != nil {
-			s.conn, err = dbwrap.Connect(ctx, s.config.DB.Pool, unprepared)
+			s.conn, err = dbwrap.Connect(ctx, s.config.DB.Pool)
 		}
 		if err != nil {
 			s.giveBack(err)
@@ -110,14 +110,6 @@ func (s *Session) lend(ctx context.Context) (*pgx.Conn, func(error), error) {
 		}
 	}
 	return s.conn, s.giveBack, nil
-}
-
-// unprepared keeps pgx from preparing statements ahead of their transaction. That would wait
-// for a locked table with no limit, since the transaction has not yet set one.
-func unprepared(config *pgx.ConnConfig) {
-	if config.DefaultQueryExecMode != pgx.QueryExecModeSimpleProtocol {
-		config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	}
 }
 
 // closing is the context key that lets Close itself connect, when nothing else may.

@@ -124,8 +124,8 @@ func New(config Config) *Session {
 	}
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.connFree <- struct{}{}
-	s.Queries = config.DB.Schema.Impatient(s.lendInLine, s.lockWait())
-	s.Hasty = config.DB.Schema.Impatient(s.lendInLine, hastyLockWait)
+	s.Queries = config.DB.Schema.Impatient(s.lendInLine, s.lockWait(), s.patience())
+	s.Hasty = config.DB.Schema.Impatient(s.lendInLine, hastyLockWait, s.patience())
 	return s
 }
 
@@ -218,7 +218,8 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 	// The database counts the lifetime from when the request arrives. Counting from
 	// before it is sent, and a tenth short, makes sure that the term ends here first.
 	safeUntil := time.Now().Add(s.config.Lifetime - s.config.Lifetime/10)
-	queries := s.config.DB.Schema.Impatient(func(context.Context) (*pgx.Conn, func(error), error) { return conn, giveBack, nil }, s.lockWait())
+	lent := func(context.Context) (*pgx.Conn, func(error), error) { return conn, giveBack, nil }
+	queries := s.config.DB.Schema.Impatient(lent, s.lockWait(), s.patience())
 	row, err := queries.Heartbeat(ctx, dbsqlc.HeartbeatParams{
 		ID: term.ID, Host: host, Pid: int32(os.Getpid()), Lease: s.config.Lifetime, BackendPid: int64(conn.PgConn().PID()),
 		Maintains: s.config.Maintains, DefaultTtl: s.config.DefaultTTL,

@@ -1,0 +1,60 @@
+package dbwrap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// batchResults is the part of pgx.BatchResults that an isolated statement reads.
+type batchResults interface {
+	Query() (pgx.Rows, error)
+	Close() error
+}
+
+func sendAsConfigured(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch) batchResults {
+	return conn.SendBatch(ctx, batch)
+}
+
+// sendUnprepared keeps pgx from preparing statements ahead of their transaction. That would
+// wait for a locked table with no limit, since the transaction has not yet set one.
+//
+// pgx cannot choose a query mode for one batch. And the connection must keep the pool's,
+// which the user's AfterConnect hook was written for. So this goes by way of pgconn.
+func sendUnprepared(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch) batchResults {
+	if conn.Config().DefaultQueryExecMode == pgx.QueryExecModeSimpleProtocol { // It prepares nothing.
+		return conn.SendBatch(ctx, batch)
+	}
+	var encoded pgconn.Batch
+	for _, query := range batch.QueuedQueries {
+		var args pgx.ExtendedQueryBuilder
+		if err := args.Build(conn.TypeMap(), nil, query.Arguments); err != nil {
+			return unsent{err}
+		}
+		encoded.ExecParams(query.SQL, args.ParamValues, nil, args.ParamFormats, args.ResultFormats)
+	}
+	return unpreparedResults{conn, conn.PgConn().ExecBatch(ctx, &encoded)}
+}
+
+type unpreparedResults struct {
+	conn *pgx.Conn
+	*pgconn.MultiResultReader
+}
+
+var errNoResult = errors.New("the batch has no more results")
+
+func (r unpreparedResults) Query() (pgx.Rows, error) {
+	if !r.NextResult() {
+		return nil, cmp.Or(r.Close(), errNoResult)
+	}
+	return pgx.RowsFromResultReader(r.conn.TypeMap(), r.ResultReader()), nil
+}
+
+// unsent is the results of a batch that could not be encoded.
+type unsent struct{ err error }
+
+func (u unsent) Query() (pgx.Rows, error) { return nil, u.err }
+func (u unsent) Close() error             { return u.err }
