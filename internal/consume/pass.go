@@ -108,13 +108,14 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 			}
 		})()
 	}
-	if lease := c.Leases.Current(t.Name); lease != nil {
+	lease := c.Leases.Current(t.Name)
+	if lease != nil {
 		request.Holder, request.Token, job.Token = lease.Holder, lease.Token, lease.Token
 		defer context.AfterFunc(lease, func() { cancel(errLeaseLost) })()
 		defer func() {
 			// A flusher's error can wrap a lease error too, from some other topic.
 			if result.FlushErr == nil && isLeaseError(err) {
-				lease.Lose()
+				c.Leases.LoseIfCurrent(t.Name, lease)
 			}
 		}()
 	}
@@ -138,6 +139,12 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 		t.Record(job.Plan, batch.Backlog, nil)
 		t.noteDatabase(ctx, nil)
 		return result, nil
+	}
+	// If the client has released the lease and is taking it again, the topic's row looks
+	// the same until the token is raised. A claim made then is one that no takeover waited for.
+	if lease != nil && c.Leases.Current(t.Name) != lease {
+		t.Record(job.Plan, rules.Unseen, nil)
+		return passResult{}, errs.Topic(t.Name, "claim", errs.ErrLeaseRequired)
 	}
 	if order.claimed != nil {
 		order.claimed(batch)

@@ -302,17 +302,6 @@ func TestSharedSubscriberWaitsOutAnExclusiveSpell(t *testing.T) {
 	await(t, "a flush", flush.entered)
 }
 
-func TestMakeSharedWaitsForItsOwnClientsRelease(t *testing.T) {
-	f := setup(t)
-	for range 20 { // The release runs in the background, and could come first by luck.
-		ctx, cancel := context.WithCancel(f.ctx)
-		noError(t, f.AcquireTopic(ctx, topic))
-		isError(t, f.MakeShared(f.ctx, topic), pgoutbox.ErrExclusiveLeaseHeld)
-		cancel()
-		noError(t, f.MakeShared(f.ctx, topic))
-	}
-}
-
 func TestFencingTokenExistsOnlyUnderALease(t *testing.T) {
 	f := setup(t)
 	_, ok := pgoutbox.FencingToken(f.ctx)

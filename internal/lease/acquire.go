@@ -9,6 +9,9 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
 )
 
+// confirmLimit is how long Acquire waits to hear whether a lease that it has is still good.
+const confirmLimit = 5 * time.Second
+
 // Await makes a new [Want] of the topic, and blocks until the client has the
 // lease, or its first try at it has failed. The caller must call [Want.Abandon].
 func (m *Manager) Await(ctx context.Context, topic string) (*Want, error) {
@@ -51,10 +54,17 @@ type acquisition struct {
 // Acquire is Await for a caller that keeps no handle. The want lasts until ctx
 // ends, Release is called, or another Acquire of the topic takes its place.
 func (m *Manager) Acquire(ctx context.Context, topic string) error {
-	m.confirm(ctx, topic)
+	earlier := m.Current(topic)
 	want, err := m.Await(ctx, topic)
 	if err != nil {
 		return err
+	}
+	if earlier != nil { // The new want keeps it meanwhile, even if the last one ends.
+		m.confirm(ctx, topic, earlier)
+		if err := want.Wait(ctx); err != nil {
+			want.Abandon(ctx)
+			return err
+		}
 	}
 	unbind := context.AfterFunc(ctx, func() { want.Abandon(ctx) })
 	if previous := m.swapAcquisition(topic, &acquisition{want, ctx.Done(), unbind}); previous != nil {
@@ -63,23 +73,18 @@ func (m *Manager) Acquire(ctx context.Context, topic string) error {
 	return nil
 }
 
-// confirm gives up a lease on topic that the database no longer shows, as after a
-// TRUNCATE or a restore. The next heartbeat would too, but Acquire must not report such
-// a lease meanwhile. If the database does not answer, the lease stands until its term ends.
-func (m *Manager) confirm(ctx context.Context, topic string) {
-	lease := m.Current(topic)
-	if lease == nil {
-		return
-	}
-	// The statement outlives ctx, since cancelling it would close the session's connection.
+// confirm gives up the lease if the database no longer shows it, as after a TRUNCATE or a
+// restore. The next heartbeat would too, but Acquire must not report such a lease meanwhile.
+// If the database does not answer soon, the lease stands until its term ends.
+func (m *Manager) confirm(ctx context.Context, topic string, lease *Lease) {
+	ctx, cancel := context.WithTimeout(ctx, confirmLimit)
+	defer cancel()
+	// A statement that has been sent outlives ctx, since cancelling it would close the session's connection.
 	answered := make(chan struct{})
 	go func() {
 		defer close(answered)
-		ctx, cancel := dbwrap.Uninterrupted(ctx, statementLimit)
-		defer cancel()
-		shown, err := m.Session.ShowsLease(ctx, topic, lease.Holder, lease.Token)
-		if err == nil && !shown {
-			m.loseIfCurrent(topic, lease)
+		if shown, err := m.Session.Hasty.ShowsLease(ctx, topic, lease.Holder, lease.Token); err == nil && !shown {
+			m.LoseIfCurrent(topic, lease)
 		}
 	}()
 	select {
@@ -102,6 +107,10 @@ func (m *Manager) AwaitRelease(ctx context.Context, topic string) {
 	m.mu.Lock()
 	k, acquired := m.keepers[topic], m.acquisitions[topic]
 	m.mu.Unlock()
+	// The caller may be the observer, on the very goroutine that has to release the topic.
+	if k == nil || k.reporting.Load() {
+		return
+	}
 	if acquired != nil {
 		select {
 		case <-acquired.over:
@@ -109,7 +118,7 @@ func (m *Manager) AwaitRelease(ctx context.Context, topic string) {
 		default:
 		}
 	}
-	if k != nil && k.life.Err() != nil {
+	if k.life.Err() != nil {
 		select {
 		case <-k.done:
 		case <-ctx.Done():

@@ -3,6 +3,7 @@ package lease
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
@@ -22,6 +23,8 @@ type keeper struct {
 	life  context.Context // ends when the last want is dropped
 	stop  context.CancelFunc
 	done  chan struct{} // closed once the topic is released
+	// reporting is set while the keeper's goroutine is in a call of the observer.
+	reporting atomic.Bool
 
 	// The manager's lock guards these.
 	wants   int
@@ -139,15 +142,15 @@ func (m *Manager) keep(k *keeper) {
 			continue
 		}
 		failures = 0
-		m.report(k.topic, "lease acquired", m.Observer.LeaseAcquired)
+		m.report(k, "lease acquired", m.Observer.LeaseAcquired)
 		m.WakeLocal(k.topic)
 		m.tellWants(k, lease, nil)
 		select {
 		case <-lease.Done():
-			m.report(k.topic, "lease lost", m.Observer.LeaseLost)
+			m.report(k, "lease lost", m.Observer.LeaseLost)
 			m.WakeLocal(k.topic)
 		case <-k.life.Done():
-			defer m.report(k.topic, "lease released", m.Observer.LeaseReleased)
+			defer m.report(k, "lease released", m.Observer.LeaseReleased)
 		}
 		lease.unlink()
 	}

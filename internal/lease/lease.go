@@ -40,11 +40,10 @@ type Lease struct {
 	context.Context
 	// Holder is the id of the session's term, and Token the fencing token.
 	Holder, Token int64
-	// Lose ends the context. Whoever finds that the database no longer shows the
-	// lease calls it, and the keeper then sets about taking the topic again.
-	Lose context.CancelFunc
 
-	// unlink keeps the end of the session's link from calling Lose.
+	// lose ends the context. The keeper then sets about taking the topic again.
+	lose context.CancelFunc
+	// unlink keeps the end of the session's link from calling lose.
 	unlink func() bool
 }
 
@@ -95,9 +94,11 @@ func NewManager(config Config) *Manager {
 }
 
 // report logs a change of a lease, and tells the observer with observe.
-func (m *Manager) report(topic, change string, observe func(context.Context, string)) {
-	m.Log.Info().Str("topic", topic).Str("change", change).Msg("pgoutbox: the lease changed")
-	observe(context.WithoutCancel(m.Life.Background), topic)
+func (m *Manager) report(k *keeper, change string, observe func(context.Context, string)) {
+	k.reporting.Store(true)
+	defer k.reporting.Store(false)
+	m.Log.Info().Str("topic", k.topic).Str("change", change).Msg("pgoutbox: the lease changed")
+	observe(context.WithoutCancel(m.Life.Background), k.topic)
 }
 
 // Current returns the client's lease on topic, or nil.
@@ -141,16 +142,16 @@ func (m *Manager) Verify(ctx context.Context, term *session.Term) error {
 		}
 	}
 	for topic, lease := range believed {
-		m.loseIfCurrent(topic, lease)
+		m.LoseIfCurrent(topic, lease)
 	}
 	return nil
 }
 
-// loseIfCurrent ends a lease that the database did not show. One that was released
+// LoseIfCurrent ends a lease that the database did not show. One that was released
 // in the meantime is left alone, so that its flushes may finish.
-func (m *Manager) loseIfCurrent(topic string, lease *Lease) {
+func (m *Manager) LoseIfCurrent(topic string, lease *Lease) {
 	if m.Current(topic) == lease {
-		lease.Lose()
+		lease.lose()
 	}
 }
 

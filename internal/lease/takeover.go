@@ -50,8 +50,8 @@ func (m *Manager) take(k *keeper) (*Lease, error) {
 			return nil, err
 		}
 		lease := &Lease{Holder: term.ID, Token: token}
-		lease.Context, lease.Lose = context.WithCancel(context.Background())
-		lease.unlink = context.AfterFunc(link, lease.Lose)
+		lease.Context, lease.lose = context.WithCancel(context.Background())
+		lease.unlink = context.AfterFunc(link, lease.lose)
 		return lease, nil
 	}
 	return nil, ctx.Err()
