@@ -7,6 +7,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
+	"github.com/pgoutbox/pgoutbox/internal/lease"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/session"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
@@ -72,8 +73,7 @@ var nothingToDeliver = delivery.Result{Ending: delivery.Working}
 
 // pass takes one batch from claim to commit.
 func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result passResult, err error) {
-	flusher := t.currentFlusher()
-	if flusher == nil {
+	if t.currentFlusher() == nil {
 		return result, errs.Topic(t.Name, "consume", errs.ErrNoFlusher)
 	}
 	if err := c.EnsureSchema(ctx); err != nil {
@@ -93,7 +93,7 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	defer cancel(nil)
 	defer context.AfterFunc(c.Life.Aborting, func() { cancel(errs.ErrClosed) })()
 	job := delivery.Job{
-		Topic: &t.Topic, Flusher: flusher, Timeout: order.FlushTimeout,
+		Topic: &t.Topic, Timeout: order.FlushTimeout,
 		Plan: t.Plan(order.caller, order.calls), MayGrow: order.allowance == 0,
 		Calls: order.calls, CallsEndWith: []context.Context{ctx, c.Life.Aborting},
 	}
@@ -108,14 +108,14 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 			}
 		})()
 	}
-	lease := c.Leases.Current(t.Name)
-	if lease != nil {
-		request.Holder, request.Token, job.Token = lease.Holder, lease.Token, lease.Token
-		defer context.AfterFunc(lease, func() { cancel(errLeaseLost) })()
+	held := c.Leases.Current(t.Name)
+	if held != nil {
+		request.Holder, request.Token, job.Token = held.Holder, held.Token, held.Token
+		defer context.AfterFunc(held, func() { cancel(errLeaseLost) })()
 		defer func() {
 			// A flusher's error can wrap a lease error too, from some other topic.
 			if result.FlushErr == nil && isLeaseError(err) {
-				c.Leases.LoseIfCurrent(t.Name, lease)
+				c.Leases.LoseIfCurrent(t.Name, held)
 			}
 		}()
 	}
@@ -140,11 +140,9 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 		t.noteDatabase(ctx, nil)
 		return result, nil
 	}
-	// If the client has released the lease and is taking it again, the topic's row looks
-	// the same until the token is raised. A claim made then is one that no takeover waited for.
-	if lease != nil && c.Leases.Current(t.Name) != lease {
+	if job.Flusher, err = c.flusherFor(t, held); err != nil {
 		t.Record(job.Plan, rules.Unseen, nil)
-		return passResult{}, errs.Topic(t.Name, "claim", errs.ErrLeaseRequired)
+		return passResult{}, err
 	}
 	if order.claimed != nil {
 		order.claimed(batch)
@@ -156,6 +154,21 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 		c.announce(ctx, t)
 	}
 	return result, c.afterSettle(ctx, t, result.Result)
+}
+
+// flusherFor returns the flusher of a batch that has just been claimed under held, which may
+// be nil. Either may have changed since the pass began, as it can wait long for a connection.
+func (c *Consumer) flusherFor(t *topic, held *lease.Lease) (delivery.Flusher, error) {
+	// If the client has released the lease and is taking it again, the topic's row looks
+	// the same until the token is raised. A claim made then is one that no takeover waited for.
+	if held != nil && c.Leases.Current(t.Name) != held {
+		return nil, errs.Topic(t.Name, "claim", errs.ErrLeaseRequired)
+	}
+	flusher := t.currentFlusher()
+	if flusher == nil {
+		return nil, errs.Topic(t.Name, "consume", errs.ErrNoFlusher)
+	}
+	return flusher, nil
 }
 
 // mostRows is the largest batch that the caller can take.

@@ -213,6 +213,23 @@ func TestFlushContextHasTheCallersValuesAndADeadline(t *testing.T) {
 	equal(t, "delivered", len(msgs), 1)
 }
 
+func TestReplacedFlusherGetsNoMessageAddedAfterwards(t *testing.T) {
+	borrowing := newStop()
+	f := bare(t, borrowing.inPool(t.Context())).start(pgoutbox.WithMaintenance(false))
+	old := f.record(topic)
+	f.process(topic) // The first pass borrows for other work too.
+
+	borrowing.armed.Store(true)
+	done := f.goProcess(topic)
+	await(t, "the pass", borrowing.reached)
+	current := f.record(topic)
+	f.add(topic, plain("a")...)
+	close(borrowing.resume)
+	noError(t, await(t, "the pass", done))
+	sequence(t, "the old flusher", old.payloads())
+	sequence(t, "the new flusher", current.payloads(), "a")
+}
+
 func TestAddFlusherReplacesAtAnyTime(t *testing.T) {
 	f := setup(t)
 	first := f.record(topic)
