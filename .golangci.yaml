@@ -84,7 +84,7 @@ linters:
             - { pkg: github.com/pgoutbox/pgoutbox/internal/lease$, desc: only the root and consume may use this }
         mechanisms:
           files:
-            - "${config-path}/internal/{claim,session,notify,schema,floor,dbwrap,dbsqlc,lane,headers,verdict,support}/**"
+            - "${config-path}/internal/{claim,session,notify,schema,floor,dbwrap,dbsqlc,lane,headers,pattern,verdict,support}/**"
             - "!$test"
           deny:
             - { pkg: github.com/pgoutbox/pgoutbox/internal/claim$, desc: this is not below the importer }
@@ -93,7 +93,7 @@ linters:
             - { pkg: github.com/pgoutbox/pgoutbox/internal/schema$, desc: this is not below the importer }
         database:
           files:
-            - "${config-path}/internal/{floor,dbwrap,dbsqlc,lane,headers,verdict,support}/**"
+            - "${config-path}/internal/{floor,dbwrap,dbsqlc,lane,headers,pattern,verdict,support}/**"
           deny:
             - { pkg: github.com/pgoutbox/pgoutbox/internal/floor$, desc: this is not below the importer }
             - { pkg: github.com/pgoutbox/pgoutbox/internal/dbwrap$, desc: this is not below the importer }
@@ -107,7 +107,7 @@ linters:
           allow: [cmp, hash/fnv, math, slices, strconv, time, github.com/pgoutbox/pgoutbox/internal/verdict, github.com/pgoutbox/pgoutbox/internal/support/backoff]
         leaves:
           files:
-            - "${config-path}/internal/{floor,lane,headers,verdict,support}/**"
+            - "${config-path}/internal/{floor,lane,headers,pattern,verdict,support}/**"
           deny:
             - { pkg: github.com/pgoutbox/pgoutbox/internal/dbsqlc$, desc: these packages run no SQL }
 
