@@ -56,7 +56,7 @@ func (p *pgPubSub) Sub(ctx context.Context, topic string) (<-chan *PubSubMessage
 	messages := make(chan *PubSubMessage, 128)
 	hear := func(note notify.Note) {
 		select {
-		case messages <- &PubSubMessage{Topic: topic, Payload: slices.Clone(note.Payload)}:
+		case messages <- &PubSubMessage{Topic: note.Topic, Payload: slices.Clone(note.Payload)}:
 		default: // A slow reader loses wake-ups, so that it cannot hold up the other topics'.
 		}
 	}

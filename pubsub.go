@@ -13,7 +13,9 @@ import (
 // subscribers also poll, so a PubSub may lose or repeat wake-ups without harm.
 //
 // [NewPGPubSub] returns one that needs only PostgreSQL. One of your own must either
-// be a [TxPublisher] too, or be used with a [Notifier].
+// be a [TxPublisher] too, or be used with a [Notifier]. It is never asked about the
+// topics of a pattern, so a subscription to one finds its messages by polling, unless your
+// PubSub passes Sub and its context on to ours.
 type PubSub interface {
 	// Pub wakes the topic's subscribers.
 	Pub(ctx context.Context, topic string, payload []byte) error

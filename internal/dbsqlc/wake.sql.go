@@ -30,7 +30,7 @@ WITH pending AS (
 SELECT ARRAY(SELECT c.xid FROM checked c WHERE c.status = 'in progress')::bigint[] AS open,
        (CASE WHEN pg_notification_queue_usage() >= 0.5 THEN -1
              ELSE (SELECT count(pg_notify($1::text, n.note)::text)
-                   FROM (SELECT DISTINCT c.note FROM checked c WHERE c.status = 'committed') n) END)::bigint AS sent
+                   FROM (SELECT DISTINCT c.note FROM checked c WHERE c.status = 'committed' AND c.note <> '') n) END)::bigint AS sent
 `
 
 type FollowUpRow struct {
@@ -41,7 +41,7 @@ type FollowUpRow struct {
 // Notifies once per note whose transaction has committed, and returns the
 // transactions still open. An id from before a failover may lie in the future,
 // which pg_xact_status refuses; it counts as open until it is given up.
-// sent is -1 if the queue has no room.
+// An empty note only asks about its transaction. sent is -1 if the queue has no room.
 func (q *Queries) FollowUp(ctx context.Context, channel string, xids []int64, notes []string) (FollowUpRow, error) {
 	row := q.db.QueryRow(ctx, followUp, channel, xids, notes)
 	var i FollowUpRow
@@ -50,12 +50,14 @@ func (q *Queries) FollowUp(ctx context.Context, channel string, xids []int64, no
 }
 
 const notify = `-- name: Notify :one
-SELECT (CASE WHEN pg_notification_queue_usage() < 0.5 THEN pg_notify($1::text, $2::text)::text = '' ELSE false END)::boolean AS sent
+SELECT (CASE WHEN pg_notification_queue_usage() < 0.5
+             THEN (SELECT count(pg_notify($1::text, n.note)::text) > 0 FROM unnest($2::text[]) AS n (note))
+             ELSE false END)::boolean AS sent
 `
 
 // Returns false if the queue has no room. See the SQL function wake.
-func (q *Queries) Notify(ctx context.Context, channel string, note string) (bool, error) {
-	row := q.db.QueryRow(ctx, notify, channel, note)
+func (q *Queries) Notify(ctx context.Context, channel string, notes []string) (bool, error) {
+	row := q.db.QueryRow(ctx, notify, channel, notes)
 	var sent bool
 	err := row.Scan(&sent)
 	return sent, err

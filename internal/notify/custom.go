@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -32,8 +33,12 @@ type custom[M any] struct {
 	inTx   TxPublisher
 }
 
-func (c *custom[M]) publish(ctx context.Context, r *Router, topic string) error {
-	return c.pubSub.Pub(r.into(ctx), topic, nil)
+func (c *custom[M]) publish(ctx context.Context, r *Router, topics []string) (first error) {
+	ctx = r.into(ctx)
+	for _, topic := range topics {
+		first = cmp.Or(first, c.pubSub.Pub(ctx, topic, nil))
+	}
+	return first
 }
 
 func (*custom[M]) inInsert(*Router, string) InsertWakeUp { return InsertWakeUp{} }
@@ -50,6 +55,11 @@ func (c *custom[M]) afterAdd(ctx context.Context, r *Router, tx dbwrap.Tx, topic
 }
 
 func (c *custom[M]) listen(ctx context.Context, r *Router, topic string, retry time.Duration, wake func()) (stop func(), err error) {
+	return c.forward(ctx, r, topic, retry, func(bool) { wake() })
+}
+
+// forward calls wake for each message of the PubSub's, and with missed after a gap in them.
+func (c *custom[M]) forward(ctx context.Context, r *Router, topic string, retry time.Duration, wake func(missed bool)) (stop func(), err error) {
 	ctx, cancel := context.WithCancel(r.into(ctx))
 	wakeUps, err := c.pubSub.Sub(ctx, topic)
 	if err != nil {
@@ -64,7 +74,7 @@ func (c *custom[M]) listen(ctx context.Context, r *Router, topic string, retry t
 				if !open {
 					wakeUps = c.subAgain(ctx, r, topic, retry)
 				}
-				wake()
+				wake(!open)
 			case <-ctx.Done():
 			}
 		}

@@ -10,6 +10,8 @@
 //   - custom.go is a PubSub of the user's.
 //   - none.go is for a client that has neither.
 //
+// patterns.go has how each of them hears all the topics that match a pattern.
+//
 // A new way to carry wake-ups is a new Transport. A new reason to wake is a
 // call of [Router.Announce]. Timers and polling, which wake a subscription when
 // nobody has told it anything, are in package consume.

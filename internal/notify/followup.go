@@ -2,6 +2,7 @@ package notify
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +25,9 @@ const (
 	// after mostTries failed checks in a row. Polling finds their messages.
 	giveUpAt  = time.Hour
 	mostTries = 3
+	// A check sends each transaction's notes along, to save a round trip if it has committed.
+	// More than fewNotes are kept back until it has ended, since it may be checked many times.
+	fewNotes = 16
 )
 
 // followUp notifies for transactions that did not do so themselves. It has no
@@ -40,16 +44,15 @@ type followUp struct {
 	checking sync.Mutex
 
 	mu      sync.Mutex
-	pending []pending
+	pending map[int64]*pending // by transaction id
 	nudge   nudge.Nudge
 	done    chan struct{} // nil while the goroutine is not running
 }
 
-// pending is a note that waits for a transaction to commit.
+// pending is the notes that wait for one transaction to commit.
 type pending struct {
-	xid            int64
-	note           string
-	since, checkAt time.Time
+	notes          map[string]struct{}
+	since, checkAt time.Time // since is the time of its last add
 }
 
 // add sends note once the transaction has committed.
@@ -57,11 +60,15 @@ func (f *followUp) add(xid int64, note string) {
 	now := time.Now()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	// A transaction that adds to one topic again and again needs one entry.
-	if n := len(f.pending); n > 0 && f.pending[n-1].xid == xid && f.pending[n-1].note == note {
-		f.pending = f.pending[:n-1]
+	p := f.pending[xid]
+	if p == nil {
+		if f.pending == nil {
+			f.pending = map[int64]*pending{}
+		}
+		p = &pending{notes: map[string]struct{}{}}
+		f.pending[xid] = p
 	}
-	f.pending = append(f.pending, pending{xid, note, now, now})
+	p.notes[note], p.since, p.checkAt = struct{}{}, now, now
 	if f.done == nil {
 		f.nudge, f.done = nudge.New(), make(chan struct{})
 		go f.run(f.nudge, f.done)
@@ -139,7 +146,13 @@ func (f *followUp) next(giveUp bool) (time.Time, bool) {
 		f.pending, f.done = nil, nil
 		return time.Time{}, false
 	}
-	return slices.MinFunc(f.pending, func(a, b pending) int { return a.checkAt.Compare(b.checkAt) }).checkAt, true
+	var next time.Time
+	for _, p := range f.pending {
+		if next.IsZero() || p.checkAt.Before(next) {
+			next = p.checkAt
+		}
+	}
+	return next, true
 }
 
 // check asks about the transactions whose turn comes by the given time, notifies
@@ -147,24 +160,54 @@ func (f *followUp) next(giveUp bool) (time.Time, bool) {
 func (f *followUp) check(ctx context.Context, by time.Time) (checked int, err error) {
 	f.checking.Lock()
 	defer f.checking.Unlock()
-	var batch []pending
-	var xids []int64
-	var notes []string
+	batch := map[int64]*pending{}
 	f.mu.Lock()
-	f.pending = slices.DeleteFunc(f.pending, func(p pending) bool {
-		if p.checkAt.After(by) {
-			return false
+	for xid, p := range f.pending {
+		if !p.checkAt.After(by) {
+			batch[xid] = p
+			delete(f.pending, xid)
 		}
-		batch, xids, notes = append(batch, p), append(xids, p.xid), append(notes, p.note)
-		return true
-	})
+	}
 	f.mu.Unlock()
-	if len(batch) == 0 {
+	if checked = len(batch); checked == 0 {
 		return 0, nil
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	open, err := f.send(ctx, batch, func(p *pending) bool { return len(p.notes) <= fewNotes })
+	keptBack := map[int64]*pending{}
+	for xid, p := range batch {
+		if _, isOpen := slices.BinarySearch(open, xid); isOpen || err != nil {
+			f.putBack(xid, p)
+		} else if len(p.notes) > fewNotes {
+			keptBack[xid] = p
+		}
+	}
+	if len(keptBack) == 0 {
+		return checked, err
+	}
+	if _, err = f.send(ctx, keptBack, func(*pending) bool { return true }); err != nil {
+		for xid, p := range keptBack {
+			f.putBack(xid, p)
+		}
+	}
+	return checked, err
+}
+
+// send returns, in order, those of the transactions that are still open. It notifies
+// for those that have committed, if withNotes picks them.
+func (f *followUp) send(ctx context.Context, batch map[int64]*pending, withNotes func(*pending) bool) (open []int64, err error) {
+	xids, notes := make([]int64, 0, len(batch)), make([]string, 0, len(batch))
+	for xid, p := range batch {
+		if !withNotes(p) {
+			xids, notes = append(xids, xid), append(notes, "")
+			continue
+		}
+		for note := range p.notes {
+			xids, notes = append(xids, xid), append(notes, note)
+		}
+	}
 	result, err := dbsqlc.New(f.Pool).FollowUp(ctx, f.Channel, xids, notes)
 	if result.Sent < 0 {
 		f.report(errQueueFull)
@@ -172,15 +215,20 @@ func (f *followUp) check(ctx context.Context, by time.Time) (checked int, err er
 		f.report(nil)
 	}
 	slices.Sort(result.Open)
+	return result.Open, err
+}
+
+// putBack has a transaction checked again, unless it is too old.
+func (f *followUp) putBack(xid int64, p *pending) {
 	now := time.Now()
+	age := now.Sub(p.since)
+	p.checkAt = now.Add(min(age/8, longestGap))
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, p := range batch {
-		_, open := slices.BinarySearch(result.Open, p.xid)
-		if age := now.Sub(p.since); (open || err != nil) && age < giveUpAt {
-			p.checkAt = now.Add(min(age/8, longestGap))
-			f.pending = append(f.pending, p)
-		}
+	if added := f.pending[xid]; added != nil { // It has added more during the check.
+		maps.Copy(p.notes, added.notes)
+		added.notes = p.notes
+	} else if age < giveUpAt {
+		f.pending[xid] = p
 	}
-	return len(batch), err
 }

@@ -2,7 +2,6 @@ package notify
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"sync"
 	"time"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/pattern"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/support/health"
 )
@@ -26,11 +26,16 @@ type listener struct {
 	health health.Streak
 
 	mu       sync.Mutex
-	handlers map[string]map[*handler]struct{} // by topic
+	handlers map[string]map[*handler]struct{} // by topic, with those of patterns under ""
 	run      *run                             // nil while nobody listens
 }
 
-type handler struct{ hear func(Note) }
+// handler hears the notes of one topic, or of all that match a pattern.
+type handler struct {
+	topic   string // "" for a pattern
+	pattern pattern.Pattern
+	hear    func(Note)
+}
 
 // run is the goroutine that owns the connection, from the first handler to the last.
 type run struct {
@@ -40,14 +45,14 @@ type run struct {
 	done    chan struct{}
 }
 
-// listen calls hear, which must not block, for each note on topic and after
-// each reconnection. It returns once the server is listening. After cancel
-// returns, hear is not called again.
-func (l *listener) listen(ctx context.Context, topic string, hear func(Note)) (cancel func(), err error) {
+// listen calls h.hear, which must not block, for each of its notes, and with h.topic
+// after each reconnection. It returns once the server is listening. After cancel
+// returns, h.hear is not called again.
+func (l *listener) listen(ctx context.Context, h *handler) (cancel func(), err error) {
 	if err := l.life.Err(); err != nil {
 		return nil, err
 	}
-	h := &handler{hear}
+	topic := h.topic
 	l.mu.Lock()
 	if l.run == nil {
 		life, stop := context.WithCancel(l.life)
@@ -200,8 +205,8 @@ func ping(ctx context.Context, conn *pgx.Conn) error {
 }
 
 func (l *listener) dispatch(payload string) {
-	var note Note
-	if err := json.Unmarshal([]byte(payload), &note); err != nil {
+	note, ok := decode(payload)
+	if !ok {
 		l.Log.Debug().Str("channel", l.Channel).Msg("pgoutbox: ignored a notification that is not a wake-up")
 		return
 	}
@@ -209,6 +214,11 @@ func (l *listener) dispatch(payload string) {
 	defer l.mu.Unlock()
 	for h := range l.handlers[note.Topic] {
 		h.hear(note)
+	}
+	for h := range l.handlers[""] {
+		if h.pattern.Match(note.Topic) {
+			h.hear(note)
+		}
 	}
 }
 

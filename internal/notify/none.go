@@ -13,8 +13,8 @@ type none struct{}
 
 // publish notifies on the default channel all the same. An operator's client has
 // no PubSub, and the subscribers of a topic that it resumes probably listen there.
-func (none) publish(ctx context.Context, r *Router, topic string) error {
-	return notifyOn(ctx, r.db.Pool, DefaultChannel, Note{Topic: topic}.encode())
+func (none) publish(ctx context.Context, r *Router, topics []string) error {
+	return notifyOn(ctx, r.db.Pool, DefaultChannel, notesFor(topics)...)
 }
 
 func (none) listen(context.Context, *Router, string, time.Duration, func()) (stop func(), err error) {

@@ -3,7 +3,10 @@ package notify
 import (
 	"encoding/json"
 	"hash/maphash"
+	"strings"
 	"sync/atomic"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
 // Note is the payload of a NOTIFY. The SQL function add_message writes the same JSON.
@@ -12,9 +15,47 @@ type Note struct {
 	Payload []byte `json:"payload,omitempty"`
 }
 
+// Nearly every note is a topic that needs no escaping, and no payload. There can be one
+// for each message, so those are written and read without package json.
+const (
+	noteStart    = `{"topic":"`
+	sqlNoteStart = `{"topic" : "` // as json_build_object writes it
+	noteEnd      = `"}`
+)
+
+func needsEscaping(text string) bool {
+	return strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r == '"' || r == '\\' })
+}
+
 func (n Note) encode() string {
+	if len(n.Payload) == 0 && !needsEscaping(n.Topic) {
+		return noteStart + n.Topic + noteEnd
+	}
 	text, _ := json.Marshal(n) // A string and bytes always marshal.
 	return string(text)
+}
+
+// decode reports false for what is not a note, or names no valid topic. Anyone may
+// notify on the channel, and a pattern's subscription puts the topic into its queries.
+func decode(text string) (Note, bool) {
+	topic, started := strings.CutPrefix(text, noteStart)
+	if !started {
+		topic, started = strings.CutPrefix(text, sqlNoteStart)
+	}
+	if topic, ended := strings.CutSuffix(topic, noteEnd); started && ended && !needsEscaping(topic) {
+		return Note{Topic: topic}, limits.TopicProblem(topic) == ""
+	}
+	var note Note
+	err := json.Unmarshal([]byte(text), &note)
+	return note, err == nil && limits.TopicProblem(note.Topic) == ""
+}
+
+func notesFor(topics []string) []string {
+	notes := make([]string, len(topics))
+	for i, topic := range topics {
+		notes[i] = Note{Topic: topic}.encode()
+	}
+	return notes
 }
 
 // noteCache spares each add the encoding of its topic's note. It has a fixed

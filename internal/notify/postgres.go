@@ -87,12 +87,12 @@ func (p *Postgres) inInsert(r *Router, topic string) InsertWakeUp {
 
 func (*Postgres) afterAdd(context.Context, *Router, dbwrap.Tx, string, *Deferred) error { return nil }
 
-func (p *Postgres) publish(ctx context.Context, _ *Router, topic string) error {
-	return p.Pub(ctx, topic, nil)
+func (p *Postgres) publish(ctx context.Context, _ *Router, topics []string) error {
+	return notifyOn(ctx, p.config.Pool, p.config.Channel, notesFor(topics)...)
 }
 
 func (p *Postgres) listen(ctx context.Context, _ *Router, topic string, _ time.Duration, wake func()) (stop func(), err error) {
-	return p.listener.listen(ctx, topic, func(Note) { wake() })
+	return p.listener.listen(ctx, &handler{topic: topic, hear: func(Note) { wake() }})
 }
 
 // The methods below are the public PubSub, which users call, or wrap.
@@ -107,8 +107,8 @@ func (p *Postgres) Pub(ctx context.Context, topic string, payload []byte) error 
 }
 
 // notifyOn returns errQueueFull, and does not notify, if the server has too little room.
-func notifyOn(ctx context.Context, conn dbsqlc.DBTX, channel, note string) error {
-	sent, err := dbsqlc.New(conn).Notify(ctx, channel, note)
+func notifyOn(ctx context.Context, conn dbsqlc.DBTX, channel string, notes ...string) error {
+	sent, err := dbsqlc.New(conn).Notify(ctx, channel, notes)
 	if err == nil && !sent {
 		return errQueueFull
 	}
@@ -146,7 +146,7 @@ func (p *Postgres) Sub(ctx context.Context, topic string, hear func(Note), ended
 		return err
 	}
 	p.caller(ctx)
-	stop, err := p.listener.listen(ctx, topic, hear)
+	stop, err := p.listener.listen(ctx, handlerFor(ctx, topic, hear))
 	if err != nil {
 		return errs.Topic(topic, "listen", err)
 	}

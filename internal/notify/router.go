@@ -16,11 +16,13 @@ import (
 
 // Transport carries wake-ups between processes. Each method is given the router that calls it.
 type Transport interface {
-	// publish wakes the topic's subscriptions now.
-	publish(ctx context.Context, r *Router, topic string) error
+	// publish wakes the topics' subscriptions now.
+	publish(ctx context.Context, r *Router, topics []string) error
 	// listen calls wake for each wake-up, until stop is called. If wake-ups
 	// cease, it may wait for retry before it asks for them again.
 	listen(ctx context.Context, r *Router, topic string, retry time.Duration, wake func()) (stop func(), err error)
+	// listenToPattern is listen for every topic that matches.
+	listenToPattern(ctx context.Context, r *Router, l *patternListener, retry time.Duration) (stop func(), err error)
 	// inInsert returns the wake-up that an add's INSERT should carry, if any.
 	inInsert(r *Router, topic string) InsertWakeUp
 	// afterAdd arranges a wake-up for when tx commits, unless inInsert has.
@@ -36,10 +38,14 @@ type Router struct {
 	wakeLock int64
 	// unpublished counts the failures in a row to publish. Only the first is logged.
 	unpublished health.Streak
+	// deafToPatterns logs that the transport cannot listen to a pattern.
+	deafToPatterns sync.Once
 
 	mu sync.Mutex
 	// local has the wake functions of the client's own subscriptions, by topic.
 	local map[string][]*func()
+	// patterns has those of its subscriptions to a pattern.
+	patterns map[*patternListener]struct{}
 	// used has each Postgres that this client's wake-ups have gone through.
 	used map[*Postgres]struct{}
 }
@@ -48,7 +54,7 @@ type Router struct {
 func NewRouter(db *dbwrap.DB, log zerolog.Logger, transport Transport) *Router {
 	r := &Router{
 		db: db, log: log, transport: transport, wakeLock: db.Schema.LockKey("wake", ""),
-		local: map[string][]*func(){}, used: map[*Postgres]struct{}{},
+		local: map[string][]*func(){}, patterns: map[*patternListener]struct{}{}, used: map[*Postgres]struct{}{},
 	}
 	switch transport := transport.(type) {
 	case nil:
@@ -95,21 +101,34 @@ func (r *Router) WakeLocal(topic string) {
 	for _, wake := range r.local[topic] {
 		(*wake)()
 	}
+	for l := range r.patterns {
+		if l.pattern.Match(topic) {
+			l.wake(topic)
+		}
+	}
 }
 
 // Announce wakes the topic's subscriptions in every client. It is for work that
 // the library has just committed, such as a redrive, so it goes ahead even if
 // ctx has ended, and a failure is only logged.
-func (r *Router) Announce(ctx context.Context, topic string) {
-	r.WakeLocal(topic)
+func (r *Router) Announce(ctx context.Context, topic string) { r.AnnounceAll(ctx, []string{topic}) }
+
+// AnnounceAll is [Router.Announce] for many topics. On our own transport it is one statement.
+func (r *Router) AnnounceAll(ctx context.Context, topics []string) {
+	if len(topics) == 0 {
+		return
+	}
+	for _, topic := range topics {
+		r.WakeLocal(topic)
+	}
 	ctx, cancel := dbwrap.Uninterrupted(ctx, 5*time.Second)
 	defer cancel()
-	r.publish(ctx, topic)
+	r.publish(ctx, topics...)
 }
 
-func (r *Router) publish(ctx context.Context, topic string) {
-	if err := r.transport.publish(ctx, r, topic); r.unpublished.Record(err) == 1 {
-		r.log.Warn().Err(err).Str("topic", topic).Msg("pgoutbox: could not publish a wake-up")
+func (r *Router) publish(ctx context.Context, topics ...string) {
+	if err := r.transport.publish(ctx, r, topics); r.unpublished.Record(err) == 1 {
+		r.log.Warn().Err(err).Str("topic", topics[0]).Int("topics", len(topics)).Msg("pgoutbox: could not publish a wake-up")
 	}
 }
 

@@ -1,6 +1,8 @@
 -- name: Notify :one
 -- Returns false if the queue has no room. See the SQL function wake.
-SELECT (CASE WHEN pg_notification_queue_usage() < 0.5 THEN pg_notify(@channel::text, @note::text)::text = '' ELSE false END)::boolean AS sent;
+SELECT (CASE WHEN pg_notification_queue_usage() < 0.5
+             THEN (SELECT count(pg_notify(@channel::text, n.note)::text) > 0 FROM unnest(@notes::text[]) AS n (note))
+             ELSE false END)::boolean AS sent;
 
 -- name: Wake :one
 -- The wake-up that an add would carry, as a statement of its own. See AddOne.
@@ -13,7 +15,7 @@ SELECT pg_current_xact_id()::text::bigint;
 -- Notifies once per note whose transaction has committed, and returns the
 -- transactions still open. An id from before a failover may lie in the future,
 -- which pg_xact_status refuses; it counts as open until it is given up.
--- sent is -1 if the queue has no room.
+-- An empty note only asks about its transaction. sent is -1 if the queue has no room.
 WITH pending AS (
     SELECT unnest(@xids::bigint[]) AS xid, unnest(@notes::text[]) AS note
 ), checked AS MATERIALIZED (
@@ -25,7 +27,7 @@ WITH pending AS (
 SELECT ARRAY(SELECT c.xid FROM checked c WHERE c.status = 'in progress')::bigint[] AS open,
        (CASE WHEN pg_notification_queue_usage() >= 0.5 THEN -1
              ELSE (SELECT count(pg_notify(@channel::text, n.note)::text)
-                   FROM (SELECT DISTINCT c.note FROM checked c WHERE c.status = 'committed') n) END)::bigint AS sent;
+                   FROM (SELECT DISTINCT c.note FROM checked c WHERE c.status = 'committed' AND c.note <> '') n) END)::bigint AS sent;
 
 -- name: Ping :one
 SELECT current_setting('transaction_read_only')::boolean AS read_only;
