@@ -22,6 +22,17 @@ SELECT c.id FROM outbox.calls c
 WHERE c.ends_at > statement_timestamp()
   AND (c.session_id = 0 OR (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id));
 
+-- A row per client and pattern that it subscribes to. It stands in for a row of
+-- consumers for each topic that matches, of which there may be very many.
+CREATE TABLE outbox.pattern_consumers (
+    session_id   bigint  NOT NULL REFERENCES outbox.sessions ON DELETE CASCADE,
+    pattern      text    COLLATE "C" NOT NULL,
+    like_pattern text    COLLATE "C" NOT NULL, -- the same, as LIKE takes it
+    workers      integer NOT NULL,
+    probation    integer NOT NULL, -- what a topic gets if the session dies while flushing it
+    PRIMARY KEY (session_id, pattern)
+);
+
 -- What has gone wrong on a topic since its last delivery.
 CREATE TABLE outbox.troubles (
     topic      text    COLLATE "C" PRIMARY KEY,
@@ -55,7 +66,8 @@ BEGIN
         FROM pg_catalog.pg_class c, aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) a
         WHERE c.oid = 'outbox.holds'::regclass
     LOOP
-        EXECUTE format('GRANT %s ON outbox.calls, outbox.running_calls, outbox.troubles, outbox.crash_counts TO %s', granted.privilege, granted.role);
+        EXECUTE format('GRANT %s ON outbox.calls, outbox.running_calls, outbox.pattern_consumers, outbox.troubles, outbox.crash_counts TO %s',
+            granted.privilege, granted.role);
     END LOOP;
 END
 $$;

@@ -191,3 +191,33 @@ func (q *Queries) SaveConsumers(ctx context.Context, arg SaveConsumersParams) er
 	)
 	return err
 }
+
+const savePatternConsumers = `-- name: SavePatternConsumers :exec
+WITH gone AS (
+    DELETE FROM outbox.pattern_consumers c WHERE c.session_id = $1::bigint AND c.pattern = ANY ($6::text[])
+)
+INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation)
+SELECT $1::bigint, unnest($2::text[]), unnest($3::text[]), unnest($4::integer[]), unnest($5::integer[])
+ON CONFLICT (session_id, pattern) DO UPDATE SET workers = excluded.workers, probation = excluded.probation
+`
+
+type SavePatternConsumersParams struct {
+	SessionID    int64
+	Patterns     []string
+	LikePatterns []string
+	Workers      []int32
+	Probations   []int32
+	Gone         []string
+}
+
+func (q *Queries) SavePatternConsumers(ctx context.Context, arg SavePatternConsumersParams) error {
+	_, err := q.db.Exec(ctx, savePatternConsumers,
+		arg.SessionID,
+		arg.Patterns,
+		arg.LikePatterns,
+		arg.Workers,
+		arg.Probations,
+		arg.Gone,
+	)
+	return err
+}

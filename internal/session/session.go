@@ -111,8 +111,8 @@ type Session struct {
 	// losses counts the connections that were lost. lostAt is when, if no heartbeat has succeeded since.
 	losses  int
 	lostAt  time.Time
-	uses    map[string]TopicUse
-	unsaved map[string]bool // the topics whose use has changed since it was stored
+	uses    map[subject]TopicUse
+	unsaved map[subject]bool // those whose use has changed since it was stored
 }
 
 // New returns a session that has not touched the database yet.
@@ -120,7 +120,7 @@ func New(config Config) *Session {
 	s := &Session{
 		config: config, nudge: nudge.New(), callsBegun: nudge.New(),
 		line: make(chan struct{}, 1), connFree: make(chan struct{}, 1), beating: make(chan struct{}, 1),
-		uses: map[string]TopicUse{}, unsaved: map[string]bool{},
+		uses: map[subject]TopicUse{}, unsaved: map[subject]bool{},
 	}
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.connFree <- struct{}{}
@@ -248,8 +248,8 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 			s.nudge.Send()
 		}
 		term.startedAt = row.StartedAt.Time
-		for topic := range s.uses {
-			s.unsaved[topic] = true
+		for of := range s.uses {
+			s.unsaved[of] = true
 		}
 	}
 	return term, nil

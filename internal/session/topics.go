@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
+	"github.com/pgoutbox/pgoutbox/internal/pattern"
 )
 
 // TopicUse is what a client tells the others about a topic that it consumes. It
@@ -21,62 +22,99 @@ type TopicUse struct {
 	LastError string
 }
 
-// Use records the client's use of a topic. A heartbeat stores it soon after.
-func (s *Session) Use(topic string, use TopicUse) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.uses[topic], s.unsaved[topic] = use, true
-	s.nudge.Send()
+// subject is what a use is of: a topic or, if that is "", a pattern.
+type subject struct {
+	topic   string
+	pattern pattern.Pattern
 }
 
+// Use records the client's use of a topic. A heartbeat stores it soon after.
+func (s *Session) Use(topic string, use TopicUse) { s.use(subject{topic: topic}, use) }
+
 // Leave undoes Use.
-func (s *Session) Leave(topic string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.uses, topic)
-	s.unsaved[topic] = true
-	s.nudge.Send()
-}
+func (s *Session) Leave(topic string) { s.leave(subject{topic: topic}) }
 
 // Save returns once the use of topic is stored.
 func (s *Session) Save(ctx context.Context, topic string) error {
+	return s.save(ctx, subject{topic: topic})
+}
+
+// UsePattern is [Session.Use] for all the topics that match. It is stored as one row of
+// the table pattern_consumers, which has only Workers and Probation.
+func (s *Session) UsePattern(p pattern.Pattern, use TopicUse) { s.use(subject{pattern: p}, use) }
+
+// LeavePattern undoes UsePattern.
+func (s *Session) LeavePattern(p pattern.Pattern) { s.leave(subject{pattern: p}) }
+
+// SavePattern returns once the use of p is stored.
+func (s *Session) SavePattern(ctx context.Context, p pattern.Pattern) error {
+	return s.save(ctx, subject{pattern: p})
+}
+
+func (s *Session) use(of subject, use TopicUse) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.uses[of], s.unsaved[of] = use, true
+	s.nudge.Send()
+}
+
+func (s *Session) leave(of subject) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.uses, of)
+	s.unsaved[of] = true
+	s.nudge.Send()
+}
+
+func (s *Session) save(ctx context.Context, of subject) error {
 	_, err := s.beat(ctx, func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return s.unsaved[topic]
+		return s.unsaved[of]
 	})
 	return err
 }
 
-// saveUses stores every change in one statement. If that fails, they stay unsaved.
-func (s *Session) saveUses(ctx context.Context, term *Term) error {
-	params := dbsqlc.SaveConsumersParams{SessionID: term.ID}
+// saveUses stores every change, in one statement for topics and one for patterns. If
+// that fails, they stay unsaved.
+func (s *Session) saveUses(ctx context.Context, term *Term) (err error) {
+	topics := dbsqlc.SaveConsumersParams{SessionID: term.ID}
+	patterns := dbsqlc.SavePatternConsumersParams{SessionID: term.ID}
 	s.mu.Lock()
 	changed := s.unsaved
-	s.unsaved = map[string]bool{}
-	for topic := range changed {
-		c, ok := s.uses[topic]
-		if !ok {
-			params.Gone = append(params.Gone, topic)
-			continue
+	s.unsaved = map[subject]bool{}
+	for of := range changed {
+		switch use, inUse := s.uses[of]; {
+		case of.topic != "" && inUse:
+			topics.Topics = append(topics.Topics, of.topic)
+			topics.Workers = append(topics.Workers, int32(use.Workers))
+			topics.WorkersFor = append(topics.WorkersFor, use.WorkersFor)
+			topics.Probations = append(topics.Probations, use.Probation)
+			topics.LastErrors = append(topics.LastErrors, use.LastError)
+		case of.topic != "":
+			topics.Gone = append(topics.Gone, of.topic)
+		case inUse:
+			patterns.Patterns = append(patterns.Patterns, of.pattern.String())
+			patterns.LikePatterns = append(patterns.LikePatterns, of.pattern.Like())
+			patterns.Workers = append(patterns.Workers, int32(use.Workers))
+			patterns.Probations = append(patterns.Probations, use.Probation)
+		default:
+			patterns.Gone = append(patterns.Gone, of.pattern.String())
 		}
-		params.Topics = append(params.Topics, topic)
-		params.Workers = append(params.Workers, int32(c.Workers))
-		params.WorkersFor = append(params.WorkersFor, c.WorkersFor)
-		params.Probations = append(params.Probations, c.Probation)
-		params.LastErrors = append(params.LastErrors, c.LastError)
 	}
 	s.mu.Unlock()
-	if len(changed) == 0 {
-		return nil
-	}
 
-	err := s.SaveConsumers(ctx, params)
+	if len(topics.Topics)+len(topics.Gone) > 0 {
+		err = s.SaveConsumers(ctx, topics)
+	}
+	if err == nil && len(patterns.Patterns)+len(patterns.Gone) > 0 {
+		err = s.SavePatternConsumers(ctx, patterns)
+	}
 	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		for topic := range changed {
-			s.unsaved[topic] = true
+		for of := range changed {
+			s.unsaved[of] = true
 		}
 	}
 	return err

@@ -26,6 +26,14 @@ ON CONFLICT (topic, session_id) DO UPDATE SET
     workers = excluded.workers, workers_until = excluded.workers_until, probation = excluded.probation, last_error = excluded.last_error,
     failing_since = CASE WHEN excluded.last_error <> '' THEN coalesce(c.failing_since, excluded.failing_since) END;
 
+-- name: SavePatternConsumers :exec
+WITH gone AS (
+    DELETE FROM outbox.pattern_consumers c WHERE c.session_id = @session_id::bigint AND c.pattern = ANY (@gone::text[])
+)
+INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation)
+SELECT @session_id::bigint, unnest(@patterns::text[]), unnest(@like_patterns::text[]), unnest(@workers::integer[]), unnest(@probations::integer[])
+ON CONFLICT (session_id, pattern) DO UPDATE SET workers = excluded.workers, probation = excluded.probation;
+
 -- name: FindAbandoned :one
 -- Whether anything is left of clients that are gone or frozen. Mostly nothing is.
 SELECT ARRAY(SELECT s.id FROM outbox.sessions s WHERE s.expires_at <= clock_timestamp())::bigint[] AS lapsed,

@@ -277,6 +277,13 @@ CREATE TABLE outbox.messages (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.01', autovacuum_vacuum_threshold='10000', autovacuum_vacuum_cost_delay='0', vacuum_truncate='false', toast.vacuum_truncate='false');
+CREATE TABLE outbox.pattern_consumers (
+    session_id bigint NOT NULL,
+    pattern text NOT NULL COLLATE pg_catalog."C",
+    like_pattern text NOT NULL COLLATE pg_catalog."C",
+    workers integer NOT NULL,
+    probation integer NOT NULL
+);
 CREATE TABLE outbox.pgoutbox_migrations (
     id integer NOT NULL,
     version_id bigint NOT NULL,
@@ -345,33 +352,34 @@ CREATE TABLE outbox.waiting (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false', toast.vacuum_truncate='false');
-INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-29 14:17:33.302685+00', '2026-12-29 14:17:33.307288+00', '01a2c229-dd74-7691-974c-5e6e3a6a6ae4', 0, 'events', '', NULL, '\x6172636869766564');
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key) VALUES (2, 1, 1, '2026-12-29 14:17:33.48657+00', 32, 'events', 'stuck');
-INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 2839954078473595743, 1, NULL, 1000, '', NULL);
-INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-29 14:17:33.467818+00');
-INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-29 14:17:33.270458+00', '2026-12-29 14:17:33.29651+00', '01a2c229-dd55-72ec-9ce8-6c0c70a787ac', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
-INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-29 14:17:33.302403+00');
-INSERT INTO outbox.epoch (only_row, value) VALUES (true, 8880643520999619672);
-INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-05 14:17:33.30765+00');
-INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-29 14:17:33.309876+00');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-29 14:17:33.309045+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-29 14:17:33.309056+00', NULL, '01a2c229-dd7c-7403-ad06-fd0d31ae0720', 3, 'events', '', NULL, '\x757267656e74');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-29 14:17:33.313981+00', NULL, '01a2c229-dd81-74fd-ba20-f97612b46f63', 0, 'ledger', '', NULL, '\x6669727374');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-29 14:17:33.314011+00', NULL, '01a2c229-dd81-74ff-a59c-988d2a9520a6', 0, 'ledger', '', NULL, '\x7365636f6e64');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-29 14:17:33.316115+00', NULL, '01a2c229-dd83-7d85-afcc-cfe7f9152cd5', 0, 'orders', '', NULL, '\x706f69736f6e');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-29 14:17:33.164172');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-29 14:17:33.172336');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-29 14:17:33.225695');
-INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (2839954078473595743, 'vm', 25622, '2026-12-29 14:17:33.45606+00', '2026-12-29 14:17:33.459928+00', '2026-12-29 14:18:03.459928+00', true, true, '00:00:00');
+INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-30 04:37:38.473836+00', '2026-12-30 04:37:38.479168+00', '01a2c53d-4c27-7e25-a86b-87e0280f14a9', 0, 'events', '', NULL, '\x6172636869766564');
+INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key) VALUES (2, 1, 1, '2026-12-30 04:37:38.678065+00', 32, 'events', 'stuck');
+INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 4806543884885755451, 1, NULL, 1000, '', NULL);
+INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-30 04:37:38.646951+00');
+INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-30 04:37:38.431075+00', '2026-12-30 04:37:38.468731+00', '01a2c53d-4bfd-7491-aeba-7afd8a9b93bc', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
+INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-30 04:37:38.47359+00');
+INSERT INTO outbox.epoch (only_row, value) VALUES (true, 8856128202550892944);
+INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-06 04:37:38.479468+00');
+INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-30 04:37:38.482131+00');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-30 04:37:38.481179+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-30 04:37:38.48119+00', NULL, '01a2c53d-4c30-7185-9afd-a89568e71c79', 3, 'events', '', NULL, '\x757267656e74');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-30 04:37:38.485929+00', NULL, '01a2c53d-4c35-7584-a507-87f7b0c919ff', 0, 'ledger', '', NULL, '\x6669727374');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-30 04:37:38.485948+00', NULL, '01a2c53d-4c35-7586-81f4-c3ddef902f6a', 0, 'ledger', '', NULL, '\x7365636f6e64');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-30 04:37:38.490097+00', NULL, '01a2c53d-4c37-7b22-8fa8-08008e7cc658', 0, 'orders', '', NULL, '\x706f69736f6e');
+INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation) VALUES (4806543884885755451, 'tenant.*', 'tenant.%', 1, 100);
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-30 04:37:38.334352');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-30 04:37:38.344122');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-30 04:37:38.386344');
+INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (4806543884885755451, 'vm', 11895, '2026-12-30 04:37:38.642675+00', '2026-12-30 04:37:38.646566+00', '2026-12-30 04:38:08.646566+00', true, true, '00:00:00');
 INSERT INTO outbox.settings (only_row, dedup_window, dead_retention, inbox_retention, max_payload, schema_version, oldest_client) VALUES (true, '876000:00:00', '876000:00:00', '876000:00:00', 67108864, 2, 1);
-INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-29 14:17:33.478473+00');
+INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-30 04:37:38.667814+00');
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('events', false, false, NULL, 0, false, '876000:00:00', false, 0, '876000:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('ledger', false, true, NULL, 1, false, '00:00:00', false, 0, '00:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('orders', false, false, NULL, 0, false, '00:00:00', false, 0, '00:00:00', 1000);
 INSERT INTO outbox.troubles (topic, grace_used, crashes) VALUES ('orders', false, 2);
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-29 14:17:33.302668+00', '2026-12-29 14:17:33.302668+00', NULL, '2026-12-29 14:17:33.307771+00', '01a2c229-dd74-768c-8cf8-df42df9700f2', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-29 14:17:33.302681+00', '2026-12-29 14:17:33.302681+00', NULL, NULL, '01a2c229-dd74-7690-a235-f6be87990089', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-29 14:17:33.308952+00', '2126-12-05 14:17:33.308944+00', '2126-12-05 14:17:33.308944+00', NULL, '01a2c229-dd7c-7405-a59a-87cffee95350', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-30 04:37:38.47382+00', '2026-12-30 04:37:38.47382+00', NULL, '2026-12-30 04:37:38.479589+00', '01a2c53d-4c27-7e22-9f72-98d242a623d9', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-30 04:37:38.473832+00', '2026-12-30 04:37:38.473832+00', NULL, NULL, '01a2c53d-4c27-7e24-b42f-85727a6929ad', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-30 04:37:38.481052+00', '2126-12-06 04:37:38.481044+00', '2126-12-06 04:37:38.481044+00', NULL, '01a2c53d-4c30-7187-83e2-d09ac04bd9a4', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
 SELECT pg_catalog.setval('outbox.message_ids', 10, true);
 SELECT pg_catalog.setval('outbox.pgoutbox_migrations_id_seq', 3, true);
 ALTER TABLE ONLY outbox.archive
@@ -394,6 +402,8 @@ ALTER TABLE ONLY outbox.inbox
     ADD CONSTRAINT inbox_pkey PRIMARY KEY (receiver, event_id);
 ALTER TABLE ONLY outbox.messages
     ADD CONSTRAINT messages_pkey PRIMARY KEY (topic, lane, id);
+ALTER TABLE ONLY outbox.pattern_consumers
+    ADD CONSTRAINT pattern_consumers_pkey PRIMARY KEY (session_id, pattern);
 ALTER TABLE ONLY outbox.pgoutbox_migrations
     ADD CONSTRAINT pgoutbox_migrations_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY outbox.sessions
@@ -420,4 +430,6 @@ CREATE INDEX waiting_by_due ON outbox.waiting USING btree (topic, lane, due_at, 
 CREATE INDEX waiting_by_key ON outbox.waiting USING btree (topic, key, id) WHERE (due_at IS NULL);
 ALTER TABLE ONLY outbox.consumers
     ADD CONSTRAINT consumers_session_id_fkey FOREIGN KEY (session_id) REFERENCES outbox.sessions(id) ON DELETE CASCADE;
+ALTER TABLE ONLY outbox.pattern_consumers
+    ADD CONSTRAINT pattern_consumers_session_id_fkey FOREIGN KEY (session_id) REFERENCES outbox.sessions(id) ON DELETE CASCADE;
 GRANT SELECT ON TABLE outbox.installed_version TO PUBLIC;
