@@ -30,7 +30,7 @@ var sabotages = []sabotage{
 	{
 		name: "a floor that skips a late commit",
 		patches: []patch{
-			{"internal/floor/horizon.go", "h.ids.observe(s.LastID, s.IDWriters)", "s.IDWriters = nil"},
+			{"internal/floor/horizon.go", "h.writers, h.latest = follow(", "s.Writers = nil"},
 		},
 		setup: exclusive(time.Hour), script: commitLate, want: history.Lost,
 	},

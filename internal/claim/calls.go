@@ -41,7 +41,7 @@ func (t *Topic) EndCall(ctx context.Context, row Row, token CallToken, slow bool
 	return t.begin(ctx, request, func(c *Claim, ctx context.Context) error {
 		var taken int64
 		// The survey is for the topic's settings and troubles, which settling goes by.
-		_, err := c.survey(ctx, t.Floors.View(), call(func(q *dbsqlc.Queries) (err error) {
+		_, err := c.survey(ctx, c.view(t), call(func(q *dbsqlc.Queries) (err error) {
 			taken, err = q.TakeCall(ctx, row.ID, int64(token))
 			return err
 		}))

@@ -58,7 +58,7 @@ type Topic struct {
 // NewTopic returns a topic that nothing is known of yet. The topics of one
 // outbox share a horizon, because they share one sequence of ids.
 func NewTopic(db *dbwrap.DB, horizon *floor.Horizon, name string) *Topic {
-	return &Topic{name: name, db: db, horizon: horizon, locks: LocksOf(db.Schema, name)}
+	return &Topic{Floors: floor.Floors{Horizon: horizon}, name: name, db: db, horizon: horizon, locks: LocksOf(db.Schema, name)}
 }
 
 // OpenClaims returns how many of this client's claims are under way. Those for
@@ -145,6 +145,10 @@ type Claim struct {
 
 	topic *Topic
 	req   Request
+	// ignored lists the open producers that the claim's floors ignore, while it is being
+	// filled. restarts counts the times that one of those ended. See provisional.go.
+	ignored  []int64
+	restarts int
 	// parked are messages whose key has a hold. Commit stores them behind it.
 	parked []Row
 	// retried lists the keys whose retry was taken. Their holds stay until Commit.
@@ -192,7 +196,7 @@ func (t *Topic) begin(ctx context.Context, req Request, fill func(*Claim, contex
 		t.open.Add(1)
 	}
 	c := &Claim{topic: t, req: req, conn: conn, giveBack: giveBack}
-	if err := fill(c, ctx); err != nil {
+	if err := c.fillChecked(ctx, fill); err != nil {
 		c.Close(ctx)
 		return nil, err
 	}
@@ -234,6 +238,13 @@ func (c *Claim) tookAny() bool { return len(c.Rows)+len(c.parked) > 0 }
 
 // send runs the steps on the claim's connection, in one round trip.
 func (c *Claim) send(ctx context.Context, steps ...dbwrap.Step) error {
+	if c.needsCheck(steps) {
+		return c.sendChecked(ctx, steps)
+	}
+	return c.sendUnchecked(ctx, steps...)
+}
+
+func (c *Claim) sendUnchecked(ctx context.Context, steps ...dbwrap.Step) error {
 	c.lastErr = c.topic.db.Schema.Pipeline(ctx, c.conn, steps...)
 	c.lastUsed = time.Now()
 	return c.lastErr

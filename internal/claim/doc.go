@@ -6,6 +6,7 @@
 // acknowledges the batch, and a rollback or a crash puts it back. In order:
 //
 //   - survey.go begins the transaction and reads what the topic has ready.
+//     provisional.go starts again if a producer that the floors ignored has ended.
 //   - take.go takes rows, with slots.go for those that have an order to keep,
 //     holds.go for those behind a hold, retries.go for those that have failed,
 //     fair.go for equal shares, and byid.go for a claim of given ids.

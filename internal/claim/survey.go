@@ -111,12 +111,7 @@ func sampleSteps(ctx context.Context, sample *floor.Sample) []dbwrap.Step {
 		call(func(q *dbsqlc.Queries) error {
 			writers, err := q.ReadWriters(ctx)
 			for _, w := range writers {
-				writer := floor.Writer{Name: w.Name, Prepared: w.Prepared}
-				if w.IssuesIds {
-					sample.IDWriters = append(sample.IDWriters, writer)
-				} else {
-					sample.DueWriters = append(sample.DueWriters, writer)
-				}
+				sample.Writers = append(sample.Writers, floor.Writer{Name: w.Name, Prepared: w.Prepared, XID: w.Xid, IDs: w.Ids, Dues: w.Dues})
 			}
 			return err
 		}),
@@ -127,7 +122,7 @@ func sampleSteps(ctx context.Context, sample *floor.Sample) []dbwrap.Step {
 // failed over since the floors were learned, it forgets them and starts again.
 // The first client to find the epoch erased writes a new one.
 func (c *Claim) soundSurvey(ctx context.Context) (*survey, error) {
-	s, err := c.survey(ctx, c.topic.Floors.View())
+	s, err := c.survey(ctx, c.view(c.topic))
 	if err != nil || s.Epoch != 0 && s.sound() {
 		return s, err
 	}

@@ -49,7 +49,7 @@ func sortRows(rows []Row) {
 // once, and surveys afterwards. If the survey shows that something else should
 // have gone first, or that it may not take at all, it rolls back and reports false.
 func (c *Claim) takeLaneZero(ctx context.Context) (bool, error) {
-	t, from := c.topic, c.topic.Floors.View()
+	t, from := c.topic, c.view(c.topic)
 	var steps []dbwrap.Step
 	var locked []int16
 	if c.req.Token == 0 {
@@ -105,7 +105,7 @@ func (c *Claim) takeSurveyed(ctx context.Context) error {
 		c.topic.laneZeroOnly.Store(false)
 		return c.refusal(ctx, s)
 	}
-	if raised := c.topic.Floors.View(); raised.Epoch == s.Epoch {
+	if raised := c.view(c.topic); raised.Epoch == s.Epoch {
 		s.from = raised
 	}
 	if c.OnProbation {

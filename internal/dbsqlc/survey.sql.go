@@ -254,58 +254,6 @@ func (q *Queries) Poll(ctx context.Context, arg PollParams) ([]PollRow, error) {
 	return items, nil
 }
 
-const readSequence = `-- name: ReadSequence :one
-SELECT (CASE WHEN is_called THEN last_value ELSE last_value - 1 END)::bigint AS last_id, clock_timestamp()::timestamptz AS now FROM outbox.message_ids
-`
-
-type ReadSequenceRow struct {
-	LastID int64
-	Now    pgtype.Timestamptz
-}
-
-func (q *Queries) ReadSequence(ctx context.Context) (ReadSequenceRow, error) {
-	row := q.db.QueryRow(ctx, readSequence)
-	var i ReadSequenceRow
-	err := row.Scan(&i.LastID, &i.Now)
-	return i, err
-}
-
-const readWriters = `-- name: ReadWriters :many
-SELECT virtualtransaction::text AS name, (pid IS NULL)::boolean AS prepared,
-       (relation = 'outbox.message_ids'::regclass)::boolean AS issues_ids
-FROM pg_catalog.pg_locks
-WHERE locktype = 'relation' AND mode = 'RowExclusiveLock'
-  AND database = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = current_database())
-  AND relation IN ('outbox.message_ids'::regclass, 'outbox.waiting'::regclass, 'outbox.holds'::regclass)
-`
-
-type ReadWritersRow struct {
-	Name      string
-	Prepared  bool
-	IssuesIds bool
-}
-
-// The open transactions that may yet commit a lower id, or an earlier due time.
-func (q *Queries) ReadWriters(ctx context.Context) ([]ReadWritersRow, error) {
-	rows, err := q.db.Query(ctx, readWriters)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []ReadWritersRow
-	for rows.Next() {
-		var i ReadWritersRow
-		if err := rows.Scan(&i.Name, &i.Prepared, &i.IssuesIds); err != nil {
-			return nil, err
-		}
-		items = append(items, i)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
-}
-
 const setLocal = `-- name: SetLocal :exec
 SELECT outbox.set_local(($1::text)::text[])
 `

@@ -11,17 +11,23 @@ type world struct {
 	floors  Floors
 }
 
+func newWorld() *world {
+	w := &world{}
+	w.floors.Horizon = &w.horizon
+	return w
+}
+
 func (w *world) floorAfter(epoch, lastID int64, writers ...Writer) int64 {
 	from := w.floors.View()
 	_, ticket, _ := w.horizon.Look()
-	safe, _ := w.horizon.Observe(ticket, Sample{Epoch: epoch, LastID: lastID, Now: time.Unix(1, 0), IDWriters: writers})
+	safe, _ := w.horizon.Observe(ticket, Sample{Epoch: epoch, LastID: lastID, Now: time.Unix(1, 0), Writers: writers})
 	w.floors.Raise(safe, Scan{From: from, Epoch: epoch, Heads: []int64{0}})
 	return w.floors.View().IDs[0]
 }
 
 func TestFloorWaitsForWriters(t *testing.T) {
-	a, b, prepared := Writer{Name: "3/1"}, Writer{Name: "4/1"}, Writer{Name: "-1/9", Prepared: true}
-	var w world
+	a, b, prepared := Writer{Name: "3/1", IDs: true}, Writer{Name: "4/1", IDs: true}, Writer{Name: "-1/9", Prepared: true, IDs: true}
+	w := newWorld()
 	for _, step := range []struct {
 		why           string
 		epoch, lastID int64
@@ -47,7 +53,7 @@ func TestFloorWaitsForWriters(t *testing.T) {
 func TestOverlappingSampleIsRefused(t *testing.T) {
 	var h Horizon
 	_, ticket, _ := h.Look()
-	if _, ok := h.Observe(ticket, Sample{Epoch: 1, LastID: 9, IDWriters: []Writer{{Name: "3/1"}}}); !ok {
+	if _, ok := h.Observe(ticket, Sample{Epoch: 1, LastID: 9, Writers: []Writer{{Name: "3/1"}}}); !ok {
 		t.Fatal("the first sample was refused")
 	}
 	if _, ok := h.Observe(ticket, Sample{Epoch: 1, LastID: 9}); ok {

@@ -1,6 +1,7 @@
 package floor
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -26,6 +27,9 @@ const dueFloorLife = time.Minute
 type View struct {
 	// Epoch is the epoch of the database in which the floors hold.
 	Epoch int64
+	// Ignored lists the transactions that may yet commit a row below the floors. It is
+	// empty unless the view is from [Floors.Provisional].
+	Ignored []int64
 	// IDs has the floor of each lane.
 	IDs  [lane.Count]int64
 	dues [Holds + 1]int64 // in Unix microseconds
@@ -61,6 +65,22 @@ func (v *View) Lowest() (id int64, due pgtype.Timestamptz) {
 	return slices.Min(v.IDs[:]), microseconds(slices.Min(v.dues[:]))
 }
 
+// lower brings the floors down, so that they hide nothing above the bound.
+func (v *View) lower(to bound) {
+	if to == unbounded {
+		return
+	}
+	for i := range v.IDs {
+		v.IDs[i] = min(v.IDs[i], to.id+1)
+	}
+	for i := range v.dues {
+		v.dues[i] = min(v.dues[i], to.due)
+	}
+	for i := range v.untried {
+		v.untried[i] = min(v.untried[i], to.due)
+	}
+}
+
 func microseconds(unix int64) pgtype.Timestamptz {
 	return pgtype.Timestamptz{Time: time.UnixMicro(unix), Valid: true}
 }
@@ -75,23 +95,60 @@ type Scan struct {
 	Untried []pgtype.Timestamptz
 }
 
-// Floors holds one topic's floors. The zero value is ready.
+// Floors holds one topic's floors. It is ready once Horizon is set.
 type Floors struct {
+	Horizon *Horizon
+
 	mu        sync.Mutex
 	view      View
 	era       int
+	rewound   int // the number of the last rewind that has been applied
 	duesSince time.Time
 }
 
-// View returns the floors to scan from.
-func (f *Floors) View() *View {
+// View returns floors that hide no row, whatever commits. An open producer holds them back.
+func (f *Floors) View() *View { return f.ignoring(math.MaxInt64) }
+
+// Provisional returns floors that an open producer does not hold back. After reading
+// from them, and in a later snapshot or the same, the caller must check that none of
+// [View.Ignored] has ended. If one has, it calls [Horizon.Ended] and reads again.
+//
+// restarts is how often that has happened to this reading. Each time, a producer must be
+// four times as old to be ignored. So a stream of slow producers cannot starve a reader.
+func (f *Floors) Provisional(restarts int) *View {
+	const mostRestarts = 16 // By then the age is over thirty years.
+	return f.ignoring(setAsideAfter << (2 * min(restarts, mostRestarts)))
+}
+
+// ignoring returns floors that ignore only the writers that are at least so old.
+func (f *Floors) ignoring(age time.Duration) *View {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	now := f.catchUp()
 	if time.Since(f.duesSince) > dueFloorLife {
 		f.view.dues, f.view.untried, f.duesSince = [Holds + 1]int64{}, [SlowHolds + 1]int64{}, time.Now()
 	}
-	view := f.view
+	view, heeded := f.view, unbounded
+	for _, w := range now.aside {
+		if w.age() >= age && view.Epoch != 0 {
+			view.Ignored = append(view.Ignored, w.XID)
+		} else {
+			heeded = heeded.min(w.bound)
+		}
+	}
+	view.lower(heeded)
 	return &view
+}
+
+// catchUp applies what the horizon has learned since the floors were last used, and returns it.
+func (f *Floors) catchUp() Safe {
+	now := f.Horizon.current()
+	if now.era != f.era {
+		f.view, f.era = View{}, now.era
+	}
+	f.view.lower(now.rewinds.after(f.rewound))
+	f.rewound = now.rewinds.last()
+	return now
 }
 
 // Forget drops the floors.
@@ -106,11 +163,10 @@ func (f *Floors) Forget() {
 func (f *Floors) Raise(safe Safe, scan Scan) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if safe.era > f.era {
-		f.view, f.era = View{}, safe.era
-	}
+	// A writer that safe had set aside may have ended since, too late for the scan to see its rows.
+	safe.bound = safe.min(f.catchUp().rewinds.after(safe.rewinds.last()))
 	// The scan says nothing of rows below where it started, so it counts only
-	// if the floors have not been dropped since.
+	// if the floors have not been dropped or rewound below that since.
 	if safe.era != f.era || safe.epoch != scan.Epoch || scan.Epoch == 0 {
 		return
 	}

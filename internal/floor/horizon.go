@@ -1,27 +1,3 @@
-// Package floor keeps the cost of a claim apart from the dead rows that vacuum
-// cannot clear. A floor is a point in a lane below which no row is left and
-// none can appear, so a claim starts there.
-//
-// Ids commit out of order, so the last id seen is no floor. But a transaction
-// that has drawn an id holds a lock on the sequence until it ends. Read the
-// sequence, then that lock's holders: once they are gone, every id up to the
-// value read is visible or never will be. That value is the horizon. Due times
-// have one too, from the clock and the writers of the tables that hold them.
-//
-// After a crash or a failover, ids can be issued a second time. The database
-// therefore has an epoch, a number that such an event changes, and everything
-// learned here holds for one epoch only.
-//
-// The package only does the arithmetic. Package claim reads the database for it.
-//
-// # Invariants
-//
-//   - A floor never passes the horizon, nor a row that a scan has seen.
-//   - A floor rises only by a scan that began after that horizon was learned.
-//   - Forgetting is always safe. It costs one slow claim.
-//
-// Lock order: a [Horizon] and each [Floors] have a lock of their own. No code
-// holds two, or calls out while holding one.
 package floor
 
 import (
@@ -36,39 +12,45 @@ const (
 	sampleEvery     = 250 * time.Millisecond
 )
 
-// Writer is an open transaction that may yet commit a row.
-type Writer struct {
-	Name     string
-	Prepared bool
-}
-
 // Sample is a reading of the sequence and the clock, followed by a reading of
 // the transactions that may still commit something lower.
 type Sample struct {
-	Epoch      int64
-	LastID     int64
-	Now        time.Time
-	IDWriters  []Writer
-	DueWriters []Writer
+	Epoch   int64
+	LastID  int64
+	Now     time.Time
+	Writers []Writer
 }
+
+// bound is a value of the sequence and one of the clock. What it bounds has a
+// higher id, and a due time that is no earlier.
+type bound struct {
+	id  int64
+	due int64 // in Unix microseconds
+}
+
+func (b bound) min(other bound) bound { return bound{min(b.id, other.id), min(b.due, other.due)} }
 
 // Safe is the horizon at one moment. Floors may rise as far as it, after a scan
 // that started later.
 type Safe struct {
-	epoch int64
-	era   int   // see Horizon.era
-	id    int64 // no id up to this one is still to commit
-	due   int64 // nor a due time, in Unix microseconds, below this one
+	// bound is below every row still to commit, but for those of the writers in aside.
+	bound
+	aside   []writer
+	rewinds rewinds
+	epoch   int64
+	// era counts the times that this client has had to forget: the epoch changed,
+	// or the sequence or the clock went backwards. Floors from an earlier era are dropped.
+	era int
 }
 
 // Horizon follows the horizon of one outbox, for all its topics. The zero value is ready.
 type Horizon struct {
-	mu    sync.Mutex
-	epoch int64
-	// era counts the times that this client has had to forget: the epoch changed,
-	// or the sequence or the clock went backwards. Floors from an earlier era are dropped.
-	era       int
-	ids, dues tracker
+	mu sync.Mutex
+	// safe is handed out, so its slices are replaced and never changed.
+	safe Safe
+	// latest and writers are from the newest sample.
+	latest    bound
+	writers   []writer
 	samples   int
 	sampledAt time.Time
 	passed    int // rows taken from above the horizon since the last sample
@@ -81,17 +63,21 @@ type Ticket int
 func (h *Horizon) Look() (safe Safe, ticket Ticket, sample bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.safe(), Ticket(h.samples), h.passed >= sampleEveryRows || time.Since(h.sampledAt) >= sampleEvery
+	return h.safe, Ticket(h.samples), h.passed >= sampleEveryRows || time.Since(h.sampledAt) >= sampleEvery
 }
 
-func (h *Horizon) safe() Safe { return Safe{h.epoch, h.era, h.ids.safe, h.dues.safe} }
+func (h *Horizon) current() Safe {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.safe
+}
 
 // Took notes a claim of rows whose highest id was lastID. Rows taken from above
 // the horizon stay in the way of later claims, so enough of them call for a sample.
 func (h *Horizon) Took(rows int, lastID int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if lastID > h.ids.safe {
+	if lastID > h.safe.id {
 		h.passed += rows
 	}
 }
@@ -107,48 +93,43 @@ func (h *Horizon) Observe(ticket Ticket, s Sample) (Safe, bool) {
 	h.samples++
 	h.sampledAt, h.passed = time.Now(), 0
 
-	now := s.Now.UnixMicro()
-	if s.Epoch != h.epoch || s.LastID < h.ids.latest || now < h.dues.latest {
-		h.epoch, h.era, h.ids, h.dues = s.Epoch, h.era+1, tracker{}, tracker{}
+	now := bound{s.LastID, s.Now.UnixMicro()}
+	if s.Epoch != h.safe.epoch || now.id < h.latest.id || now.due < h.latest.due {
+		h.safe, h.latest, h.writers = Safe{epoch: s.Epoch, era: h.safe.era + 1}, bound{}, nil
 	}
-	h.ids.observe(s.LastID, s.IDWriters)
-	h.dues.observe(now, s.DueWriters)
-	return h.safe(), true
+	h.writers, h.latest = follow(h.writers, h.latest, s.Writers, now), now
+	h.update()
+	return h.safe, true
 }
 
-// tracker finds the horizon of one rising value: the sequence, or the clock.
-// It waits for the writers of one reading at a time. Waiting for those of each
-// newest reading would never end on a busy database.
-type tracker struct {
-	safe    int64 // the last reading whose writers have all ended
-	pending int64 // the reading that becomes safe when awaited have ended
-	latest  int64 // the newest reading
-	awaited []Writer
+// Ended says that transactions which a [View] ignored have been found to be over. The next
+// sample would not do to show that: a transaction's locks outlast its commit by a moment.
+func (h *Horizon) Ended(xids []int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for i := range h.writers {
+		if w := &h.writers[i]; slices.Contains(xids, w.XID) {
+			w.ended, h.sampledAt = true, time.Time{}
+		}
+	}
+	h.update()
 }
 
-func (t *tracker) observe(value int64, writers []Writer) {
-	t.latest = value
-	var left []Writer
-	mayHavePrepared := false
-	for _, w := range t.awaited {
-		if slices.Contains(writers, w) {
-			left = append(left, w)
-		} else if !w.Prepared {
-			mayHavePrepared = true
+// update works the horizon out from the writers, and logs a rewind for those that
+// are set aside no longer.
+func (h *Horizon) update() {
+	before := h.safe.aside
+	h.safe.bound, h.safe.aside = h.latest, nil
+	for _, w := range h.writers {
+		if w.isSetAside() {
+			h.safe.aside = append(h.safe.aside, w)
+		} else {
+			h.safe.bound = h.safe.min(w.bound)
 		}
 	}
-	// A writer that has vanished may have run PREPARE TRANSACTION, which keeps the
-	// lock, possibly under another name. So wait for every prepared one too.
-	for _, w := range writers {
-		if mayHavePrepared && w.Prepared && !slices.Contains(left, w) {
-			left = append(left, w)
+	for _, w := range before {
+		if !slices.ContainsFunc(h.safe.aside, w.is) {
+			h.safe.rewinds = h.safe.rewinds.with(w.bound)
 		}
-	}
-	if t.awaited = left; len(left) > 0 {
-		return
-	}
-	t.safe, t.pending, t.awaited = t.pending, value, writers
-	if len(writers) == 0 {
-		t.safe = value
 	}
 }

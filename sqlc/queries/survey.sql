@@ -17,18 +17,6 @@ SELECT outbox.set_local((@settings::text)::text[]);
 -- security, so this returns the claim's own. See internal/claim/savepoint.go.
 SELECT current_setting('role')::text AS role FROM outbox.set_local((@settings::text)::text[]);
 
--- name: ReadSequence :one
-SELECT (CASE WHEN is_called THEN last_value ELSE last_value - 1 END)::bigint AS last_id, clock_timestamp()::timestamptz AS now FROM outbox.message_ids;
-
--- name: ReadWriters :many
--- The open transactions that may yet commit a lower id, or an earlier due time.
-SELECT virtualtransaction::text AS name, (pid IS NULL)::boolean AS prepared,
-       (relation = 'outbox.message_ids'::regclass)::boolean AS issues_ids
-FROM pg_catalog.pg_locks
-WHERE locktype = 'relation' AND mode = 'RowExclusiveLock'
-  AND database = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = current_database())
-  AND relation IN ('outbox.message_ids'::regclass, 'outbox.waiting'::regclass, 'outbox.holds'::regclass);
-
 -- name: Survey :one
 -- The topic's state, the lowest id in each lane (0 for none), and the earliest
 -- due time of each priority and of the holds. The arrays are read by position.
