@@ -38,6 +38,13 @@ func TestEveryScenarioRunsAtATinySize(t *testing.T) {
 		if got := len(results.Sheets[0].Metrics[row.Metric]); row.Compared && row.Fallback == "" && got != len(contender.All) {
 			t.Errorf("%q has figures for %d contenders, want %d", row.Label, got, len(contender.All))
 		}
+		if figures := results.Sheets[0].Metrics; row.WithLatency {
+			for name := range figures[row.Metric] {
+				if p50 := figures[row.Metric+report.P50][name].Values; len(p50) == 0 || p50[0] <= 0 {
+					t.Errorf("%q has the latency %v for %s", row.Label, p50, name)
+				}
+			}
+		}
 	}
 	for _, gap := range []string{"not measured", "| – |", "NaN", "Inf"} {
 		if strings.Contains(string(table), gap) {
@@ -49,6 +56,17 @@ func TestEveryScenarioRunsAtATinySize(t *testing.T) {
 	err = pgtest.Pool(t).QueryRow(t.Context(), "SELECT count(*) FROM pg_database WHERE datname LIKE 'pgoutbox_bench_%'").Scan(&left)
 	if err != nil || left > 0 {
 		t.Errorf("%d databases were left behind: %v", left, err)
+	}
+}
+
+func TestLoadIsSetByPgoutboxEvenWhenOnlyAPeerIsChosen(t *testing.T) {
+	var table strings.Builder
+	args := []string{"-scenarios", "load", "-contenders", "river", "-rounds", "1", "-scale", "0.0005", "-out", t.TempDir()}
+	if err := run(t.Context(), args, pgtest.URL(t), &table, t.Output()); err != nil {
+		t.Fatal(err)
+	}
+	if want := "top rate (msg/s) | – | – | "; !strings.Contains(table.String(), want) {
+		t.Errorf("%q is missing from:\n%s", want, &table)
 	}
 }
 

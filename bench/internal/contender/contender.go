@@ -45,6 +45,8 @@ type Options struct {
 	Topics    []string
 	Exclusive bool
 	Load      Load
+	// Keys, if positive, gives each message one of so many keys, at random. Only pgoutbox has keys.
+	Keys int
 }
 
 // Load is the kind of work, which the peers and raw SQL are tuned for.
@@ -56,8 +58,8 @@ const (
 	Busy Load = iota
 	// Backlog has no producers.
 	Backlog
-	// Idle is one message at a time, where only latency counts.
-	Idle
+	// Light is few enough messages that only latency counts.
+	Light
 )
 
 // pollInterval is the pause of a contender that has no wake-ups, once it has caught up.

@@ -79,7 +79,7 @@ func openRiverEach(ctx context.Context, pool *pgxpool.Pool, each Each) (EachQueu
 	return q, q.open(ctx, pool, &river.Config{
 		// Only latency counts here, so River may fetch as often as it allows.
 		FetchCooldown:     river.FetchCooldownMin,
-		FetchPollInterval: Options{Load: Idle}.pollInterval(),
+		FetchPollInterval: Options{Load: Light}.pollInterval(),
 		MaxAttempts:       10,
 		Queues:            map[string]river.QueueConfig{each.Topic: {MaxWorkers: each.Workers}},
 		RetryPolicy:       doublingRetries{first: each.FirstRetry},

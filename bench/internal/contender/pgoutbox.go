@@ -3,7 +3,9 @@ package contender
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"os"
+	"strconv"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -20,6 +22,7 @@ type Outbox struct {
 	SubscribeOpts []pgoutbox.SubscribeOpt
 
 	topics     []string
+	keys       int
 	stopPubSub context.CancelFunc
 }
 
@@ -42,7 +45,7 @@ func OpenOutbox(ctx context.Context, pool *pgxpool.Pool, opts Options, more ...p
 		stop()
 		return nil, err
 	}
-	o := &Outbox{Client: client, topics: opts.Topics, stopPubSub: stop}
+	o := &Outbox{Client: client, topics: opts.Topics, keys: opts.Keys, stopPubSub: stop}
 	if opts.Exclusive {
 		o.SubscribeOpts = append(o.SubscribeOpts, pgoutbox.WithExclusive())
 	}
@@ -61,6 +64,9 @@ func (o *Outbox) Add(ctx context.Context, tx pgx.Tx, topic string, payloads [][]
 	msgs := make([]pgoutbox.MessageOpts, len(payloads))
 	for i, payload := range payloads {
 		msgs[i].Payload = payload
+		if o.keys > 0 {
+			msgs[i].Key = "key-" + strconv.Itoa(rand.N(o.keys))
+		}
 	}
 	return o.AddMessages(ctx, tx, topic, msgs)
 }

@@ -2,6 +2,7 @@ package contender
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -39,7 +40,7 @@ func (q *rawQueue) Add(ctx context.Context, tx pgx.Tx, topic string, payloads []
 	switch {
 	case len(payloads) > 1:
 		_, err = tx.Exec(ctx, rawInsertMany, topic, payloads)
-	case q.opts.Load == Idle:
+	case q.opts.Load == Light:
 		_, err = tx.Exec(ctx, rawInsert+rawNotify, topic, payloads[0])
 	default:
 		_, err = tx.Exec(ctx, rawInsert, topic, payloads[0])
@@ -50,24 +51,35 @@ func (q *rawQueue) Add(ctx context.Context, tx pgx.Tx, topic string, payloads []
 func (q *rawQueue) Consume(ctx context.Context, deliver func([]byte)) error {
 	return eachTopic(ctx, q.opts.Topics, func(ctx context.Context, topic string) error {
 		setup := context.WithoutCancel(ctx)
-		conn, err := pgx.ConnectConfig(setup, q.pool.Config().ConnConfig)
+		conn, err := q.connect(setup)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = conn.Close(setup) }()
-		session, wait := rawSession, q.opts.waitForPoll
-		if q.opts.Load == Idle {
-			session += "; LISTEN raw_messages"
+		wait := q.opts.waitForPoll
+		if q.opts.Load == Light {
+			if _, err := conn.Exec(setup, "LISTEN raw_messages"); err != nil {
+				return err
+			}
 			wait = func(ctx context.Context) error {
 				_, err := conn.WaitForNotification(ctx)
 				return err
 			}
 		}
-		if _, err := conn.Exec(setup, session); err != nil {
-			return err
-		}
 		return drainLoop(ctx, q.claimer(conn, topic, deliver), wait)
 	})
+}
+
+// connect opens a consumer's own connection.
+func (q *rawQueue) connect(ctx context.Context) (*pgx.Conn, error) {
+	conn, err := pgx.ConnectConfig(ctx, q.pool.Config().ConnConfig)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := conn.Exec(ctx, rawSession); err != nil {
+		return nil, errors.Join(err, conn.Close(ctx))
+	}
+	return conn, nil
 }
 
 func (q *rawQueue) claimer(conn *pgx.Conn, topic string, deliver func([]byte)) func(context.Context) (int, error) {
@@ -115,5 +127,26 @@ func (*rawQueue) Table(string) Table {
 }
 
 func (*rawQueue) Close(context.Context) error { return nil }
+
+// Bare is raw SQL on one topic, for a scenario that makes each claim itself.
+type Bare struct {
+	Adder
+	// Claim delivers one batch, commits, and returns the size of the batch.
+	Claim func(context.Context) (int, error)
+	Close func(context.Context) error
+}
+
+// OpenBare creates the table if it is missing, and opens a connection to claim on.
+func OpenBare(ctx context.Context, pool *pgxpool.Pool, topic string, deliver func([]byte)) (*Bare, error) {
+	if _, err := pool.Exec(ctx, rawSchema); err != nil {
+		return nil, err
+	}
+	q := &rawQueue{pool: pool}
+	conn, err := q.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &Bare{Adder: q, Claim: q.claimer(conn, topic, deliver), Close: conn.Close}, nil
+}
 
 func byteaPayload() string { return "convert_to(" + workload.PayloadSQL() + ", 'UTF8')" }

@@ -15,7 +15,9 @@ const (
 	panelHeight = 156
 	labelWidth  = 140
 	barLength   = 250
-	barPitch    = 20
+	// latencyWidth is taken from the bars of a panel that gives latencies.
+	latencyWidth = 90
+	barPitch     = 20
 )
 
 func (s *Sheet) charted(rows []Row) []Row {
@@ -50,7 +52,11 @@ func (s *Sheet) panel(b *strings.Builder, row Row, x, y int) {
 		better = "lower"
 	}
 	text(b, x, y+16, `font-size="13" font-weight="bold"`, row.Label)
-	text(b, x, y+32, `fill="#59636e"`, fmt.Sprintf("%s, %s is better", row.Unit, better))
+	legend, fullLength := fmt.Sprintf("%s, %s is better", row.Unit, better), float64(barLength)
+	if row.WithLatency {
+		legend, fullLength = legend+"; then commit to flush, p50 / p99", barLength-latencyWidth
+	}
+	text(b, x, y+32, `fill="#59636e"`, legend)
 
 	medians := map[string]float64{}
 	var longest float64
@@ -75,9 +81,12 @@ func (s *Sheet) panel(b *strings.Builder, row Row, x, y int) {
 			text(b, x+labelWidth, top+11, `fill="#59636e"`, "not measured")
 			continue
 		}
-		length := max(1, int(median/longest*barLength))
+		length := max(1, int(median/longest*fullLength))
 		fmt.Fprintf(b, `<rect x="%d" y="%d" width="%d" height="14" %s/>`+"\n", x+labelWidth, top, length, paint)
 		text(b, x+labelWidth+length+6, top+11, weight, Number(median))
+		if latency := s.latency(row, c.name); latency != "" {
+			text(b, x+panelWidth-margin, top+11, `text-anchor="end" fill="#59636e"`, latency)
+		}
 	}
 }
 

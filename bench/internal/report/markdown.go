@@ -11,6 +11,7 @@ import (
 
 const (
 	otherRunMark = "†"
+	lineBreak    = "<br>"
 	beginMarker  = "<!-- results:begin -->\n"
 	endMarker    = "<!-- results:end -->"
 )
@@ -64,6 +65,9 @@ func (s *Sheet) Markdown(rows []Row) string {
 		s.table("pgoutbox alone", columns[:1], rows, func(r Row) bool { return !r.Compared && !r.BesideRiver })
 	b.WriteString(tables)
 	b.WriteString("Each figure is the median of the rounds, ± half their range.")
+	if strings.Contains(tables, lineBreak) {
+		b.WriteString(" Under an end-to-end rate is the time from commit to flush at that rate, as p50 / p99.")
+	}
 	if strings.Contains(tables, otherRunMark) {
 		b.WriteString(" " + otherRunMark + " marks a ratio of figures from different runs.")
 	}
@@ -78,7 +82,11 @@ func (s *Sheet) table(title string, shown []column, rows []Row, belongs func(Row
 		}
 		cells := []string{fmt.Sprintf("%s (%s)", row.Label, row.Unit)}
 		for _, c := range shown {
-			cells = append(cells, s.series(row, c.name).cell())
+			cell := s.series(row, c.name).cell()
+			if latency := s.latency(row, c.name); latency != "" {
+				cell += lineBreak + latency
+			}
+			cells = append(cells, cell)
 		}
 		targets, verdicts := make([]string, len(row.Targets)), make([]string, len(row.Targets))
 		for i, target := range row.Targets {

@@ -91,6 +91,21 @@ func TestAnAbsoluteBoundNeverHidesTheRatio(t *testing.T) {
 	}
 }
 
+func TestLatencyStandsBesideItsOwnRate(t *testing.T) {
+	results, dir := measured(1), t.TempDir()
+	for contender, p50 := range map[string]float64{ours: 4, "river": 30} {
+		results.Sheets[0].Record(monday, "add"+P50, contender, p50)
+		results.Sheets[0].Record(monday, "add"+P99, contender, 2*p50)
+	}
+	row := testRows[0]
+	row.WithLatency = true
+	if err := results.Save(dir, []Row{row}); err != nil {
+		t.Fatal(err)
+	}
+	wantInFile(t, filepath.Join(dir, "results.md"), "| 3,000 ±10%<br>4.00 / 8.00 ms | 1,000 | 1,500<br>30.0 / 60.0 ms |", "as p50 / p99")
+	wantInFile(t, filepath.Join(dir, "results.svg"), ">4.00 / 8.00 ms<", ">30.0 / 60.0 ms<")
+}
+
 func TestPublishRewritesOnlyBetweenTheMarkers(t *testing.T) {
 	page := filepath.Join(t.TempDir(), "speed.md")
 	if err := writeFile(page, "no markers"); err != nil {

@@ -25,6 +25,12 @@ var columns = []column{
 	{limit, "raw SQL"},
 }
 
+// The endings of the metrics that hold a measurement's latency, in milliseconds.
+const (
+	P50 = ".p50"
+	P99 = ".p99"
+)
+
 // Row is a line of the table.
 type Row struct {
 	Label, Metric, Unit string
@@ -34,6 +40,8 @@ type Row struct {
 	BesideRiver bool
 	// Charted rows get a panel in the chart.
 	Charted bool
+	// WithLatency rows show, beside each rate, the metrics that have P50 and P99 appended to its name.
+	WithLatency bool
 	// Cost says that lower is better.
 	Cost bool
 	// Fallback is the metric shown for a contender that cannot run this one.
@@ -88,6 +96,15 @@ func (s *Sheet) series(row Row, contender string) Series {
 		return series
 	}
 	return s.Metrics[row.Fallback][contender]
+}
+
+// latency returns the p50 and p99 that go beside a contender's rate, or "" if there are none.
+func (s *Sheet) latency(row Row, contender string) string {
+	p50, p99 := s.Metrics[row.Metric+P50][contender].Values, s.Metrics[row.Metric+P99][contender].Values
+	if !row.WithLatency || p50 == nil || p99 == nil {
+		return ""
+	}
+	return fmt.Sprintf("%s / %s ms", Number(Median(p50)), Number(Median(p99)))
 }
 
 func (s *Sheet) has(row Row) bool { return len(s.Metrics[row.Metric]) > 0 }

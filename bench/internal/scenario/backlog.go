@@ -97,7 +97,7 @@ func (t *trial) fill(ctx context.Context, queue contender.Queue, b backlog) erro
 	return nil
 }
 
-func addOne(ctx context.Context, queue contender.Queue, topic string) func(pgx.Tx) error {
+func addOne(ctx context.Context, queue contender.Adder, topic string) func(pgx.Tx) error {
 	return func(tx pgx.Tx) error { return queue.Add(ctx, tx, topic, [][]byte{workload.Payload(0)}) }
 }
 

@@ -6,7 +6,12 @@ import (
 	"github.com/pgoutbox/pgoutbox/bench/internal/report"
 )
 
-var sharedDrain = measurement{"drain-shared", everyone, drain(false, 0)}
+// These are also the baselines of other scenarios.
+var (
+	topRate     = measurement{"e2e-1x1", everyone, endToEnd(1, 1)}
+	sharedDrain = measurement{"drain-shared", everyone, drain(false, 0)}
+	whenIdle    = measurement{"latency", everyone, idleLatency}
+)
 
 // All is every scenario, in the order of the table.
 var All = []Scenario{
@@ -22,16 +27,16 @@ var All = []Scenario{
 	{
 		Name: "e2e",
 		measurements: []measurement{
-			{"e2e-1x1", everyone, endToEnd(1, 1)},
+			topRate,
 			{"e2e-10x1", everyone, endToEnd(10, 1)},
 			{"e2e-1x10", everyone, endToEnd(1, 10)},
 			{"e2e-10x10", everyone, endToEnd(10, 10)},
 		},
 		Rows: []report.Row{
-			race("End to end, 1 per tx, 1 topic", "e2e-1x1", report.TimesBestPeer(2)),
-			race("End to end, 10 per tx, 1 topic", "e2e-10x1", report.TimesBestPeer(2)),
-			race("End to end, 1 per tx, 10 topics", "e2e-1x10", report.TimesBestPeer(2)),
-			race("End to end, 10 per tx, 10 topics", "e2e-10x10", report.TimesBestPeer(2)),
+			withLatency(race("End to end, 1 per tx, 1 topic", "e2e-1x1", report.TimesBestPeer(2))),
+			withLatency(race("End to end, 10 per tx, 1 topic", "e2e-10x1", report.TimesBestPeer(2))),
+			withLatency(race("End to end, 1 per tx, 10 topics", "e2e-1x10", report.TimesBestPeer(2))),
+			withLatency(race("End to end, 10 per tx, 10 topics", "e2e-10x10", report.TimesBestPeer(2))),
 			wal("WAL end to end, 1 per tx", "e2e-1x1"),
 		},
 	},
@@ -39,8 +44,8 @@ var All = []Scenario{
 		Name:         "drain",
 		measurements: []measurement{sharedDrain, {"drain-exclusive", ifExclusive, drain(true, 0)}},
 		Rows: []report.Row{
-			race("Drain 1M, shared", "drain-shared", report.TimesBestPeer(2), report.TimesRaw(0.7)),
-			orElse("drain-shared", race("Drain 1M, exclusive", "drain-exclusive", report.TimesBestPeer(2), report.TimesRaw(0.7))),
+			race("Drain 1M, shared", "drain-shared", report.TimesBestPeer(2), report.TimesRaw(0.85)),
+			orElse("drain-shared", race("Drain 1M, exclusive", "drain-exclusive", report.TimesBestPeer(2), report.TimesRaw(0.85))),
 			wal("WAL to drain, shared", "drain-shared"),
 			orElse("drain-shared.wal", wal("WAL to drain, exclusive", "drain-exclusive")),
 		},
@@ -53,16 +58,32 @@ var All = []Scenario{
 			{"drain-one-key", onlyOurs, drain(false, 1)},
 		},
 		Rows: []report.Row{
-			rate("Drain 1M, 10,000 keys", "drain-many-keys", report.TimesOwn(0.6, "drain-shared", "unkeyed")),
+			rate("Drain 1M, 10,000 keys", "drain-many-keys", report.TimesOwn(0.75, "drain-shared", "unkeyed")),
 			rate("Drain 1M, one key", "drain-one-key", report.TimesOwn(0.6, "drain-shared", "unkeyed")),
 		},
 	},
 	{
 		Name:         "latency",
-		measurements: []measurement{{"latency", everyone, idleLatency}},
+		measurements: []measurement{whenIdle},
 		Rows: []report.Row{
 			charted(cost("Idle latency, commit to flush, p50", "latency.p50", "ms", report.TimesRaw(1.5))),
 			charted(cost("Idle latency, commit to flush, p99", "latency.p99", "ms")),
+		},
+	},
+	{
+		Name:  "load",
+		first: &topRate,
+		measurements: []measurement{
+			{whenIdle.name, onlyOurs, whenIdle.measure},
+			{"load", everyone, latencyUnderLoad(0)},
+			{"load-keyed", onlyOurs, latencyUnderLoad(busyKeys)},
+		},
+		Rows: []report.Row{
+			compared(rate("Offered a quarter of pgoutbox's top rate", "load")),
+			charted(cost("At that rate, commit to flush, p50", "load.p50", "ms", report.TimesOwn(2.5, "latency.p50", "idle"))),
+			charted(cost("At that rate, commit to flush, p99", "load.p99", "ms", report.TimesBestPeer(1))),
+			orElse("load.p50", compared(cost("At that rate with keys, p50", "load-keyed.p50", "ms", report.TimesOwn(3.5, "latency.p50", "idle")))),
+			orElse("load.p99", compared(cost("At that rate with keys, p99", "load-keyed.p99", "ms", report.TimesBestPeer(1)))),
 		},
 	},
 	{
@@ -101,14 +122,34 @@ var All = []Scenario{
 	{
 		Name: "topics",
 		measurements: []measurement{
-			{"topics-100", onlyOurs, busyTopics(false)},
-			{"topics-10000", onlyOurs, busyTopics(true)},
+			{"topics-1", onlyOurs, busyTopics(1, false)},
+			{"topics-100", onlyOurs, busyTopics(100, false)},
+			{"topics-10000", onlyOurs, busyTopics(100, true)},
 			{"topics-idle", onlyOurs, idleQueries},
 		},
 		Rows: []report.Row{
-			rate("End to end, 100 busy topics", "topics-100"),
-			rate("The same among 10,000 topics and 1,000 idle subscriptions", "topics-10000", report.TimesOwn(0.7, "topics-100", "the 100 alone")),
+			withLatency(rate("End to end, one busy subscription", "topics-1")),
+			withLatency(rate("End to end, 100 busy subscriptions", "topics-100", report.TimesOwn(0.6, "topics-1", "one"))),
+			withLatency(rate("The same among 10,000 topics and 1,000 idle subscriptions", "topics-10000", report.TimesOwn(0.7, "topics-100", "the 100 alone"))),
 			cost("1,000 idle subscriptions, in all", "topics-idle", "statements per poll", report.Absolute(10)),
+		},
+	},
+	{
+		Name:         "small-claim",
+		measurements: []measurement{{"small-claim", onlyOurs, smallClaims}},
+		Rows: []report.Row{
+			cost("A claim of two messages in bare SQL", "small-claim.bare", "ms"),
+			cost("A claim of two messages", "small-claim.unkeyed", "ms", report.TimesOwn(1.5, "small-claim.bare", "bare SQL")),
+			cost("A claim of two messages with keys", "small-claim.keyed", "ms", report.TimesOwn(2, "small-claim.bare", "bare SQL")),
+		},
+	},
+	{
+		Name:         "open-producer",
+		measurements: []measurement{{"open-producer", onlyOurs, openProducer}},
+		Rows: []report.Row{
+			cost("A claim of two in a clean database", "open-producer.clean", "ms"),
+			cost("The same behind an open producer and 300,000 delivered rows", "open-producer.behind", "ms",
+				report.TimesOwn(2, "open-producer.clean", "a clean one")),
 		},
 	},
 	{
@@ -167,7 +208,7 @@ var All = []Scenario{
 		Long:         true,
 		measurements: []measurement{{"steady", onlyOurs, steady}},
 		Rows: []report.Row{
-			rate("10 minutes, offered 10,000 a second", "steady"),
+			withLatency(rate("10 minutes, offered 10,000 a second", "steady")),
 			cost("Table and index after the 10 minutes", "steady.size", "MiB"),
 			cost("Table and index at their largest", "steady.peak", "MiB"),
 		},
@@ -197,9 +238,7 @@ func race(label, metric string, targets ...report.Target) report.Row {
 }
 
 func wal(label, measurement string) report.Row {
-	row := cost(label, measurement+".wal", "bytes per message")
-	row.Compared = true
-	return row
+	return compared(cost(label, measurement+".wal", "bytes per message"))
 }
 
 // beside is the rows for healthy keys beside troubled ones: their latency, and how much trouble there was.
@@ -218,6 +257,16 @@ func besideRiver(rows ...report.Row) []report.Row {
 		rows[i].BesideRiver = true
 	}
 	return rows
+}
+
+func withLatency(row report.Row) report.Row {
+	row.WithLatency = true
+	return row
+}
+
+func compared(row report.Row) report.Row {
+	row.Compared = true
+	return row
 }
 
 func charted(row report.Row) report.Row {

@@ -43,7 +43,7 @@ func (t *trial) timeSingly(ctx context.Context, queue contender.Queue, skip, cou
 
 // idleLatency measures the time from calling commit to the flush.
 func idleLatency(ctx context.Context, t *trial) (metrics, error) {
-	queue, err := t.openFresh(ctx, backlog{}, contender.Options{Topics: oneTopic.Topics, Load: contender.Idle})
+	queue, err := t.openFresh(ctx, backlog{}, contender.Options{Topics: oneTopic.Topics, Load: contender.Light})
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,26 @@ func idleLatency(ctx context.Context, t *trial) (metrics, error) {
 	if err != nil {
 		return nil, err
 	}
-	return metrics{".p50": report.Median(waits), ".p99": report.Quantile(waits, 0.99)}, nil
+	return latencies(waits), nil
+}
+
+// latencyUnderLoad measures the same while messages arrive at a quarter of pgoutbox's top rate.
+// Every contender is offered that rate, and the producers never wait for the consumer.
+func latencyUnderLoad(keys int) measureFunc {
+	return func(ctx context.Context, t *trial) (metrics, error) {
+		queue, err := t.openFresh(ctx, backlog{}, contender.Options{Topics: oneTopic.Topics, Load: contender.Light, Keys: keys})
+		if err != nil {
+			return nil, err
+		}
+		p := t.producers(queue, oneTopic.Topics, 32, 1)
+		p.pace = time.Duration(float64(time.Second) / (t.given / 4))
+		return t.timeEndToEnd(ctx, queue, p)
+	}
+}
+
+// latencies sums up waits as their median and their 99th percentile.
+func latencies(waits []float64) metrics {
+	return metrics{report.P50: report.Median(waits), report.P99: report.Quantile(waits, 0.99)}
 }
 
 // delayedLateness measures how long after it is due a message from another client arrives, when polling cannot help.

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pgoutbox/pgoutbox/bench/internal/contender"
-	"github.com/pgoutbox/pgoutbox/bench/internal/report"
 	"github.com/pgoutbox/pgoutbox/bench/internal/workload"
 )
 
@@ -76,7 +75,7 @@ func neighbours(tr trouble) measureFunc {
 		if err := group.Wait(); err != nil {
 			return nil, err
 		}
-		return result, errors.Join(consumer.Stop(), h.healthy.Check(h.sent()))
+		return result, errors.Join(consumer.Stop(), h.healthy.Check(h.sent))
 	}
 }
 
@@ -88,13 +87,14 @@ type neighbourhood struct {
 	over chan struct{}
 
 	healthy workload.Ledger
+	// watch times the healthy messages, and sent is how many there were in the end.
+	watch workload.Stopwatch
+	sent  int64
 	// firstTries has the first message of each troubled key, once a call for it has ended.
 	firstTries workload.Ledger
 
-	mu sync.Mutex
-	// committing and arrived are the times of the healthy messages, by number.
-	committing, arrived map[int64]time.Time
-	tried               map[int64]bool
+	mu    sync.Mutex
+	tried map[int64]bool
 
 	// calls counts the ended calls of troubled keys, and retries those that were not a message's first.
 	calls, retries atomic.Int64
@@ -108,8 +108,6 @@ func newNeighbourhood(t *trial, tr trouble) *neighbourhood {
 		callTime:   min(max(t.duration(slowCall), detachAfter*3/2), slowCall),
 		over:       make(chan struct{}),
 		firstTries: workload.Ledger{First: firstTroubled},
-		committing: map[int64]time.Time{},
-		arrived:    map[int64]time.Time{},
 		tried:      map[int64]bool{},
 	}
 	if onlyOurs(t.contender) {
@@ -127,11 +125,9 @@ func (h *neighbourhood) key(payload []byte) string {
 }
 
 func (h *neighbourhood) handle(payload []byte) error {
-	now, n := time.Now(), workload.Number(payload)
+	n := workload.Number(payload)
 	if n < firstTroubled {
-		h.mu.Lock()
-		h.arrived[n] = now
-		h.mu.Unlock()
+		h.watch.Stop(n)
 		h.healthy.Deliver(payload)
 		return nil
 	}
@@ -193,12 +189,7 @@ func (h *neighbourhood) timeHealthy(ctx context.Context, t *trial, queue contend
 	}
 	// With several producers, one slow commit does not hold back the next message.
 	p := t.producers(queue, oneTopic.Topics, 4, 1)
-	p.pace = healthyPace
-	p.committing = func(n int64) {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.committing[n] = time.Now()
-	}
+	p.pace, p.watch = healthyPace, &h.watch
 	if err := p.run(ctx, t.duration(warmUp)); err != nil {
 		return nil, err
 	}
@@ -225,28 +216,10 @@ func (h *neighbourhood) timeHealthy(ctx context.Context, t *trial, queue contend
 	if err := consumer.Wait(p.added()); err != nil {
 		return nil, fmt.Errorf("wait for the healthy messages: %w", err)
 	}
-	waits := h.waits(first, p.added())
-	result := metrics{".p50": report.Median(waits), ".p99": report.Quantile(waits, 0.99)}
+	h.sent = p.added()
+	result := latencies(h.watch.Waits(first, h.sent))
 	if h.keys > 0 {
 		result[".calls"] = float64(calls)
 	}
 	return result, nil
-}
-
-// sent returns how many healthy messages were committed.
-func (h *neighbourhood) sent() int64 {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return int64(len(h.committing))
-}
-
-// waits returns the latency in milliseconds of each healthy message from first up to end.
-func (h *neighbourhood) waits(first, end int64) []float64 {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	var waits []float64
-	for n := first; n < end; n++ {
-		waits = append(waits, milliseconds(h.arrived[n].Sub(h.committing[n])))
-	}
-	return waits
 }

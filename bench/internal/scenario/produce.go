@@ -33,8 +33,8 @@ type producers struct {
 	warmUp time.Duration
 	// pace, if set, is the time from one transaction to the next, over all producers.
 	pace time.Duration
-	// committing, if set, is called just before transaction number n commits.
-	committing func(n int64)
+	// watch, if set, is started for a transaction's messages just before it commits.
+	watch *workload.Stopwatch
 
 	transactions atomic.Int64
 }
@@ -65,8 +65,8 @@ func (p *producers) runUntil(ctx context.Context, done func(elapsed time.Duratio
 					time.Sleep(time.Until(start.Add(time.Duration(n-first) * p.pace)))
 				}
 				err := pgx.BeginFunc(ctx, p.pool, func(tx pgx.Tx) error {
-					if p.committing != nil {
-						defer p.committing(n)
+					if p.watch != nil {
+						defer p.watch.Start(n*p.perTx, p.perTx)
 					}
 					return p.write(ctx, tx, n)
 				})

@@ -23,6 +23,9 @@ type Scenario struct {
 	Long bool
 	Rows []report.Row
 
+	// first, if set, is measured before the rest, for pgoutbox even if that is not
+	// among the contenders. The other measurements are given its median.
+	first        *measurement
 	measurements []measurement
 }
 
@@ -51,46 +54,58 @@ type Runner struct {
 	Sheet      *report.Sheet
 	Started    time.Time
 
-	// Scenarios share baselines, which are measured once.
-	done []string
+	// done holds what has been measured. Scenarios share baselines, which are measured once.
+	done map[entry]bool
 }
+
+// entry is one contender in one measurement.
+type entry struct{ measurement, contender string }
 
 // Run measures every round of a scenario.
 func (r *Runner) Run(ctx context.Context, s Scenario) error {
-	measurements := slices.DeleteFunc(slices.Clone(s.measurements), func(m measurement) bool {
-		return slices.Contains(r.done, m.name)
-	})
+	var given float64
+	if s.first != nil {
+		if err := r.runRounds(ctx, s, []measurement{*s.first}, []contender.Contender{contender.Pgoutbox}, 0); err != nil {
+			return err
+		}
+		given = report.Median(r.Sheet.Metrics[s.first.name][contender.Pgoutbox.Name].Values)
+	}
+	return r.runRounds(ctx, s, s.measurements, r.Contenders, given)
+}
+
+func (r *Runner) runRounds(ctx context.Context, s Scenario, measurements []measurement, contenders []contender.Contender, given float64) error {
 	rounds := r.Env.rounds
 	if s.Long {
 		rounds = 1
 	}
+	measured := map[entry]bool{}
 	for round := range rounds {
 		fmt.Fprintf(r.Env.progress, "%s, round %d of %d, %s in\n", s.Name, round+1, rounds, time.Since(r.Started).Round(time.Second))
 		for _, m := range measurements {
-			for i := range r.Contenders {
+			for i := range contenders {
 				// A different contender goes first in each round.
-				c := r.Contenders[(i+round)%len(r.Contenders)]
-				if !m.admits(c) {
+				c := contenders[(i+round)%len(contenders)]
+				if !m.admits(c) || r.done[entry{m.name, c.Name}] {
 					continue
 				}
-				if err := r.measure(ctx, m, c); err != nil {
+				if err := r.measure(ctx, m, c, given); err != nil {
 					return fmt.Errorf("%s, %s: %w", m.name, c.Name, err)
 				}
+				measured[entry{m.name, c.Name}] = true
 			}
 		}
 	}
-	for _, m := range measurements {
-		r.done = append(r.done, m.name)
-	}
+	maps.Copy(measured, r.done)
+	r.done = measured
 	return nil
 }
 
-func (r *Runner) measure(ctx context.Context, m measurement, c contender.Contender) (err error) {
+func (r *Runner) measure(ctx context.Context, m measurement, c contender.Contender, given float64) (err error) {
 	runtime.GC() // Nobody pays for the last contender's garbage.
 	var result metrics
 	start := time.Now()
 	pprof.Do(ctx, pprof.Labels("measurement", m.name, "contender", c.Name), func(ctx context.Context) {
-		t := &trial{Env: r.Env, contender: c}
+		t := &trial{Env: r.Env, contender: c, given: given}
 		result, err = m.measure(ctx, t)
 		err = errors.Join(err, t.finish())
 	})

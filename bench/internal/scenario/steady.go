@@ -4,9 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
-
-	"github.com/pgoutbox/pgoutbox/bench/internal/workload"
 )
 
 // steady offers 10,000 messages a second for 10 minutes, and watches the size of the table and its index.
@@ -15,10 +14,9 @@ func steady(ctx context.Context, t *trial) (metrics, error) {
 	if err != nil {
 		return nil, err
 	}
-	ledger := &workload.Ledger{}
-	consumer := t.consume(ctx, ledger, ledger.Deliver, queue)
 	p := t.producers(queue, oneTopic.Topics, 8, 10)
 	p.pace = time.Millisecond
+	consumer := t.consumeTimed(ctx, queue, p)
 
 	var size, peak float64
 	start, steps := time.Now(), t.size(60, 2)
@@ -31,11 +29,12 @@ func steady(ctx context.Context, t *trial) (metrics, error) {
 			return nil, err
 		}
 		peak = max(peak, size)
-		fmt.Fprintf(t.progress, "  %d/%d: %d delivered, table %.1f MiB\n", step+1, steps, ledger.Count(), size/mib)
+		fmt.Fprintf(t.progress, "  %d/%d: %d delivered, table %.1f MiB\n", step+1, steps, consumer.Count(), size/mib)
 	}
 	if err := consumer.Wait(p.added()); err != nil {
 		return nil, err
 	}
 	result := metrics{"": perSecond(p.added(), start), ".size": size / mib, ".peak": peak / mib}
-	return result, errors.Join(consumer.Stop(), ledger.Check(p.added()))
+	maps.Copy(result, latencies(p.watch.Waits(0, p.added())))
+	return result, errors.Join(consumer.Stop(), consumer.Check(p.added()))
 }

@@ -3,6 +3,7 @@ package scenario
 import (
 	"context"
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/bench/internal/contender"
@@ -20,7 +21,7 @@ func add(count int, perTx int64) measureFunc {
 			return nil, err
 		}
 		p := t.producers(queue, oneTopic.Topics, count, perTx)
-		result, err := t.timeProducers(ctx, p, func(int64) error { return nil })
+		result, _, err := t.timeProducers(ctx, p, func(int64) error { return nil })
 		if err != nil {
 			return nil, err
 		}
@@ -40,29 +41,42 @@ func endToEnd(perTx, topics int64) measureFunc {
 	}
 }
 
+// timeEndToEnd returns the rate at which the producers' messages are delivered, and how long they took from their commits.
 func (t *trial) timeEndToEnd(ctx context.Context, queue contender.Queue, p *producers) (metrics, error) {
-	ledger := &workload.Ledger{}
-	consumer := t.consume(ctx, ledger, ledger.Deliver, queue)
-	result, err := t.timeProducers(ctx, p, consumer.Wait)
+	consumer := t.consumeTimed(ctx, queue, p)
+	result, first, err := t.timeProducers(ctx, p, consumer.Wait)
 	if err != nil {
 		return nil, err
 	}
-	return result, errors.Join(consumer.Stop(), ledger.Check(p.added()))
+	maps.Copy(result, latencies(p.watch.Waits(first, p.added())))
+	return result, errors.Join(consumer.Stop(), consumer.Check(p.added()))
+}
+
+// consumeTimed runs the queue's consumer, and gives the producers a stopwatch that it stops for each message.
+func (t *trial) consumeTimed(ctx context.Context, queue contender.Queue, p *producers) *workload.Consumer {
+	ledger := &workload.Ledger{}
+	p.watch = &workload.Stopwatch{}
+	return t.consume(ctx, ledger, func(payload []byte) {
+		p.watch.Stop(workload.Number(payload))
+		ledger.Deliver(payload)
+	}, queue)
 }
 
 // timeProducers warms up, and then times a run of the producers until settled returns for all that they added.
-func (t *trial) timeProducers(ctx context.Context, p *producers, settled func(added int64) error) (metrics, error) {
+// It also returns the number of the first message of that run.
+func (t *trial) timeProducers(ctx context.Context, p *producers, settled func(added int64) error) (_ metrics, first int64, _ error) {
 	run := func(d time.Duration) (int64, error) {
-		before := p.added()
+		first = p.added()
 		if err := p.run(ctx, t.duration(d)); err != nil {
 			return 0, err
 		}
-		return p.added() - before, settled(p.added())
+		return p.added() - first, settled(p.added())
 	}
 	if _, err := run(p.warmUp); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	return t.timed(ctx, func() (int64, error) { return run(timeBox) })
+	result, err := t.timed(ctx, func() (int64, error) { return run(timeBox) })
+	return result, first, err
 }
 
 // timed returns the rate of the messages that work counts, and the WAL written for each.

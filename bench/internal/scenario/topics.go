@@ -16,10 +16,11 @@ import (
 	"github.com/pgoutbox/pgoutbox/bench/internal/workload"
 )
 
-// busyTopics measures 100 busy topics end to end: alone, or among 10,000 of which 1,000 have an idle subscription.
-func busyTopics(crowded bool) measureFunc {
+// busyTopics measures busy topics end to end, each with its own subscription: alone,
+// or among 10,000 of which 1,000 have an idle subscription.
+func busyTopics(count int64, crowded bool) measureFunc {
 	return func(ctx context.Context, t *trial) (metrics, error) {
-		busy := topicNames("busy", t.size(100, 2))
+		busy := topicNames("busy", min(count, t.size(count, 2)))
 		// With an expiration, every topic is maintenance's business too.
 		outbox, err := t.openFreshOutbox(ctx, backlog{}, contender.Options{Topics: busy}, pgoutbox.WithDefaultExpiration(24*time.Hour))
 		if err != nil {

@@ -17,6 +17,9 @@ import (
 // topic is the one that scenarios use when they need only one.
 const topic = "events"
 
+// busyKeys is how many keys the messages of keyed producers are spread over.
+const busyKeys = 1000
+
 var oneTopic = contender.Options{Topics: []string{topic}}
 
 // metrics are a trial's figures, by what is appended to the trial's name.
@@ -26,8 +29,10 @@ type metrics map[string]float64
 type trial struct {
 	*Env
 	contender contender.Contender
-	pool      *pgxpool.Pool
-	cleanups  []func() error
+	// given is the figure of the scenario's first measurement, if it has one.
+	given    float64
+	pool     *pgxpool.Pool
+	cleanups []func() error
 }
 
 func (t *trial) cleanup(f func() error) { t.cleanups = append(t.cleanups, f) }
