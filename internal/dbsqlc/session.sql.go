@@ -92,7 +92,7 @@ func (q *Queries) IsSessionLive(ctx context.Context, id int64) (bool, error) {
 }
 
 const reapSessions = `-- name: ReapSessions :one
-WITH ended AS (
+WITH RECURSIVE ended AS (
     -- A server restart drops the locks of live clients too, so those get until their expiry.
     DELETE FROM outbox.sessions WHERE id = ANY (ARRAY(
         SELECT s.id FROM outbox.sessions s
@@ -100,9 +100,83 @@ WITH ended AS (
           AND (s.seen_at > pg_postmaster_start_time() OR s.expires_at <= clock_timestamp())
         LIMIT $1::integer FOR UPDATE SKIP LOCKED))
     RETURNING id
-), crashed AS (
+), named AS (
     SELECT c.topic, max(c.probation) AS probation FROM outbox.consumers c
     WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0
+    GROUP BY c.topic
+), patterns AS (
+    -- Nothing records which of a pattern's topics were being flushed. But a claim sets the xmax of
+    -- its rows, and a rollback leaves that as it is. So three walks look for such rows. Each
+    -- skips through an index from the pattern's prefix on, and passes a topic that does not match
+    -- in one step. Their steps are limited, so that no backlog can make this time out. Topics
+    -- beyond the limit are reached at a later crash, once those before them have drained.
+    SELECT c.like_pattern, split_part(c.pattern, '*', 1) AS prefix, max(c.probation) AS probation FROM outbox.pattern_consumers c
+    WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0
+    GROUP BY c.like_pattern, c.pattern
+), ready_walk AS (
+    SELECT p.like_pattern, p.prefix, p.prefix AS topic, -1 AS lane, 0::bigint AS id, false AS claimed FROM patterns p
+    UNION ALL
+    SELECT h.like_pattern, h.prefix, n.topic, CASE WHEN n.topic LIKE h.like_pattern THEN n.lane ELSE 36 END, n.id, n.claimed
+    FROM ready_walk h, LATERAL (
+        SELECT m.topic, m.lane, m.id, m.xmax::text <> '0' AS claimed FROM outbox.messages m
+        WHERE (m.topic, m.lane) > (h.topic, h.lane) ORDER BY m.topic, m.lane, m.id LIMIT 1) n
+    WHERE starts_with(n.topic, h.prefix)
+), timed_walk AS (
+    SELECT p.like_pattern, p.prefix, p.prefix AS topic, -1 AS lane, false AS due FROM patterns p
+    UNION ALL
+    SELECT h.like_pattern, h.prefix, n.topic, CASE WHEN n.topic LIKE h.like_pattern THEN n.lane ELSE 36 END, n.due_at <= statement_timestamp()
+    FROM timed_walk h, LATERAL (
+        SELECT w.topic, w.lane, w.due_at FROM outbox.waiting w
+        WHERE (w.topic, w.lane) > (h.topic, h.lane) AND w.due_at IS NOT NULL ORDER BY w.topic, w.lane, w.due_at LIMIT 1) n
+    WHERE starts_with(n.topic, h.prefix)
+), held_walk AS (
+    SELECT p.like_pattern, p.prefix, n.topic, n.due_at FROM patterns p, LATERAL (
+        SELECT k.topic, k.due_at FROM outbox.holds k
+        WHERE k.topic >= p.prefix AND k.due_at IS NOT NULL ORDER BY k.topic, k.due_at LIMIT 1) n
+    UNION ALL
+    SELECT h.like_pattern, h.prefix, n.topic, n.due_at FROM held_walk h, LATERAL (
+        SELECT k.topic, k.due_at FROM outbox.holds k
+        WHERE k.topic > h.topic AND k.due_at IS NOT NULL ORDER BY k.topic, k.due_at LIMIT 1) n
+    WHERE starts_with(n.topic, h.prefix)
+), due_lanes AS (
+    SELECT n.topic, p.lane FROM named n, generate_series(0, 3) AS p (lane)
+    UNION
+    SELECT h.topic, h.lane FROM (SELECT like_pattern, prefix, topic, lane, due FROM timed_walk LIMIT 100000) h WHERE h.due AND h.topic LIKE h.like_pattern
+), due_holds AS (
+    SELECT n.topic FROM named n
+    UNION
+    SELECT h.topic FROM (SELECT like_pattern, prefix, topic, due_at FROM held_walk LIMIT 100000) h WHERE h.due_at <= statement_timestamp() AND h.topic LIKE h.like_pattern
+), first_claimed AS (
+    -- The messages that a crashed batch began with, again by their xmax: of each of the 36 lanes,
+    -- of those that are due in each of the 4 priorities, and of the keys whose hold is due.
+    SELECT n.topic, (SELECT CASE WHEN m.xmax::text <> '0' THEN m.id END FROM outbox.messages m
+                     WHERE m.topic = n.topic AND m.lane = l.lane ORDER BY m.id LIMIT 1) AS id
+    FROM named n, generate_series(0, 35) AS l (lane)
+    UNION
+    SELECT h.topic, h.id FROM (SELECT like_pattern, prefix, topic, lane, id, claimed FROM ready_walk LIMIT 200000) h WHERE h.claimed AND h.topic LIKE h.like_pattern
+    UNION
+    -- Where many topics have something due, they share the rows that may be read.
+    SELECT d.topic, (SELECT due.id FROM (SELECT w.id, w.xmax::text <> '0' AS claimed FROM outbox.waiting w
+                                         WHERE w.topic = d.topic AND w.lane = d.lane AND w.due_at <= statement_timestamp()
+                                         ORDER BY w.due_at, w.id LIMIT (SELECT least(1 + 500000 / (count(*) + 1), 10000) FROM due_lanes)) due
+                     WHERE due.claimed LIMIT 1)
+    FROM due_lanes d
+    UNION
+    SELECT d.topic, (SELECT head.id FROM (SELECT h.key, h.from_id FROM outbox.holds h
+                                          WHERE h.topic = d.topic AND h.due_at <= statement_timestamp()
+                                          ORDER BY h.due_at LIMIT (SELECT least(1 + 100000 / (count(*) + 1), 10000) FROM due_holds)) due,
+                                         LATERAL (SELECT w.id, w.xmax::text <> '0' AS claimed FROM outbox.waiting w
+                                                  WHERE w.topic = d.topic AND w.key = due.key AND w.due_at IS NULL AND w.id >= due.from_id
+                                                  ORDER BY w.id LIMIT 1) head
+                     WHERE head.claimed LIMIT 1)
+    FROM due_holds d
+), matched AS (
+    -- A pattern leaves exclusive topics alone, so a claim on one of those is somebody else's.
+    SELECT f.topic, p.probation FROM first_claimed f JOIN patterns p ON f.topic LIKE p.like_pattern
+    WHERE f.id IS NOT NULL AND (SELECT t.exclusive FROM outbox.topics t WHERE t.name = f.topic) IS NOT TRUE
+), crashed AS (
+    SELECT c.topic, max(c.probation) AS probation
+    FROM (SELECT n.topic, n.probation FROM named n UNION ALL SELECT m.topic, m.probation FROM matched m) c
     GROUP BY c.topic
 ), counted AS (
     INSERT INTO outbox.troubles AS t (topic, crashes) SELECT c.topic, 1 FROM crashed c ORDER BY c.topic
@@ -113,31 +187,10 @@ WITH ended AS (
     INSERT INTO outbox.topics AS t (name, probation)
     SELECT c.topic, c.probation FROM crashed c JOIN counted n ON n.topic = c.topic WHERE n.crashes >= 2 ORDER BY c.topic
     ON CONFLICT (name) DO UPDATE SET probation = excluded.probation WHERE t.probation = 0
-), first_claimed AS (
-    -- A claim sets the xmax of its rows, and a rollback leaves that as it is. So these are
-    -- the messages that a crashed batch began with: of each of the 36 lanes, of those that
-    -- are due in each of the 4 priorities, and of the keys whose hold is due.
-    SELECT c.topic, f.id FROM crashed c, LATERAL (
-        SELECT (SELECT CASE WHEN m.xmax::text <> '0' THEN m.id END FROM outbox.messages m
-                WHERE m.topic = c.topic AND m.lane = l.lane ORDER BY m.id LIMIT 1) AS id
-        FROM generate_series(0, 35) AS l (lane)
-        UNION
-        SELECT (SELECT due.id FROM (SELECT w.id, w.xmax::text <> '0' AS claimed FROM outbox.waiting w
-                                    WHERE w.topic = c.topic AND w.lane = p.lane AND w.due_at <= statement_timestamp()
-                                    ORDER BY w.due_at, w.id LIMIT 10000) due
-                WHERE due.claimed LIMIT 1)
-        FROM generate_series(0, 3) AS p (lane)
-        UNION
-        SELECT (SELECT head.id FROM (SELECT h.key, h.from_id FROM outbox.holds h
-                                     WHERE h.topic = c.topic AND h.due_at <= statement_timestamp() ORDER BY h.due_at LIMIT 10000) due,
-                                    LATERAL (SELECT w.id, w.xmax::text <> '0' AS claimed FROM outbox.waiting w
-                                             WHERE w.topic = c.topic AND w.key = due.key AND w.due_at IS NULL AND w.id >= due.from_id
-                                             ORDER BY w.id LIMIT 1) head
-                WHERE head.claimed LIMIT 1)
-    ) f
 ), stuck AS (
     INSERT INTO outbox.crash_counts AS n (topic, id, in_flight)
-    SELECT f.topic, f.id, false FROM first_claimed f WHERE f.id IS NOT NULL ORDER BY f.id
+    SELECT f.topic, f.id, false FROM first_claimed f
+    WHERE f.id IS NOT NULL AND f.topic IN (SELECT c.topic FROM crashed c) ORDER BY f.id
     ON CONFLICT (topic, id, in_flight) DO UPDATE SET crashes = n.crashes + 1, counted_at = excluded.counted_at
 )
 SELECT count(*) FROM ended

@@ -43,10 +43,22 @@ FROM (SELECT unnest(@topics::text[]) AS topic) n, LATERAL (
 ORDER BY k.failed_at, k.id;
 
 -- name: TopicClients :many
--- The live consumers of the topics, and their lease holders.
+-- The live consumers of the topics, and their lease holders. The subscriber of a pattern
+-- has a row in consumers only for a topic that is failing, and never consumes an exclusive one.
+WITH by_name AS (
+    SELECT x.topic, x.session_id, x.last_error, x.failing_since FROM outbox.consumers x WHERE x.topic = ANY (@topics::text[])
+), by_pattern AS (
+    SELECT n.topic, p.session_id
+    FROM (SELECT unnest(@topics::text[]) COLLATE "C" AS topic) n JOIN outbox.pattern_consumers p ON n.topic LIKE p.like_pattern
+    WHERE (SELECT x.exclusive FROM outbox.topics x WHERE x.name = n.topic) IS NOT TRUE
+    EXCEPT SELECT b.topic, b.session_id FROM by_name b
+), consuming AS (
+    SELECT b.topic, b.session_id, b.last_error, b.failing_since FROM by_name b
+    UNION ALL SELECT p.topic, p.session_id, '', NULL FROM by_pattern p
+)
 SELECT coalesce(c.topic, t.name)::text AS topic, (c.topic IS NOT NULL)::boolean AS consumes, (t.name IS NOT NULL)::boolean AS holds,
        s.host, s.pid, s.started_at, s.seen_at, coalesce(c.last_error, '')::text AS last_error, c.failing_since::timestamptz AS failing_since
-FROM (SELECT * FROM outbox.consumers x WHERE x.topic = ANY (@topics::text[])) c
+FROM consuming c
 FULL JOIN (SELECT x.name, x.holder FROM outbox.topics x WHERE x.name = ANY (@topics::text[])) t ON t.name = c.topic AND t.holder = c.session_id
 JOIN outbox.live_sessions s ON s.id = coalesce(c.session_id, t.holder)
 ORDER BY s.started_at;
