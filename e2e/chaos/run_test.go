@@ -38,6 +38,8 @@ type run struct {
 	rig                  *rig.Rig
 	producers, consumers []*rig.Node
 	committed            atomic.Int64
+	// lingered counts the transactions that committed after staying open for long.
+	lingered atomic.Int64
 
 	nodeBusy                      map[*rig.Node]*sync.Mutex
 	databaseBusy, destinationBusy sync.Mutex
@@ -73,6 +75,9 @@ func execute(t *testing.T, p plan) result {
 		t.Errorf("ran %d messages through %d faults, want %d through %d", got, len(outcome.history.Faults), p.messages, p.faults)
 	}
 	outcome.checkCoverage(t)
+	if r.lingered.Load() == 0 {
+		t.Error("no producer stayed open for long and then committed")
+	}
 	r.onCluster(func(ctx context.Context) (err error) {
 		outcome.postgres, err = r.cluster.version(ctx)
 		return err
@@ -109,6 +114,10 @@ func (r *run) torment() {
 	for i := range streams {
 		random := rand.New(rand.NewPCG(r.seed, uint64(i+1)))
 		traffic.Go(func() { r.produce(ctx, r.producers[i%producers], random, r.rate/streams) })
+	}
+	for i, producer := range r.producers {
+		random := rand.New(rand.NewPCG(r.seed, uint64(streams+i+1)))
+		traffic.Go(func() { r.linger(ctx, producer, random) })
 	}
 	steps := schedule(r.seed, r.faults)
 	for i, step := range steps {

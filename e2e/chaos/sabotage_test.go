@@ -35,6 +35,15 @@ var sabotages = []sabotage{
 		setup: exclusive(time.Hour), script: commitLate, want: history.Lost,
 	},
 	{
+		name: "a provisional floor that is not checked",
+		patches: []patch{
+			{"internal/claim/provisional.go", "return len(c.ignored) > 0", "return false"},
+			// Otherwise it would be a race, between the next message and the next look for open producers.
+			{"internal/floor/horizon.go", "return h.safe, Ticket(h.samples),", "if len(h.safe.aside) > 0 { h.sampledAt = time.Now() }"},
+		},
+		setup: exclusive(time.Hour), script: commitOnceSetAside, want: history.OutOfOrder,
+	},
+	{
 		name: "a claim out of order",
 		patches: []patch{
 			{"internal/claim/take.go", "return cmp.Or(cmp.Compare(a.Group", "a, b = b, a"},
@@ -88,6 +97,26 @@ func commitLate(t *testing.T, r *rig.Rig) {
 	}
 	// This one is added after that commit, so the late message cannot rightly come after it.
 	r.AwaitDelivery(producer.Add(scripted, 1))
+}
+
+// commitOnceSetAside commits a message that the consumer has stopped waiting for, and another after it.
+func commitOnceSetAside(t *testing.T, r *rig.Rig) {
+	producer := r.Producer()
+	r.Consumer()
+	late, number := producer.Open(scripted, 1)
+	r.AwaitDelivery(producer.Add(scripted, 1))
+	// However slow the machine, the claim after each pause looks for open producers, or one just has.
+	for range 2 {
+		time.Sleep(setAsideWithin)
+		r.AwaitDelivery(producer.Add(scripted, 1))
+	}
+	if err := late.Commit(); err != nil {
+		t.Fatal(err)
+	}
+	r.AwaitDelivery(producer.Add(scripted, 1))
+	// So many messages make the consumer look again, and find the late one.
+	r.AwaitDelivery(producer.Add(scripted, 1000))
+	r.AwaitDelivery(number)
 }
 
 func drainBacklog(_ *testing.T, r *rig.Rig) {

@@ -17,6 +17,8 @@ const (
 	keysPerTopic = 24
 	longestRun   = 20
 	errorPause   = 100 * time.Millisecond
+	// A consumer sets a producer aside once two of its looks, a quarter of a second apart, have seen it open.
+	setAsideWithin = 750 * time.Millisecond
 )
 
 // A flush that uses its transaction takes another path through the outbox, so each kind of topic comes both ways.
@@ -97,6 +99,24 @@ func (r *run) produce(ctx context.Context, producer *rig.Node, random *rand.Rand
 			time.Sleep(errorPause)
 		}
 		time.Sleep(time.Until(next))
+	}
+}
+
+// linger runs transactions that stay open until the consumers' floors have left them behind.
+// After each it adds to the same keys again, and those messages must not overtake.
+func (r *run) linger(ctx context.Context, producer *rig.Node, random *rand.Rand) {
+	for ctx.Err() == nil {
+		msgs := someMessages(random, topicNames[random.IntN(len(topicNames))])
+		tx, err := producer.Begin(msgs)
+		time.Sleep(setAsideWithin + time.Duration(random.Int64N(int64(2*setAsideWithin))))
+		switch {
+		case err != nil:
+		case random.IntN(5) == 0:
+			tx.Rollback()
+		case tx.Commit() == nil:
+			r.lingered.Add(1)
+			_ = r.transact(producer, msgs, random.IntN(20)) // The history has the outcome.
+		}
 	}
 }
 

@@ -27,8 +27,9 @@ func TestGuaranteesHoldInAnyInterleaving(t *testing.T) {
 		runs++
 		w := &world{
 			f: f, t: rt, topic: fmt.Sprint("run", runs), consumers: consumers,
-			useTx:   rapid.Bool().Draw(rt, "flushers use Tx"),
-			history: &history{t: rt, exclusive: rapid.IntRange(0, 3).Draw(rt, "kind") == 3, byPayload: map[string]*entry{}},
+			useTx:     rapid.Bool().Draw(rt, "flushers use Tx"),
+			mayLinger: rapid.IntRange(0, 2).Draw(rt, "producers may linger") == 2,
+			history:   &history{t: rt, exclusive: rapid.IntRange(0, 3).Draw(rt, "kind") == 3, byPayload: map[string]*entry{}},
 		}
 		defer w.abandon()
 		f.exec("DELETE FROM {schema}.effects")
@@ -38,7 +39,7 @@ func TestGuaranteesHoldInAnyInterleaving(t *testing.T) {
 		rt.Repeat(map[string]func(*rapid.T){
 			"add": w.add, "add and commit": w.addAndCommit, "end a transaction": w.endTx,
 			"start a pass": w.startPass, "finish a pass": w.finishPass, "whole pass": w.wholePass,
-			"redrive": w.redrive, "hand over": w.handOver,
+			"redrive": w.redrive, "hand over": w.handOver, "linger": w.linger,
 		})
 		w.checkEnd()
 	})
@@ -55,6 +56,8 @@ type world struct {
 	holder    int
 	producers [3]*producer
 	passes    [3]*pass
+	// mayLinger allows one linger. It takes real time, so most runs have none.
+	mayLinger bool
 }
 
 type producer struct {
@@ -87,6 +90,28 @@ func (w *world) addAndCommit(*rapid.T) {
 }
 
 func (w *world) endTx(*rapid.T) { w.end(w.pick("producer"), w.pick("ending") < 2) }
+
+// linger keeps a producer open while every consumer makes passes, for long enough
+// that they set it aside and raise their floors past its messages.
+func (w *world) linger(*rapid.T) {
+	if !w.mayLinger {
+		w.wholePass(w.t)
+		return
+	}
+	w.mayLinger = false
+	w.addTo(w.pick("producer"))
+	// A consumer looks for open producers once in a lull. It has to see this one twice.
+	for range 2 {
+		time.Sleep(lull + tick)
+		for i := range w.consumers {
+			if !w.history.exclusive || i == w.holder {
+				w.finish(i, pgoutbox.NewNopFlusher().Flush)
+				w.start(i, 20)
+				w.finish(i, pgoutbox.NewNopFlusher().Flush)
+			}
+		}
+	}
+}
 
 func (w *world) addTo(i int) {
 	keys := rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "", "c"}), 1, 5).Draw(w.t, "keys")
