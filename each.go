@@ -14,7 +14,7 @@ import (
 //
 // An error or a panic in fn fails that message only, and the later messages of its
 // key are not tried. The error may be [Permanent], [RetryAfter], [Snooze] or
-// [Unavailable]. After Unavailable, no more of the batch is tried. On a topic with no retry
+// [Unavailable]. After Unavailable, no more of that topic's messages in the batch are tried. On a topic with no retry
 // policy, a failed message is retried under the zero [RetryPolicy].
 //
 // The context given to fn carries the flush's transaction, for
@@ -73,8 +73,8 @@ func WithEachConcurrency(n int) EachOpt {
 // call was slow is detached at once, and such keys leave a quarter of the concurrency
 // free for the others.
 //
-// The function gets no transaction. Calls are detached only under [Client.Subscribe],
-// on a shared topic. Elsewhere the flush waits for them. A [Middleware] sees a
+// The function gets no transaction. Calls are detached only under [Client.Subscribe] and
+// [Client.SubscribePattern], on a shared topic. Elsewhere the flush waits for them. A [Middleware] sees a
 // detached call as a named failure, and must return that error. If it hides the error
 // or uses Tx(), that batch comes again, and the subscription stops detaching.
 func WithDetachAfter(d time.Duration) EachOpt {

@@ -53,20 +53,24 @@ func (f FlusherFunc) Flush(ctx FlushContext, msgs []*sqlc.Message) error { retur
 // It is safe at any time. A new flusher replaces the old one from the next batch
 // on, and a nil one removes it.
 func (c *Client) AddFlusher(topic string, flusher Flusher) {
+	c.consumer.SetFlusher(topic, c.inMiddleware(topic, flusher))
+}
+
+// inMiddleware returns the flusher as the engine calls it, or nil if there is none.
+func (c *Client) inMiddleware(topic string, flusher Flusher) delivery.Flusher {
 	if flusher != nil {
 		for _, wrap := range slices.Backward(c.config.middleware) {
 			flusher = wrap(topic, flusher)
 		}
 	}
-	var flush delivery.Flusher
-	if flusher != nil { // A middleware can remove it too.
-		flush = func(ctx *delivery.FlushContext, msgs []*Message) error { return flusher.Flush(ctx, msgs) }
+	if flusher == nil { // A middleware can remove it too.
+		return nil
 	}
-	c.consumer.SetFlusher(topic, flush)
+	return func(ctx *delivery.FlushContext, msgs []*Message) error { return flusher.Flush(ctx, msgs) }
 }
 
 // Middleware returns a flusher to use in place of next, which it usually calls.
-// It runs once for each call of [Client.AddFlusher].
+// It runs once for each call of [Client.AddFlusher] or [Client.SubscribePattern].
 //
 // The error of next may name the messages that failed, and so say that all others
 // are delivered: see [Failures]. Return it, wrapped or not, only if that is true of

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/consume"
+	patterns "github.com/pgoutbox/pgoutbox/internal/pattern"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
@@ -26,22 +27,68 @@ import (
 // [Client.Health] shows those that persist. An exclusive subscription also ends,
 // with ErrClosed, when the context given to [New] does.
 func (c *Client) Subscribe(ctx context.Context, topic string, opts ...SubscribeOpt) error {
-	config := subscribeConfig{options: consume.SubscribeOptions{PollInterval: 5 * time.Second, Workers: 1}}
-	if err := apply(&config, opts); err != nil {
-		return err
-	}
-	process, err := newProcessConfig(config.processOpts)
+	options, err := subscribeOptions(opts)
 	if err != nil {
 		return err
 	}
-	if process.pass.IDs != nil || process.outcome != nil {
-		return errs.Option("WithProcessOpts", "WithMessageIDs and WithOutcome are for ProcessMessages only")
-	}
-	config.options.Pass = process.pass
-	return c.consumer.Subscribe(ctx, topic, config.options)
+	return c.consumer.Subscribe(ctx, topic, options)
 }
 
-// SubscribeOpt configures [Client.Subscribe].
+// SubscribePattern is [Client.Subscribe] for every topic whose name matches pattern, those
+// that appear later included. Use it when each tenant has a topic. In the pattern, * matches
+// any run of characters, and nothing else is special. An idle topic costs no goroutine,
+// and is soon forgotten, so there may be any number.
+//
+// A batch may mix topics, and gives each a fair share, so the flusher must go by
+// [Message.Topic]. Each topic keeps its own order, pause, ttl, archive, retry policy, backoff
+// and rate limit. The other options are for the subscription as a whole. [Middleware] is given the
+// pattern as its topic, and so is [Observer.FlushStarted] for a batch that mixes topics.
+//
+// A flusher should name the messages that failed, as [EachMessage] does. After any other
+// error it is unknown which topic is the cause, so all of the batch comes again, with fewer
+// topics in each. The same key in two topics is two keys. But a flusher of your own may skip
+// the rest of a key after a failure without looking at topics. So later messages of that key in
+// the batch come again, whatever their topic.
+//
+// A topic that has a flusher of its own on this client is left to that flusher. Of two
+// patterns on one client that match a topic, the longer gets it. [WithExclusive] is refused,
+// and an exclusive topic that matches is skipped, and logged once.
+//
+// New topics are found by the wake-ups of [NewPGPubSub], and by polling. A [PubSub] of your
+// own cannot listen to a pattern, so with one of those lower [WithPollInterval].
+func (c *Client) SubscribePattern(ctx context.Context, pattern string, flusher Flusher, opts ...SubscribeOpt) error {
+	parsed, err := patterns.Parse(pattern)
+	if err != nil {
+		return err
+	}
+	options, err := subscribeOptions(opts)
+	if err != nil {
+		return err
+	}
+	if options.Exclusive {
+		return errs.Option("WithExclusive", "a pattern cannot be exclusive: subscribe to each such topic by its name")
+	}
+	flush := c.inMiddleware(pattern, flusher)
+	if flush == nil {
+		return errs.Topic(pattern, "subscribe", ErrNoFlusher)
+	}
+	return c.consumer.SubscribePattern(ctx, parsed, flush, options)
+}
+
+func subscribeOptions(opts []SubscribeOpt) (consume.SubscribeOptions, error) {
+	config := subscribeConfig{options: consume.SubscribeOptions{PollInterval: 5 * time.Second, Workers: 1}}
+	if err := apply(&config, opts); err != nil {
+		return config.options, err
+	}
+	process, err := newProcessConfig(config.processOpts)
+	if err == nil && (process.pass.IDs != nil || process.outcome != nil) {
+		err = errs.Option("WithProcessOpts", "WithMessageIDs and WithOutcome are for ProcessMessages only")
+	}
+	config.options.Pass = process.pass
+	return config.options, err
+}
+
+// SubscribeOpt configures [Client.Subscribe] and [Client.SubscribePattern].
 type SubscribeOpt func(*subscribeConfig) error
 
 type subscribeConfig struct {

@@ -14,7 +14,7 @@ import (
 // that would not overtake a message which must be delivered before them.
 func (c *Claim) takeByID(ctx context.Context, s *survey) error {
 	find := dbsqlc.FindTakeableParams{Topic: c.topic.name, Ids: c.req.IDs, Exclusive: s.Exclusive, Floors: s.from.IDs[:]}
-	for l, head := range s.Heads {
+	for l, head := range s.heads {
 		if head != 0 {
 			find.Lanes = append(find.Lanes, int16(l))
 		}

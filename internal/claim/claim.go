@@ -53,12 +53,18 @@ type Topic struct {
 	lastRows atomic.Int32
 	// fairTurn says which lane goes first in the next fair claim, and retryTurn which kind of retry.
 	fairTurn, retryTurn atomic.Uint32
+	// deep says that the last claim left a backlog. glanceFrom is the age, counted from
+	// made, before which a glance would pass too many dead rows. See glance.go.
+	deep       atomic.Bool
+	made       time.Time
+	glanceFrom atomic.Int64
+	workers    atomic.Pointer[workerCount]
 }
 
 // NewTopic returns a topic that nothing is known of yet. The topics of one
 // outbox share a horizon, because they share one sequence of ids.
 func NewTopic(db *dbwrap.DB, horizon *floor.Horizon, name string) *Topic {
-	return &Topic{Floors: floor.Floors{Horizon: horizon}, name: name, db: db, horizon: horizon, locks: LocksOf(db.Schema, name)}
+	return &Topic{Floors: floor.Floors{Horizon: horizon}, name: name, db: db, horizon: horizon, locks: LocksOf(db.Schema, name), made: time.Now()}
 }
 
 // OpenClaims returns how many of this client's claims are under way. Those for
@@ -120,6 +126,9 @@ const (
 	OnlyTidied
 	// NoneOfTheIDs says that each requested message is gone, taken, or not next in its order.
 	NoneOfTheIDs
+	// NeedsOwnClaim says that a mixed claim has left messages which only a claim of their
+	// topic alone can take. It may have taken others.
+	NeedsOwnClaim
 )
 
 // Claim is an open transaction that has taken a batch. It must be closed.
@@ -133,6 +142,15 @@ type Claim struct {
 	RefusedASlot bool
 	// NextDue is when the topic's next waiting message is due, or zero if none waits.
 	NextDue time.Time
+
+	// Parts is set for a mixed claim, whose Rows are those of its parts in turn. Only the
+	// parts say what was found. LeftDue says of a part that its topic has messages which are due.
+	Parts   []*Claim
+	LeftDue bool
+	// whole is the mixed claim that this one is a part of, or nil.
+	whole *Claim
+	// overCap says that the byte cap kept a mixed claim from taking some message.
+	overCap bool
 
 	// The state of the topic when the claim began.
 	Exclusive, Archive, OnProbation bool
@@ -238,6 +256,9 @@ func (c *Claim) tookAny() bool { return len(c.Rows)+len(c.parked) > 0 }
 
 // send runs the steps on the claim's connection, in one round trip.
 func (c *Claim) send(ctx context.Context, steps ...dbwrap.Step) error {
+	if c.whole != nil {
+		return c.whole.send(ctx, steps...)
+	}
 	if c.needsCheck(steps) {
 		return c.sendChecked(ctx, steps)
 	}

@@ -5,11 +5,12 @@
 // A claim deletes its rows at once, and keeps them in memory. COMMIT therefore
 // acknowledges the batch, and a rollback or a crash puts it back. In order:
 //
-//   - survey.go begins the transaction and reads what the topic has ready.
+//   - survey.go begins the transaction and reads what the topic has ready, with glance.go.
 //     provisional.go starts again if a producer that the floors ignored has ended.
 //   - take.go takes rows, with slots.go for those that have an order to keep,
 //     holds.go for those behind a hold, retries.go for those that have failed,
 //     fair.go for equal shares, and byid.go for a claim of given ids.
+//   - mixed.go does both for several topics at once.
 //   - savepoint.go lends the transaction to the flusher, and watch.go looks after it
 //     while the flusher does not use it.
 //   - settle.go stores again the rows that are not simply gone, and commits. retake.go

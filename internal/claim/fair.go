@@ -16,7 +16,7 @@ func (c *Claim) isFair() bool { return c.req.Fair && !c.keepsWholeOrder() }
 // fill up on bytes, so each claim starts at another.
 func (c *Claim) fairOrder(s *survey) (slots []int16, unkeyed int32) {
 	lanes := s.filledSlots()
-	if s.Heads[0] != 0 && !s.Exclusive {
+	if s.heads[0] != 0 && !s.Exclusive {
 		lanes = append(lanes, 0)
 	}
 	room, ok := c.room()
@@ -47,9 +47,14 @@ func (c *Claim) takeEvenly(ctx context.Context, s *survey, locked []int16) error
 	if !ok || len(locked) == 0 {
 		return nil
 	}
+	return c.takeFromEach(ctx, s, locked, max(room.rows/int32(len(locked)), 1), room)
+}
+
+// takeFromEach takes up to perSlot ready messages from each of the locked slots in turn.
+func (c *Claim) takeFromEach(ctx context.Context, s *survey, locked []int16, perSlot int32, room room) error {
 	params := dbsqlc.TakeSlotsEvenlyParams{
 		Topic: c.topic.name, Lanes: locked, DueFloor: s.from.Due(floor.Holds),
-		PerSlot: max(room.rows/int32(len(locked)), 1), MaxRows: room.rows, MaxBytes: room.bytes,
+		PerSlot: perSlot, MaxRows: room.rows, MaxBytes: room.bytes,
 	}
 	for _, l := range locked {
 		params.Floors = append(params.Floors, s.from.IDs[l])

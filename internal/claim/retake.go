@@ -64,17 +64,17 @@ func (c *Claim) retake(ctx context.Context, rows []*Row, steps ...dbwrap.Step) e
 	}
 
 	var taken int64
-	var s survey
+	var state []dbsqlc.SurveyRow
 	err := c.send(ctx, append(steps, dbwrap.Step{SQL: dbwrap.Begin}, c.entering(ctx), c.locking(ctx, wanted, len(wanted), &locked),
 		call(func(q *dbsqlc.Queries) (err error) {
 			taken, err = q.Retake(ctx, params)
 			return err
 		}),
 		call(func(q *dbsqlc.Queries) (err error) { // With no floors it reads only the topic's settings.
-			s.SurveyRow, err = q.Survey(ctx, c.topic.name, nil, nil)
+			state, err = q.Survey(ctx, dbsqlc.SurveyParams{Topics: []string{c.topic.name}})
 			return err
 		}))...)
-	if err == nil && (int(taken) < len(rows) || len(locked) < len(wanted) || !s.allows(c.req)) {
+	if err == nil && (int(taken) < len(rows) || len(locked) < len(wanted) || !(&survey{SurveyRow: state[0]}).allows(c.req)) {
 		return ErrOvertaken
 	}
 	return err

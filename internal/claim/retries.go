@@ -111,7 +111,7 @@ func (c *Claim) takeTimedRetries(ctx context.Context, s *survey, priority int, r
 func (c *Claim) takeFirstOfKeys(ctx context.Context, kind holdKind, from pgtype.Timestamptz, room room) error {
 	var holds []hold
 	enough := holdsToList(room.rows)
-	err := c.countWorkers(ctx, call(func(q *dbsqlc.Queries) (err error) {
+	err := c.countWorkers(ctx, c.topic.name, call(func(q *dbsqlc.Queries) (err error) {
 		if kind == slowHold || !c.req.Plan.NewestFirst {
 			holds, err = q.DueHolds(ctx, dbsqlc.DueHoldsParams{Topic: c.topic.name, DueFloor: from, Kind: int64(kind), MaxRows: enough})
 			return err

@@ -26,12 +26,12 @@ type Row struct {
 	// or was parked.
 	Waited bool
 	// Group says when in the pass it is flushed.
-	Group     rules.Group
-	Attempts  int32
-	Key       string
-	Headers   []byte // as package headers packs them
-	Payload   []byte
-	LastError string
+	Group      rules.Group
+	Attempts   int32
+	Topic, Key string
+	Headers    []byte // as package headers packs them
+	Payload    []byte
+	LastError  string
 
 	// These only pass through, to be stored again as they were.
 	queuedAt, failedAt pgtype.Timestamptz
@@ -60,6 +60,8 @@ const (
 	slotColumns
 	// waitingColumns add the message's failures so far.
 	waitingColumns
+	// mixedColumns add to slotColumns the topic, and whether the byte cap left a message out.
+	mixedColumns
 )
 
 // taking is a step whose statement deletes rows and returns them. They are
@@ -72,14 +74,16 @@ func (c *Claim) taking(returned columns, query func(*dbsqlc.Queries) error) dbwr
 // allocations for each.
 func (c *Claim) read(rows pgx.Rows, returned columns) error {
 	var (
-		row              Row
+		row              = Row{Topic: c.topic.name}
 		headers, payload pgtype.DriverBytes // valid until the next row
-		held             pgtype.Bool
+		held, overCap    pgtype.Bool
 	)
 	targets := []any{&row.ID, &row.InsertedAt, &row.queuedAt, &row.EventID, &row.Lane, &row.Key, &headers, &payload}
 	switch returned {
 	case slotColumns:
 		targets = append(targets, &held)
+	case mixedColumns:
+		targets = append(targets, &held, &row.Topic, &overCap)
 	case waitingColumns:
 		targets, row.Waited = append(targets, &row.Attempts, &row.LastError, &row.failedAt), true
 	}
@@ -99,6 +103,7 @@ func (c *Claim) read(rows pgx.Rows, returned columns) error {
 			c.Rows = append(c.Rows, row)
 		}
 	}
+	c.overCap = overCap.Bool
 	return rows.Err()
 }
 

@@ -62,9 +62,18 @@ func (c *Claim) WithCommit(query func(*dbsqlc.Queries, context.Context) error) {
 func (c *Claim) Commit(ctx context.Context, placements []Placement) error {
 	ctx, cancel := dbwrap.Uninterrupted(ctx, settleLimit)
 	defer cancel()
+	steps, err := c.storing(ctx, placements)
+	if err != nil {
+		return err
+	}
+	return c.commitAfter(ctx, steps)
+}
+
+// storing returns the steps that store what became of one topic's rows.
+func (c *Claim) storing(ctx context.Context, placements []Placement) ([]dbwrap.Step, error) {
 	for _, p := range placements {
 		if !slices.Contains(places, p.Place) {
-			return fmt.Errorf("message %d was sent to the unknown place %q", p.Row.ID, p.Place)
+			return nil, fmt.Errorf("message %d was sent to the unknown place %q", p.Row.ID, p.Place)
 		}
 	}
 	for i := range c.parked {
@@ -86,6 +95,11 @@ func (c *Claim) Commit(ctx context.Context, placements []Placement) error {
 	if c.req.Token != 0 && c.tookAny() {
 		steps = append(steps, call(func(q *dbsqlc.Queries) error { return q.CheckToken(ctx, c.topic.name, c.req.Token) }))
 	}
+	return steps, nil
+}
+
+// commitAfter sends the steps and COMMIT in one round trip.
+func (c *Claim) commitAfter(ctx context.Context, steps []dbwrap.Step) error {
 	if c.wasLent { // The flusher's deferred triggers run with the commit, so they get its settings.
 		steps = append(steps, call(func(q *dbsqlc.Queries) error { return q.SetLocal(ctx, c.usersSettings) }))
 	}

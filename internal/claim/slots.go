@@ -32,7 +32,7 @@ func (c *Claim) takeSlots(ctx context.Context, s *survey, filled []int16) error 
 			return err
 		}))
 	}
-	if err := c.countWorkers(ctx, listing...); err != nil {
+	if err := c.countWorkers(ctx, c.topic.name, listing...); err != nil {
 		return err
 	}
 	var locked []int16
@@ -78,33 +78,6 @@ func (c *Claim) takeSlots(ctx context.Context, s *survey, filled []int16) error 
 // keeps the order of the whole topic, and not just of each key.
 func (c *Claim) keepsWholeOrder() bool { return c.Exclusive && c.ownWorkers() == 1 }
 
-// ownWorkers returns how many claims of the topic this client makes at once. The
-// answer does not change during a claim.
-func (c *Claim) ownWorkers() int {
-	if c.own == 0 {
-		c.own = max(c.req.Workers, c.topic.OpenClaims(), 1)
-	}
-	return c.own
-}
-
-// countWorkers finds how many workers, in all clients, share the topic's slots. The
-// other steps go in the same round trip.
-func (c *Claim) countWorkers(ctx context.Context, others ...dbwrap.Step) error {
-	if c.workers == 0 && !c.Exclusive { // Only this client works on an exclusive topic.
-		others = append(others, call(func(q *dbsqlc.Queries) error {
-			n, err := q.CountWorkers(ctx, c.topic.name)
-			c.workers = int(n)
-			return err
-		}))
-	}
-	var err error
-	if len(others) > 0 {
-		err = c.send(ctx, others...)
-	}
-	c.workers = max(c.workers, c.ownWorkers())
-	return err
-}
-
 // lockShare locks this worker's share of the wanted slots, and no more than most.
 func (c *Claim) lockShare(ctx context.Context, wanted []int16, most int32) (locked []int16, err error) {
 	if len(wanted) == 0 {
@@ -142,6 +115,10 @@ func (c *Claim) takeLocked(ctx context.Context, s *survey, locked []int16) error
 			})
 		}))
 	}
+	// Merging the slots by age opens a scan of every lane. There is no need if all their messages fit.
+	if s.all != nil && len(s.all) <= int(room.rows) && !c.keepsWholeOrder() {
+		return c.takeFromEach(ctx, s, locked, room.rows, room)
+	}
 	floors := slices.Repeat([]int64{math.MaxInt64}, lane.Count)
 	for _, l := range locked {
 		floors[l] = s.from.IDs[l]
@@ -156,8 +133,8 @@ func (c *Claim) takeLocked(ctx context.Context, s *survey, locked []int16) error
 
 // filledSlots lists the slots with a ready message, oldest first.
 func (s *survey) filledSlots() []int16 {
-	filled := slices.DeleteFunc(lane.Slots(s.Exclusive), func(l int16) bool { return s.Heads[l] == 0 })
-	slices.SortFunc(filled, func(a, b int16) int { return cmp.Compare(s.Heads[a], s.Heads[b]) })
+	filled := slices.DeleteFunc(lane.Slots(s.Exclusive), func(l int16) bool { return s.heads[l] == 0 })
+	slices.SortFunc(filled, func(a, b int16) int { return cmp.Compare(s.heads[a], s.heads[b]) })
 	return filled
 }
 
@@ -165,7 +142,7 @@ func (s *survey) filledSlots() []int16 {
 // of a key that is no longer held back counts as older.
 func (s *survey) slotsAreOlder() bool {
 	filled := s.filledSlots()
-	return s.untriedDue(floor.Holds) || len(filled) > 0 && s.Heads[filled[0]] <= s.Heads[0]
+	return s.untriedDue(floor.Holds) || len(filled) > 0 && s.heads[filled[0]] <= s.heads[0]
 }
 
 // distinct lists the lanes of first and then those of second, each once.

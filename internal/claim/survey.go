@@ -16,10 +16,15 @@ import (
 )
 
 // survey is the state of a topic: its settings, its lease, the first id in each
-// lane (Heads) and the next due times (Dues). It is read after the claim has taken
+// lane and the next due times (Dues). It is read after the claim has taken
 // the gate, so a new lease holder either shows in it or waits for this claim.
 type survey struct {
 	dbsqlc.SurveyRow
+	topic *Topic
+	// heads has the first id in each lane, or 0. all lists every ready message if there
+	// are only a few, and is nil otherwise. See glance.go.
+	heads []int64
+	all   []glanced
 	// from holds the floors that the reading started at.
 	from *floor.View
 	// safe is the horizon as it was known before the reading.
@@ -34,8 +39,10 @@ func (c *Claim) entering(ctx context.Context) dbwrap.Step {
 	enter := dbsqlc.EnterParams{
 		Settings:   dbwrap.ClaimSettings,
 		Lasting:    dbwrap.FlushSettings(c.req.IdleLimit, c.req.AsyncCommit),
-		Gate:       c.topic.locks.Gate,
 		SessionTag: c.req.SessionTag,
+	}
+	if c.Parts == nil { // A mixed claim takes its topics' gates by itself.
+		enter.Gate = c.topic.locks.Gate
 	}
 	if c.req.Token != 0 {
 		enter.Tag = c.topic.locks.HolderTag
@@ -47,12 +54,33 @@ func (c *Claim) entering(ctx context.Context) dbwrap.Step {
 	})
 }
 
-// survey begins the transaction and reads the topic's state, in one round
-// trip. The steps in between run after the gate is taken, and before the reading.
+// survey is [Claim.surveys] for a claim of one topic.
 func (c *Claim) survey(ctx context.Context, from *floor.View, between ...dbwrap.Step) (*survey, error) {
-	t := c.topic
-	safe, ticket, sampling := t.horizon.Look()
-	s := &survey{from: from, safe: safe}
+	surveys, err := c.surveys(ctx, []*Claim{c}, []*floor.View{from}, between)
+	if err != nil {
+		return nil, err
+	}
+	return surveys[0], nil
+}
+
+// surveys begins the transaction and reads the state of each part's topic from its floors, mostly
+// in one round trip. The steps in between run after the gate is taken, and before the reading.
+func (c *Claim) surveys(ctx context.Context, parts []*Claim, floors []*floor.View, between []dbwrap.Step) ([]*survey, error) {
+	horizon := c.topic.horizon
+	safe, ticket, sampling := horizon.Look()
+	surveys := make([]*survey, len(parts))
+	var params dbsqlc.SurveyParams
+	var unglanced []*survey
+	for i, part := range parts {
+		s, limit := &survey{topic: part.topic, from: floors[i]}, int32(glanceRows+1)
+		if surveys[i] = s; !s.topic.mayGlance() {
+			unglanced, limit = append(unglanced, s), 0
+		}
+		lowest, _ := s.from.Lowest()
+		params.Topics, params.Limits = append(params.Topics, s.topic.name), append(params.Limits, limit)
+		params.LaneZero, params.Lowest = append(params.LaneZero, s.from.IDs[0]), append(params.Lowest, lowest)
+		params.DueFloors = append(params.DueFloors, s.from.Dues()...)
+	}
 
 	steps := append(make([]dbwrap.Step, 0, 8), dbwrap.Step{SQL: dbwrap.Begin}, c.entering(ctx))
 	// The sequence, its writers and the lowest ids must be read in this order.
@@ -61,31 +89,55 @@ func (c *Claim) survey(ctx context.Context, from *floor.View, between ...dbwrap.
 	if sampling {
 		steps = append(steps, sampleSteps(ctx, &sample)...)
 	}
-	dues := from.Dues()
-	steps = append(append(steps, between...), call(func(q *dbsqlc.Queries) (err error) {
-		s.SurveyRow, err = q.Survey(ctx, t.name, from.IDs[:], dues)
+	// The lanes come before the due times. A message that moves meanwhile is then seen in one or both.
+	steps = append(append(steps, between...), probingLanes(ctx, unglanced)...)
+	var rows []dbsqlc.SurveyRow
+	err := c.send(ctx, append(steps, call(func(q *dbsqlc.Queries) (err error) {
+		rows, err = q.Survey(ctx, params)
 		return err
-	}))
-	if err := c.send(ctx, steps...); err != nil {
+	}))...)
+	if err != nil {
 		return nil, err
 	}
 
 	if sampling {
-		sample.Epoch = s.Epoch
-		if fresh, ok := t.horizon.Observe(ticket, sample); ok {
-			s.safe = fresh
+		sample.Epoch = rows[0].Epoch
+		if fresh, ok := horizon.Observe(ticket, sample); ok {
+			safe = fresh
 		}
 	}
+	var tooMany []*survey
+	for i, s := range surveys {
+		if s.SurveyRow, s.safe = rows[i], safe; s.heads == nil {
+			s.readGlance(s.topic)
+		}
+		if parts[i].noteState(s); s.heads == nil {
+			tooMany = append(tooMany, s)
+		}
+	}
+	if tooMany != nil {
+		err = c.send(ctx, probingLanes(ctx, tooMany)...)
+	}
+	return surveys, err
+}
+
+// noteState keeps what the claim's flush and commit will need to know of the survey.
+func (c *Claim) noteState(s *survey) {
 	c.Exclusive, c.Archive, c.OnProbation = s.Exclusive, s.Archive, s.Probation && c.req.ProbationRows > 0
 	c.now, c.troubles = s.Now.Time, troubles{crashed: s.Crashed, graceUsed: s.GraceUsed}
-	if c.req.ProbationRows > 0 {
-		c.troubles.stuckIDs, c.troubles.trialIDs = s.StuckIds, s.TrialIds
+	for _, id := range s.NearCrashes {
+		switch {
+		case c.req.ProbationRows == 0:
+		case id < 0:
+			c.troubles.trialIDs = append(c.troubles.trialIDs, -id)
+		default:
+			c.troubles.stuckIDs = append(c.troubles.stuckIDs, id)
+		}
 	}
 	c.NextDue = s.nextDue()
 	if !slices.ContainsFunc(s.Dues, func(at pgtype.Timestamptz) bool { return at.Valid }) {
 		c.Backlog = rules.NoneWaiting
 	}
-	return s, nil
 }
 
 // surveyUntried follows a survey that found something due. That may be one of a crowd
@@ -118,17 +170,24 @@ func sampleSteps(ctx context.Context, sample *floor.Sample) []dbwrap.Step {
 	}
 }
 
-// soundSurvey is a survey that can be trusted. If the database has crashed or
+// soundSurveys are surveys that can be trusted. If the database has crashed or
 // failed over since the floors were learned, it forgets them and starts again.
 // The first client to find the epoch erased writes a new one.
-func (c *Claim) soundSurvey(ctx context.Context) (*survey, error) {
-	s, err := c.survey(ctx, c.view(c.topic))
-	if err != nil || s.Epoch != 0 && s.sound() {
-		return s, err
+func (c *Claim) soundSurveys(ctx context.Context, parts []*Claim, between ...dbwrap.Step) ([]*survey, error) {
+	floors := make([]*floor.View, len(parts))
+	for i, part := range parts {
+		floors[i] = c.view(part.topic)
 	}
-	c.topic.Floors.Forget()
+	surveys, err := c.surveys(ctx, parts, floors, between)
+	if err != nil || surveys[0].Epoch != 0 && !slices.ContainsFunc(surveys, func(s *survey) bool { return !s.sound() }) {
+		return surveys, err
+	}
+	for i, part := range parts {
+		part.topic.Floors.Forget()
+		floors[i] = &floor.View{}
+	}
 	restart := []dbwrap.Step{{SQL: "ROLLBACK"}}
-	if s.Epoch == 0 {
+	if surveys[0].Epoch == 0 {
 		epoch := rand.Int64()
 		restart = append(restart, dbwrap.Step{SQL: dbwrap.Begin},
 			call(func(q *dbsqlc.Queries) error { return q.StartEpoch(ctx, epoch) }), dbwrap.Step{SQL: "COMMIT"})
@@ -136,7 +195,7 @@ func (c *Claim) soundSurvey(ctx context.Context) (*survey, error) {
 	if err := c.send(ctx, restart...); err != nil {
 		return nil, err
 	}
-	return c.survey(ctx, &floor.View{})
+	return c.surveys(ctx, parts, floors, between)
 }
 
 // sound reports whether the floors that the survey started at belong to the
@@ -187,14 +246,14 @@ func (s *survey) hasFresh() bool {
 			return true
 		}
 	}
-	return slices.Max(s.Heads) != 0
+	return slices.Max(s.heads) != 0
 }
 
-func (s *survey) hasWork() bool { return s.Heads[0] != 0 || s.hasOtherWork() }
+func (s *survey) hasWork() bool { return s.heads[0] != 0 || s.hasOtherWork() }
 
 // hasOtherWork reports whether anything is ready outside lane 0.
 func (s *survey) hasOtherWork() bool {
-	return slices.Max(s.Heads[1:]) != 0 || s.anyDue()
+	return slices.Max(s.heads[1:]) != 0 || s.anyDue()
 }
 
 // laneZeroOnly reports whether lane 0 is all there is to take, and no hold applies to it.
@@ -218,5 +277,5 @@ func (s *survey) nextDue(others ...pgtype.Timestamptz) (next time.Time) {
 
 // raise lifts the floors to what the survey saw.
 func (s *survey) raise(floors *floor.Floors) {
-	floors.Raise(s.safe, floor.Scan{From: s.from, Epoch: s.Epoch, Heads: s.Heads, Dues: s.Dues, Untried: s.untried})
+	floors.Raise(s.safe, floor.Scan{From: s.from, Epoch: s.Epoch, Heads: s.heads, Dues: s.Dues, Untried: s.untried})
 }

@@ -25,6 +25,13 @@ func (c *Claim) fill(ctx context.Context) error {
 		return err
 	}
 
+	c.noteTaken()
+	c.noteDepth()
+	return nil
+}
+
+// noteTaken puts the rows in order, and tells the topic and the horizon of them.
+func (c *Claim) noteTaken() {
 	c.topic.lastRows.Store(int32(len(c.Rows)))
 	sortRows(c.Rows)
 	for _, rows := range [][]Row{c.Rows, c.parked} {
@@ -32,7 +39,6 @@ func (c *Claim) fill(ctx context.Context) error {
 			c.topic.horizon.Took(len(rows), rows[len(rows)-1].ID)
 		}
 	}
-	return nil
 }
 
 // sortRows puts rows in the order of delivery, since RETURNING promises none.
@@ -72,7 +78,7 @@ func (c *Claim) takeLaneZero(ctx context.Context) (bool, error) {
 		return false, err
 	}
 
-	missed := len(c.Rows) == 0 && s.Heads[0] != 0 // The rows were over the byte cap, or locked.
+	missed := len(c.Rows) == 0 && s.heads[0] != 0 // The rows were over the byte cap, or locked.
 	floorsValid := s.Epoch != 0 && s.sound()
 	mayTake := s.allows(c.req) && (!s.Exclusive || len(locked) > 0)
 	if missed || !floorsValid || !mayTake || !s.laneZeroOnly() || c.OnProbation {
@@ -82,7 +88,7 @@ func (c *Claim) takeLaneZero(ctx context.Context) (bool, error) {
 	switch { // The survey no longer sees the rows that were just taken.
 	case len(c.Rows) == 0:
 		c.Found = NothingReady
-	case s.Heads[0] == 0:
+	case s.heads[0] == 0:
 		c.Found = AllThereWas
 	default:
 		c.Found = SomeOfMore
@@ -93,12 +99,15 @@ func (c *Claim) takeLaneZero(ctx context.Context) (bool, error) {
 
 // takeSurveyed surveys first, and then takes from wherever there is something.
 func (c *Claim) takeSurveyed(ctx context.Context) error {
-	s, err := c.soundSurvey(ctx)
-	if err == nil && s.anyDue() && !s.Paused && c.req.IDs == nil {
-		err = c.surveyUntried(ctx, s)
-	}
+	surveys, err := c.soundSurveys(ctx, []*Claim{c})
 	if err != nil {
 		return err
+	}
+	s := surveys[0]
+	if s.anyDue() && !s.Paused && c.req.IDs == nil {
+		if err := c.surveyUntried(ctx, s); err != nil {
+			return err
+		}
 	}
 	s.raise(&c.topic.Floors)
 	if !s.allows(c.req) {
@@ -142,6 +151,8 @@ func (c *Claim) takeAny(ctx context.Context, s *survey) (_ Found, err error) {
 		err = c.takeFresh(ctx, s)
 	}
 	switch {
+	case len(c.Rows) > 0 && !s.anyDue() && !c.OnProbation && c.tookAllOf(s):
+		return AllThereWas, err
 	case len(c.Rows) > 0:
 		return SomeOfMore, err
 	case c.lockedSlots:
@@ -214,7 +225,7 @@ func (c *Claim) takeTimers(ctx context.Context, query func(*dbsqlc.Queries) erro
 // takeUnordered takes up to most ready messages of one priority, unless its lane is a slot.
 func (c *Claim) takeUnordered(ctx context.Context, s *survey, priority int16, most int32) error {
 	room, ok := c.room()
-	if !ok || most == 0 || s.Heads[priority] == 0 || lane.IsSlot(priority, s.Exclusive) {
+	if !ok || most == 0 || s.heads[priority] == 0 || lane.IsSlot(priority, s.Exclusive) {
 		return nil
 	}
 	return c.send(ctx, c.taking(readyColumns, func(q *dbsqlc.Queries) error {

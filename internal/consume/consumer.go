@@ -4,18 +4,20 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
-	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
 	"github.com/pgoutbox/pgoutbox/internal/floor"
 	"github.com/pgoutbox/pgoutbox/internal/lease"
 	"github.com/pgoutbox/pgoutbox/internal/notify"
+	"github.com/pgoutbox/pgoutbox/internal/pattern"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/session"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
@@ -47,9 +49,10 @@ type Config struct {
 type Consumer struct {
 	Config
 
-	horizon floor.Horizon
-	poller  poller
-	rescuer rescuer
+	horizon   floor.Horizon
+	scheduler scheduler
+	poller    poller
+	rescuer   rescuer
 	// findStrays starts the loop of strays.go, the first time that it is called.
 	findStrays func()
 	// claiming counts the claims that are waiting for the database, over all topics.
@@ -57,15 +60,18 @@ type Consumer struct {
 
 	mu     sync.RWMutex
 	topics map[string]*topic
+	// patterns has the presence that all subscriptions to one pattern share.
+	patterns map[pattern.Pattern]*presence
 }
 
 // New returns a consumer with no flushers. It starts nothing until it is used.
 func New(config Config) *Consumer {
 	c := &Consumer{
-		Config: config, topics: map[string]*topic{},
-		poller: poller{db: config.DB, log: config.Log, findsDelayed: !config.WakeUps.Enabled()},
+		Config: config, topics: map[string]*topic{}, patterns: map[pattern.Pattern]*presence{},
+		scheduler: scheduler{plain: map[string][]*subscription{}},
+		poller:    poller{db: config.DB, log: config.Log, findsDelayed: !config.WakeUps.Enabled()},
 	}
-	c.rescuer = rescuer{reaper: c.Reaper, log: c.Log, life: c.Life, subscribed: c.poller.hasSubscriptions}
+	c.rescuer = rescuer{reaper: c.Reaper, log: c.Log, life: c.Life, subscribed: c.scheduler.hasSubscriptions}
 	c.findStrays = sync.OnceFunc(func() { c.Life.InBackground((&strayFinder{Consumer: c}).run) })
 	return c
 }
@@ -73,15 +79,41 @@ func New(config Config) *Consumer {
 // SetFlusher sets or, with nil, removes the topic's flusher. Passes that have begun keep the old one.
 func (c *Consumer) SetFlusher(name string, flusher delivery.Flusher) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	if c.topics[name] == nil {
-		c.topics[name] = &topic{
-			Topic:    delivery.Topic{Name: name, Policy: cmp.Or(c.TopicPolicies[name], c.Policy)},
-			claims:   claim.NewTopic(c.DB, &c.horizon, name),
-			presence: presence{session: c.Session, topic: name},
-		}
+		c.topics[name] = c.newTopic(name)
 	}
 	c.topics[name].flusher.Store(&flusher)
+	c.mu.Unlock()
+	c.scheduler.flusherChanged(name, flusher != nil)
+}
+
+// withFlusher returns the topic if it has a flusher, or nil.
+func (c *Consumer) withFlusher(name string) *topic {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if t := c.topics[name]; t != nil && t.currentFlusher() != nil {
+		return t
+	}
+	return nil
+}
+
+// allTopics lists every topic that the client has state for.
+func (c *Consumer) allTopics() []*topic {
+	c.mu.RLock()
+	topics := slices.Collect(maps.Values(c.topics))
+	c.mu.RUnlock()
+
+	c.scheduler.mu.Lock()
+	defer c.scheduler.mu.Unlock()
+	for _, s := range c.scheduler.patterns {
+		topics = append(topics, s.owner)
+		for _, f := range s.feeds {
+			if f.topic != nil {
+				topics = append(topics, f.topic)
+			}
+		}
+	}
+	return topics
 }
 
 // admit lets in a call of Process or Subscribe, which Close then waits for. The
@@ -93,10 +125,8 @@ func (c *Consumer) admit(name string) (*topic, error) {
 	if err := c.Life.Admit(); err != nil {
 		return nil, errs.Topic(name, "consume", err)
 	}
-	c.mu.RLock()
-	t := c.topics[name]
-	c.mu.RUnlock()
-	if t == nil || t.currentFlusher() == nil {
+	t := c.withFlusher(name)
+	if t == nil {
 		c.Life.Leave()
 		return nil, errs.Topic(name, "consume", errs.ErrNoFlusher)
 	}
@@ -113,21 +143,20 @@ func (c *Consumer) Process(ctx context.Context, name string, opts PassOptions) (
 	defer c.Life.Leave()
 
 	t.presence.noteCall(0)
-	result, err := c.pass(ctx, t, passOrder{PassOptions: opts, caller: rules.User})
+	result, _ := c.pass(ctx, t, passOrder{PassOptions: opts, owner: t, caller: rules.User})
 	if result.refusedASlot {
-		t.presence.noteCall(t.claims.OpenClaims() + 1)
+		t.presence.noteCall(t.Claims.OpenClaims() + 1)
 	}
-	return result.Messages, result.Counts, err
+	return result.Messages, result.Counts, result.err
 }
 
 // Health returns the errors that have come threshold times in a row: one of the
 // database, if there is any, and that of each topic's destination. A flush that is
 // running long counts as one of those.
 func (c *Consumer) Health(threshold int) (destinations map[string]error, database error) {
-	database = c.poller.health.Err(threshold)
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for name, t := range c.topics {
+	database = cmp.Or(c.poller.health.Err(threshold), c.scheduler.discoveryErr(threshold))
+	for _, t := range c.allTopics() {
+		name := t.Name
 		if err := t.database.Err(threshold); err != nil {
 			database = fmt.Errorf("topic %q: %w", name, err)
 		}

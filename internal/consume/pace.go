@@ -1,8 +1,6 @@
 package consume
 
 import (
-	"context"
-	"sync"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
@@ -10,7 +8,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
-// trouble is what a subscription is backing off from.
+// trouble is what a topic is backing off from.
 type trouble int
 
 const (
@@ -18,106 +16,64 @@ const (
 	destinationTrouble
 )
 
-// pace is a subscription's backoff. While it lasts, wake-ups start no pass, and
-// only one worker at a time makes one. That pass is a probe: each that fails
+// pace is a topic's backoff in one subscription. While it lasts, wake-ups start no pass,
+// and the topic has only one at a time. That pass is a probe: each that fails
 // makes the wait a step longer, and one that succeeds ends the backoff.
 type pace struct {
-	policy *rules.Policy
-	turn   chan struct{} // full while a worker is waiting to probe, or probing
-
-	mu sync.Mutex
-	// steps is 0 unless the subscription is backing off.
+	// steps is 0 unless the topic is backing off.
 	steps   int
 	trouble trouble // of the last step
 	until   time.Time
 }
 
-func (p *pace) state() (backingOff bool, until time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.steps > 0 || time.Now().Before(p.until), p.until
-}
-
-// wait returns when a pass may start. If that pass is a probe, the worker must
-// call endProbe after it.
-func (p *pace) wait(ctx context.Context) (probing bool, err error) {
-	if backingOff, _ := p.state(); !backingOff {
-		return false, ctx.Err()
-	}
-	select {
-	case p.turn <- struct{}{}:
-	case <-ctx.Done():
-		return false, ctx.Err()
-	}
-	for { // A pass that was already under way may lengthen the backoff, or end it.
-		backingOff, until := p.state()
-		if backingOff && !time.Now().Before(until) {
-			return true, nil
-		}
-		if !backingOff || !backoff.Sleep(ctx, time.Until(until)) {
-			p.endProbe()
-			return false, ctx.Err()
-		}
-	}
-}
-
-func (p *pace) endProbe() { <-p.turn }
-
 // record takes in how a pass ended, and returns the wait that it caused.
-func (p *pace) record(r passResult, probing bool) time.Duration {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (p *pace) record(r delivery.Result, policy *rules.Policy, probe bool, now time.Time) (wait time.Duration) {
 	switch {
 	case r.Delivered > 0, r.Ending == delivery.Working && r.Dead > 0:
 		p.steps = 0 // The destination is back.
 	case r.Ending != delivery.Unsettled && p.trouble == databaseTrouble:
 		p.steps = 0 // Even an empty pass shows that the database is back.
 	}
-
-	switch r.Ending {
-	case delivery.Working:
+	if r.Ending == delivery.Working {
 		return 0
-	case delivery.Unsettled:
-		return p.step(databaseTrouble, probing, 0)
-	default:
-		return p.step(destinationTrouble, probing, r.LeastWait)
 	}
-}
 
-// step lengthens the backoff, and makes it last leastWait at least.
-func (p *pace) step(cause trouble, probing bool, leastWait time.Duration) time.Duration {
-	var wait time.Duration
 	// Passes that began before the backoff fail for the same reason, and add no step.
-	if probing || p.steps == 0 {
-		p.steps, p.trouble = p.steps+1, cause
-		if cause == destinationTrouble {
-			wait = p.policy.StepDelay(p.steps, time.Now())
+	if probe || p.steps == 0 {
+		if p.steps++; r.Ending == delivery.Unsettled {
+			p.trouble, wait = databaseTrouble, backoff.Standard(p.steps)
 		} else {
-			wait = backoff.Standard(p.steps)
+			p.trouble, wait = destinationTrouble, policy.StepDelay(p.steps, now)
 		}
 	}
-	wait = max(wait, leastWait)
-	if until := time.Now().Add(wait); until.After(p.until) {
-		p.until = until
-	}
+	wait = max(wait, r.LeastWait)
+	p.until = later(p.until, now.Add(wait))
 	return wait
 }
 
-// gatherTime is the least time from the start of a pass to the start of the next.
+// claimCost is what a claim took, and what it brought.
+type claimCost struct {
+	took time.Duration
+	// trickle counts the new messages of a batch that was under half full.
+	trickle int
+	// crowded says that several of the client's other claims were under way too.
+	crowded bool
+}
+
+// gatherTime is the least time from the start of a worker's pass to the start of its next.
 //
-// When messages stream in, claiming each few as they come would take the
-// database's time from the producers. So the slower a claim was, the longer they
-// are left to gather. A backlog never waits, nor a lone message on a quiet client.
-func gatherTime(r passResult) time.Duration {
-	const claimsPerGap = 12
+// When messages stream in, claiming each few as they come would take the database's time from
+// the producers. So they are left to gather: the longer, the slower the claim was and the
+// more it found. While a claim finds one or two, the database has time to spare, and nothing
+// waits. Nor does a backlog.
+func (c claimCost) gatherTime() time.Duration {
+	const mostClaimsPerGap = 12
 	switch {
-	case r.trickle == 0:
+	case c.trickle == 0:
 		return 0
-	case r.crowded:
-		return min(claimsPerGap*r.claimTime, dueTolerance)
-	case r.trickle > 1:
-		return min(claimsPerGap*r.claimTime, dueTolerance/4)
+	case c.crowded:
+		return min(mostClaimsPerGap*c.took, dueTolerance)
 	default:
-		return 0
+		return min(time.Duration(min(c.trickle/2, mostClaimsPerGap))*c.took, dueTolerance/4)
 	}
 }

@@ -3,6 +3,7 @@ package consume
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
 )
@@ -28,7 +29,7 @@ func TestBackoffFollowsHowPassesEnd(t *testing.T) {
 		var p pace
 		var steps []int
 		for _, pass := range c.passes {
-			p.record(pass, p.steps > 0)
+			p.record(pass.Result, nil, p.steps > 0, time.Now())
 			steps = append(steps, p.steps)
 		}
 		if !slices.Equal(steps, c.steps) {

@@ -40,6 +40,8 @@ type PassOptions struct {
 // Process that is only the options.
 type passOrder struct {
 	PassOptions
+	// owner has the flusher. It is the topic itself, or stands for a pattern.
+	owner  *topic
 	caller rules.Caller
 	// workers is how many passes the subscription runs at once.
 	workers int
@@ -47,14 +49,16 @@ type passOrder struct {
 	calls *delivery.Calls
 	// allowance, unless it is 0, is how many messages the rate limit lets through.
 	allowance int32
-	// claimed is called between the claim and the flush.
-	claimed func(*claim.Claim)
+	// claimed, if set, is called before the flush with each topic's claim. If it
+	// reports false, the batch is put back.
+	claimed func([]*claim.Claim) bool
 }
 
-// passResult is what one pass tells its caller.
+// passResult is what one pass tells its caller of one topic.
 type passResult struct {
 	// Result has only its Ending if no batch was flushed. A subscription's backoff goes by that.
 	delivery.Result
+	err error
 
 	// The rest is about the claim, and is zero if there was none.
 	found        claim.Found
@@ -62,111 +66,92 @@ type passResult struct {
 	// nextDue is when a message is next due, and retriesAt when the retries may go
 	// that this pass had to leave.
 	nextDue, retriesAt time.Time
-	// trickle counts the new messages of a batch that was under half full.
-	trickle   int
-	crowded   bool // several of the client's other claims were under way too
-	claimTime time.Duration
+	// leftDue says that a mixed claim left messages that are due already.
+	leftDue bool
+	// exclusive says that the claim was refused for want of a lease.
+	exclusive bool
 }
 
 // nothingToDeliver is the result of a pass that took no message, and met no error.
 var nothingToDeliver = delivery.Result{Ending: delivery.Working}
 
-// pass takes one batch from claim to commit.
-func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result passResult, err error) {
-	if t.currentFlusher() == nil {
-		return result, errs.Topic(t.Name, "consume", errs.ErrNoFlusher)
-	}
-	if err := c.EnsureSchema(ctx); err != nil {
-		t.noteDatabase(ctx, err)
-		return result, err
-	}
-	c.register(ctx, t, order.BatchSize)
-	release, err := takePermit(ctx, c.DB.Pool, t, c.Life.Closing)
+// pass takes one batch of one topic from claim to commit.
+func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result passResult, cost claimCost) {
+	scope, err := c.enterPass(ctx, order, t.LastTimedOut())
 	if err != nil {
-		return result, errs.Topic(t.Name, "claim", err)
+		return passResult{err: err}, cost
 	}
-	defer release()
-
-	// The claim and the flush end with the caller, the lease, the session, or a Close
-	// that has run out of time.
-	working, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(c.Life.Aborting, func() { cancel(errs.ErrClosed) })()
-	job := delivery.Job{
-		Topic: &t.Topic, Timeout: order.FlushTimeout,
-		Plan: t.Plan(order.caller, order.calls), MayGrow: order.allowance == 0,
-		Calls: order.calls, CallsEndWith: []context.Context{ctx, c.Life.Aborting},
+	defer scope.end()
+	job := c.job(ctx, t, order)
+	job.Plan = t.Plan(order.caller, order.calls)
+	request := c.request(t, order, job.Plan, scope)
+	var held *lease.Lease
+	if order.owner == t { // A pattern takes from no exclusive topic.
+		held = c.Leases.Current(t.Name)
 	}
-	request := c.request(t, order, job.Plan)
-	if term := c.Session.Current(); term != nil {
-		// Once the session has lapsed, other clients take its messages. But a client
-		// whose background work was stopped ends it cleanly, and may go on flushing.
-		request.Holder, request.SessionTag = term.ID, session.Tag(term.ID)
-		defer context.AfterFunc(term, func() {
-			if c.Life.Background.Err() == nil {
-				cancel(errLapsed)
-			}
-		})()
-	}
-	held := c.Leases.Current(t.Name)
 	if held != nil {
 		request.Holder, request.Token, job.Token = held.Holder, held.Token, held.Token
-		defer context.AfterFunc(held, func() { cancel(errLeaseLost) })()
+		scope.endWith(held, errLeaseLost)
 		defer func() {
 			// A flusher's error can wrap a lease error too, from some other topic.
-			if result.FlushErr == nil && isLeaseError(err) {
+			if result.FlushErr == nil && isLeaseError(result.err) {
 				c.Leases.LoseIfCurrent(t.Name, held)
 			}
 		}()
 	}
 
-	started := time.Now()
-	c.claiming.Add(1)
-	job.Batch, err = c.claim(working, t, request, order.mostRows())
-	otherClaims := c.claiming.Add(-1)
+	job.Batch, cost, err = c.timeClaim(func() (*claim.Claim, error) { return c.claim(scope, t, request, order.mostRows()) })
 	if err != nil {
 		t.Record(job.Plan, rules.Unseen, nil)
-		t.noteDatabase(working, err)
-		return result, errs.Topic(t.Name, "claim", err)
+		t.noteDatabase(scope, err)
+		return passResult{err: errs.Topic(t.Name, "claim", err), exclusive: isLeaseError(err)}, cost
 	}
 	batch := job.Batch
 	defer batch.Close(ctx)
 	result = passResult{
-		Result: nothingToDeliver, found: batch.Found, refusedASlot: batch.RefusedASlot, nextDue: batch.NextDue,
-		retriesAt: job.Plan.RetriesAt, trickle: batch.Trickle(), crowded: otherClaims > 1, claimTime: time.Since(started),
+		Result: nothingToDeliver, found: batch.Found, refusedASlot: batch.RefusedASlot, nextDue: batch.NextDue, retriesAt: job.Plan.RetriesAt,
 	}
 	if len(batch.Rows) == 0 {
 		t.Record(job.Plan, batch.Backlog, nil)
 		t.noteDatabase(ctx, nil)
-		return result, nil
+		return result, cost
 	}
-	if job.Flusher, err = c.flusherFor(t, held); err != nil {
+	if job.Flusher, err = c.flusherFor(order, batch, held); err != nil {
 		t.Record(job.Plan, rules.Unseen, nil)
-		return passResult{}, err
-	}
-	if order.claimed != nil {
-		order.claimed(batch)
+		return passResult{err: err}, claimCost{}
 	}
 
-	result.Result = c.Deliverer.Flush(working, job).Settle(ctx)
+	result.Result = c.Deliverer.Flush(scope, job).Settle(ctx)
 	// The other consumers must learn when the retry is due, in case this one stops.
 	if result.Retried > 0 {
-		c.announce(ctx, t)
+		c.announce(ctx, t.Name)
 	}
-	return result, c.afterSettle(ctx, t, result.Result)
+	if result.err = c.afterSettle(ctx, t, result.Result); result.err != nil {
+		cost.trickle = 0
+	}
+	return result, cost
+}
+
+// job returns a job that still lacks its plan, its batch and its flusher.
+func (c *Consumer) job(ctx context.Context, t *topic, order passOrder) delivery.Job {
+	return delivery.Job{
+		Topic: &t.Topic, Timeout: order.FlushTimeout, MayGrow: order.allowance == 0,
+		Calls: order.calls, CallsEndWith: []context.Context{ctx, c.Life.Aborting},
+	}
 }
 
 // flusherFor returns the flusher of a batch that has just been claimed under held, which may
 // be nil. Either may have changed since the pass began, as it can wait long for a connection.
-func (c *Consumer) flusherFor(t *topic, held *lease.Lease) (delivery.Flusher, error) {
+func (c *Consumer) flusherFor(order passOrder, batch *claim.Claim, held *lease.Lease) (delivery.Flusher, error) {
+	name := order.owner.Name
 	// If the client has released the lease and is taking it again, the topic's row looks
 	// the same until the token is raised. A claim made then is one that no takeover waited for.
-	if held != nil && c.Leases.Current(t.Name) != held {
-		return nil, errs.Topic(t.Name, "claim", errs.ErrLeaseRequired)
+	if held != nil && c.Leases.Current(name) != held {
+		return nil, errs.Topic(name, "claim", errs.ErrLeaseRequired)
 	}
-	flusher := t.currentFlusher()
-	if flusher == nil {
-		return nil, errs.Topic(t.Name, "consume", errs.ErrNoFlusher)
+	flusher := order.owner.currentFlusher()
+	if flusher == nil || order.claimed != nil && !order.claimed([]*claim.Claim{batch}) {
+		return nil, errs.Topic(name, "consume", errs.ErrNoFlusher)
 	}
 	return flusher, nil
 }
@@ -179,11 +164,14 @@ func (o passOrder) mostRows() int32 {
 	return o.BatchSize
 }
 
-func (c *Consumer) request(t *topic, order passOrder, plan rules.Plan) claim.Request {
+func (c *Consumer) request(t *topic, order passOrder, plan rules.Plan, scope *passScope) claim.Request {
 	request := claim.Request{
 		MaxRows: min(order.mostRows(), int32(plan.Rows)), MaxBytes: order.BatchBytes, IDs: order.IDs,
 		Workers: order.workers, Plan: plan, Fair: order.FairKeys,
 		AsyncCommit: order.AsyncAck, IdleLimit: order.FlushTimeout + delivery.SettleGrace,
+	}
+	if scope.term != nil {
+		request.Holder, request.SessionTag = scope.term.ID, session.Tag(scope.term.ID)
 	}
 	// Probation needs a policy to charge attempts under. And a client whose
 	// background work has stopped has no session whose crash would be noticed.
@@ -193,12 +181,24 @@ func (c *Consumer) request(t *topic, order passOrder, plan rules.Plan) claim.Req
 	return request
 }
 
+// timeClaim runs open, and says what it cost.
+func (c *Consumer) timeClaim(open func() (*claim.Claim, error)) (*claim.Claim, claimCost, error) {
+	started := time.Now()
+	c.claiming.Add(1)
+	batch, err := open()
+	others := c.claiming.Add(-1)
+	if err != nil {
+		return nil, claimCost{}, err
+	}
+	return batch, claimCost{took: time.Since(started), trickle: batch.Trickle(), crowded: others > 1}, nil
+}
+
 // claim returns an open claim with rows to deliver, or an empty one that is
 // already committed. It never has more than mostRows.
 func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request, mostRows int32) (*claim.Claim, error) {
 	for {
 		limited, cancel := context.WithTimeout(ctx, claimLimit)
-		batch, err := t.claims.Open(limited, request)
+		batch, err := t.Claims.Open(limited, request)
 		cancel()
 		if err != nil || len(batch.Rows) > 0 {
 			return batch, err
@@ -234,9 +234,9 @@ func (c *Consumer) afterSettle(ctx context.Context, t *topic, r delivery.Result)
 	return flushErr
 }
 
-// announce wakes the topic's subscriptions in every client. With no wake-ups, their polling must do.
-func (c *Consumer) announce(ctx context.Context, t *topic) {
-	if c.WakeUps.Enabled() {
-		c.WakeUps.Announce(ctx, t.Name)
+// announce wakes the topics' subscriptions in every client. With no wake-ups, their polling must do.
+func (c *Consumer) announce(ctx context.Context, topics ...string) {
+	if c.WakeUps.Enabled() && len(topics) > 0 {
+		c.WakeUps.AnnounceAll(ctx, topics)
 	}
 }

@@ -22,7 +22,8 @@ var permits = struct {
 
 // poolPermits deals out one pool's permits, so that topics whose flushes hang cannot
 // keep them from the others. The next goes to the topic that has fewest. And the
-// topics whose last flush timed out together leave one to the others.
+// topics whose last flush timed out together leave one to the others. A pattern counts
+// as one topic.
 type poolPermits struct {
 	total, taken int
 	// takenByHung counts those that went to topics which had timed out.
@@ -38,8 +39,8 @@ type permitWant struct {
 }
 
 // takePermit waits for one of the pool's permits, until ctx or closing ends.
-func takePermit(ctx context.Context, pool *pgxpool.Pool, t *topic, closing context.Context) (release func(), err error) {
-	want := &permitWant{topic: t, hung: t.LastTimedOut(), granted: make(chan struct{})}
+func takePermit(ctx context.Context, pool *pgxpool.Pool, t *topic, hung bool, closing context.Context) (release func(), err error) {
+	want := &permitWant{topic: t, hung: hung, granted: make(chan struct{})}
 	permits.Lock()
 	p := permits.byPool[pool]
 	if p == nil {

@@ -20,7 +20,7 @@ const (
 )
 
 // poller finds the work that no wake-up told of. It asks about all of a client's
-// idle subscriptions in one query, so that many idle topics cost little. Its
+// idle plain subscriptions in one query, so that many idle topics cost little. Its
 // goroutine runs while there are subscriptions.
 type poller struct {
 	db  *dbwrap.DB
@@ -61,12 +61,6 @@ func (p *poller) remove(s *subscription) {
 	}
 }
 
-func (p *poller) hasSubscriptions() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return len(p.nextPoll) > 0
-}
-
 func (p *poller) run(ctx context.Context, changed nudge.Nudge) {
 	for last := time.Now(); ctx.Err() == nil; {
 		next := p.soonestPoll()
@@ -99,12 +93,12 @@ func (p *poller) soonestPoll() time.Time {
 	return soonest
 }
 
-// look sets the alarm of each idle subscription that has work, now or later.
+// look has each idle subscription that has work want a pass, now or later.
 func (p *poller) look(ctx context.Context) error {
 	var params dbsqlc.PollParams
 	byTopic := map[string][]*subscription{}
 	for s, poll := range p.idle() {
-		name, floors := s.topic.Name, s.topic.claims.Floors.View()
+		name, floors := s.owner.Name, s.owner.Claims.Floors.View()
 		id, due := floors.Lowest()
 		params.Topics, params.Polls = append(params.Topics, name), append(params.Polls, poll)
 		params.Epochs, params.Floors, params.DueFloors = append(params.Epochs, floors.Epoch), append(params.Floors, id), append(params.DueFloors, due)
@@ -119,13 +113,14 @@ func (p *poller) look(ctx context.Context) error {
 	found, err := p.db.Poll(ctx, params)
 	for _, row := range found {
 		for _, s := range byTopic[row.Topic] {
-			s.alarm.ringAt(time.Now().Add(row.DueAt.Time.Sub(row.Now.Time))) // The two clocks may differ.
+			dueIn := row.DueAt.Time.Sub(row.Now.Time) // The two clocks may differ.
+			s.schedule(func(now time.Time) { s.ask(row.Topic, time.Time{}, now.Add(dueIn), now) })
 		}
 	}
 	return err
 }
 
-// idle returns the subscriptions to ask about: those with a sleeping worker. The
+// idle returns the subscriptions to ask about: those with room for a worker. The
 // value is true if it is time for one's poll, and false if only its due times are wanted.
 //
 // When any poll is due, those that are nearly due come early. So subscriptions
@@ -143,9 +138,15 @@ func (p *poller) idle() map[*subscription]bool {
 		if poll {
 			p.nextPoll[s] = now.Add(s.PollInterval)
 		}
-		if (poll || p.findsDelayed) && s.alarm.sleepers.Load() > 0 {
+		if (poll || p.findsDelayed) && s.hasRoom() {
 			idle[s] = poll
 		}
 	}
 	return idle
+}
+
+func (s *subscription) hasRoom() bool {
+	s.consumer.scheduler.mu.Lock()
+	defer s.consumer.scheduler.mu.Unlock()
+	return s.workers < s.Workers
 }

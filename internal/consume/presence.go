@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/pattern"
 	"github.com/pgoutbox/pgoutbox/internal/session"
 )
 
@@ -14,12 +15,14 @@ const (
 	callersLapse = 10 * time.Second
 )
 
-// presence keeps the session's record of one topic up to date. From that record
+// presence keeps the session's record of one topic, or pattern, up to date. From that record
 // other clients learn how many workers share the topic's slots, and what to do if
 // this client dies. Operators learn who consumes the topic, and why it is failing.
 type presence struct {
-	session *session.Session
-	topic   string
+	record record
+	// underPattern is set for a topic of a pattern. The pattern's record stands for it, so
+	// it has one of its own only while there is an error to show.
+	underPattern bool
 
 	registering sync.Mutex // held until the first record is stored
 	registered  bool
@@ -35,6 +38,38 @@ type presence struct {
 	callersAt time.Time
 	probation int32
 	lastError string
+	// retired says that the pattern has let go of the topic, whose record may now be another's.
+	retired bool
+}
+
+// record is where a presence is stored.
+type record interface {
+	use(session.TopicUse)
+	leave()
+	// save returns once the last use is stored.
+	save(context.Context) error
+}
+
+type topicRecord struct {
+	session *session.Session
+	topic   string
+}
+
+func (r topicRecord) use(use session.TopicUse)       { r.session.Use(r.topic, use) }
+func (r topicRecord) leave()                         { r.session.Leave(r.topic) }
+func (r topicRecord) save(ctx context.Context) error { return r.session.Save(ctx, r.topic) }
+
+type patternRecord struct {
+	session *session.Session
+	pattern pattern.Pattern
+}
+
+func (r patternRecord) use(use session.TopicUse)       { r.session.UsePattern(r.pattern, use) }
+func (r patternRecord) leave()                         { r.session.LeavePattern(r.pattern) }
+func (r patternRecord) save(ctx context.Context) error { return r.session.SavePattern(ctx, r.pattern) }
+
+func (p *presence) isPresent() bool {
+	return p.called || p.subscribed > 0 || p.underPattern && !p.retired && p.lastError != ""
 }
 
 // update runs change under the lock, and tells the session if the record is now
@@ -42,17 +77,17 @@ type presence struct {
 func (p *presence) update(change func() (renew bool)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	wasPresent := p.called || p.subscribed > 0
+	wasPresent := p.isPresent()
 	renew := change()
 	use := session.TopicUse{Workers: p.subscribed, Probation: p.probation, LastError: p.lastError}
 	if p.subscribed == 0 {
 		use.Workers, use.WorkersFor = p.callers, callersLapse
 	}
-	switch {
-	case !p.called && p.subscribed == 0:
-		p.session.Leave(p.topic)
-	case renew || !wasPresent || use != p.told:
-		p.session.Use(p.topic, use)
+	switch present := p.isPresent(); {
+	case !present && wasPresent:
+		p.record.leave()
+	case present && (renew || !wasPresent || use != p.told):
+		p.record.use(use)
 	}
 	p.told = use
 }
@@ -92,11 +127,16 @@ func (p *presence) noteDestination(text string) {
 	p.update(func() bool { p.lastError = text; return false })
 }
 
+// retire removes the record of a pattern's topic for good.
+func (p *presence) retire() {
+	p.update(func() bool { p.retired = true; return false })
+}
+
 // register runs before each pass. Before the topic's first, it stores the record,
 // so that a crash in that very flush is counted. It also removes dead sessions, so
 // that an earlier client's crash already has been.
 func (c *Consumer) register(ctx context.Context, t *topic, batchSize int32) {
-	p := &t.presence
+	p := t.presence
 	c.rescuer.notePass()
 	c.findStrays()
 	if t.Policy != nil {
@@ -107,7 +147,7 @@ func (c *Consumer) register(ctx context.Context, t *topic, batchSize int32) {
 	if p.registered || c.Life.Background.Err() != nil {
 		return
 	}
-	err := c.Session.Save(ctx, t.Name)
+	err := p.record.save(ctx)
 	if err == nil {
 		err = c.rescuer.look(ctx)
 	}

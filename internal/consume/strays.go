@@ -54,12 +54,13 @@ func (s *strayFinder) run(ctx context.Context) {
 func (s *strayFinder) look(ctx context.Context) error {
 	// The floors are read first. A row that the query then sees below one cannot have been
 	// delivered in between, and have raised it.
-	s.mu.RLock()
-	topics := maps.Clone(s.topics)
-	s.mu.RUnlock()
+	topics := map[string]*topic{}
+	for _, t := range s.allTopics() { // A pattern's comes last, and is the one in use.
+		topics[t.Name] = t
+	}
 	floors := map[string]*floor.View{}
 	for name, t := range topics {
-		if view := t.claims.Floors.View(); view.Epoch != 0 {
+		if view := t.Claims.Floors.View(); view.Epoch != 0 {
 			floors[name] = view
 		}
 	}
@@ -79,7 +80,7 @@ func (s *strayFinder) look(ctx context.Context) error {
 	for _, first := range firsts {
 		if view := floors[first.Topic]; view.Epoch == first.Epoch && first.ID < view.IDs[first.Lane] {
 			found[first.Topic] = first.ID
-			topics[first.Topic].claims.Floors.Forget()
+			topics[first.Topic].Claims.Floors.Forget()
 		}
 	}
 	err = s.restoreHolds(ctx, names, found)

@@ -6,14 +6,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
 	"github.com/pgoutbox/pgoutbox/internal/lease"
-	"github.com/pgoutbox/pgoutbox/internal/rules"
-	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
-	"github.com/pgoutbox/pgoutbox/internal/support/nudge"
 )
 
 // SubscribeOptions are the root package's SubscribeOpts, which document them.
@@ -28,16 +24,27 @@ type SubscribeOptions struct {
 	Pass      PassOptions
 }
 
-// subscription is one call of Subscribe.
+// subscription is one call of Subscribe or SubscribePattern.
 type subscription struct {
 	SubscribeOptions
 	consumer *Consumer
-	topic    *topic
-	lease    *lease.Want // nil unless exclusive
-	alarm    alarm
-	pace     pace
-	limit    *rateLimit // nil for none
-	calls    delivery.Calls
+	// owner is the topic, or one that stands for the pattern. It has the flusher.
+	owner   *topic
+	pattern *patternState // nil for a plain subscription
+	lease   *lease.Want   // nil unless exclusive
+	calls   delivery.Calls
+
+	// Close ends a worker's waits, but must let its pass finish. So there are two
+	// contexts: waiting, which Close and stop end, and ctx for the passes.
+	ctx, waiting context.Context
+	stop         context.CancelCauseFunc
+	running      sync.WaitGroup // the workers
+
+	// The scheduler's lock guards these.
+	isOpen  bool
+	feeds   map[string]*feed
+	lines   lines
+	workers int // how many are running
 }
 
 // Subscribe keeps the topic drained until ctx ends or the client is closed.
@@ -48,164 +55,77 @@ func (c *Consumer) Subscribe(ctx context.Context, name string, opts SubscribeOpt
 	}
 	defer c.Life.Leave()
 
-	s := &subscription{
-		SubscribeOptions: opts, consumer: c, topic: t,
-		alarm: alarm{rung: nudge.New()}, pace: pace{policy: t.Policy, turn: make(chan struct{}, 1)},
-		limit: t.rateLimit(quota{opts.PerSecond, opts.Burst}),
-	}
-	s.calls = delivery.Calls{Workers: opts.Workers, Claims: t.claims, Freed: s.alarm.ring, Ended: func(r delivery.Result) { s.callEnded(ctx, r) }}
-	err = s.run(ctx)
+	s := &subscription{SubscribeOptions: opts, consumer: c, owner: t, feeds: map[string]*feed{
+		name: {name: name, topic: t, limit: t.rateLimit(quota{opts.PerSecond, opts.Burst}), company: noTopics},
+	}}
+	return s.run(ctx, s.serveTopic)
+}
+
+// run returns once serve has, with why the subscription ended.
+func (s *subscription) run(ctx context.Context, serve func() error) error {
+	c := s.consumer
+	s.ctx = ctx
+	s.waiting, s.stop = context.WithCancelCause(ctx)
+	defer s.stop(nil)
+	defer context.AfterFunc(c.Life.Closing, func() { s.stop(errs.ErrClosed) })()
+	s.calls = delivery.Calls{Workers: s.Workers, Freed: s.resume, Ended: s.callEnded}
+
+	err := serve()
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	if c.Life.Stage() != lifecycle.Open {
 		err = errs.ErrClosed
 	}
-	return errs.Topic(name, "subscribe", err)
+	return errs.Topic(s.owner.Name, "subscribe", err)
 }
 
-var errWorkerExited = errors.New("the flusher ended its goroutine")
+// resume starts the passes that had to wait for something outside the scheduler.
+func (s *subscription) resume() { s.schedule(func(time.Time) {}) }
 
-// run returns why the subscription ended.
-func (s *subscription) run(ctx context.Context) error {
-	c, t := s.consumer, s.topic
-	// Close ends a worker's waits, but must let its pass finish. So there are two
-	// contexts: waiting, which Close ends, and ctx for the passes.
-	waiting, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	defer context.AfterFunc(c.Life.Closing, func() { stop(errs.ErrClosed) })()
-	defer s.alarm.stopTimer()
-
+// serveTopic is a plain subscription's life.
+func (s *subscription) serveTopic() error {
+	c, name := s.consumer, s.owner.Name
 	// Listen before the first pass. A commit is then either seen by that pass, or heard.
-	stopListening, err := c.WakeUps.Listen(waiting, t.Name, s.PollInterval, s.alarm.ring)
+	stopListening, err := c.WakeUps.Listen(s.waiting, name, s.PollInterval, func() { s.wake(name) })
 	if err != nil {
 		return err
 	}
 	defer stopListening()
-
-	t.presence.addWorkers(s.Workers)
-	c.poller.add(s)
-	defer func() {
-		c.poller.remove(s)
-		if t.presence.addWorkers(-s.Workers) == 0 {
-			t.database.Record(nil) // No loop is left to be unhealthy.
-		}
-	}()
+	defer s.countWorkersIn()()
 	if s.Exclusive {
-		if s.lease, err = c.Leases.Await(waiting, t.Name); err != nil {
+		if s.lease, err = c.Leases.Await(s.waiting, name); err != nil {
 			return err
 		}
-		defer s.lease.Abandon(ctx)
+		defer s.lease.Abandon(s.ctx)
 	}
+	return s.whileOpen(func() {
+		c.poller.add(s)
+		defer c.poller.remove(s)
+		s.wake(name)
+		<-s.waiting.Done()
+	})
+}
 
-	// One worker starts awake. Each that claims a batch and sees more wakes another.
-	var workers sync.WaitGroup
-	for i := range s.Workers {
-		workers.Go(func() {
-			defer stop(errWorkerExited) // The first cause stands.
-			stop(s.work(ctx, waiting, i == 0))
-		})
+// countWorkersIn tells the other clients of the subscription's workers, until out is called.
+func (s *subscription) countWorkersIn() (out func()) {
+	s.owner.presence.addWorkers(s.Workers)
+	return func() {
+		if s.owner.presence.addWorkers(-s.Workers) == 0 {
+			s.owner.database.Record(nil) // No loop is left to be unhealthy.
+		}
 	}
-	workers.Wait()
+}
+
+// whileOpen has passes made until findWork returns, which it does when s.waiting ends.
+// Then it waits for the passes and the detached calls that are under way.
+func (s *subscription) whileOpen(findWork func()) error {
+	s.consumer.scheduler.open(s)
+	findWork()
+	s.consumer.scheduler.close(s)
+	s.running.Wait()
 	s.calls.Wait()
-	return context.Cause(waiting)
+	return context.Cause(s.waiting)
 }
 
-// work is one worker's loop. Its error ends the subscription.
-func (s *subscription) work(ctx, waiting context.Context, awake bool) error {
-	for lockedOut := 0; ; {
-		if !awake && !s.alarm.sleep(waiting) {
-			return waiting.Err()
-		}
-		started := time.Now()
-		result, failed, err := s.passInTurn(ctx, waiting)
-		if waiting.Err() != nil {
-			return waiting.Err()
-		}
-		if err != nil {
-			return err
-		}
-
-		// A worker that took all there was can sleep, if whatever was added during its
-		// flush sends a wake-up. After a failure, the backoff does the waiting.
-		awake = failed || result.found == claim.SomeOfMore || result.found == claim.AllThereWas && !s.consumer.WakeUps.Enabled()
-		for _, at := range []time.Time{result.nextDue, result.retriesAt} {
-			if !at.IsZero() {
-				s.alarm.ringAt(at)
-			}
-		}
-		if result.found == claim.LockedByOthers {
-			lockedOut++
-			s.alarm.ringAt(time.Now().Add(backoff.Delay(lockedOut, 10*time.Millisecond, dueTolerance)))
-		} else {
-			lockedOut = 0
-		}
-		if gap := gatherTime(result) - time.Since(started); gap > 0 && !failed {
-			backoff.Sleep(waiting, gap)
-		}
-	}
-}
-
-// passInTurn makes one pass, once the backoff and the lease allow. A pass that
-// failed is only logged. The error is that of a wait, and ends the subscription.
-func (s *subscription) passInTurn(ctx, waiting context.Context) (result passResult, failed bool, err error) {
-	probing, err := s.pace.wait(waiting)
-	if err != nil {
-		return result, false, err
-	}
-	if probing {
-		defer s.pace.endProbe()
-	}
-	if s.lease != nil {
-		if err := s.lease.Wait(waiting); err != nil {
-			return result, false, err
-		}
-	}
-
-	order := passOrder{PassOptions: s.Pass, caller: rules.Subscriber, workers: s.Workers, calls: &s.calls}
-	spend := func(int) {}
-	if s.limit != nil {
-		if order.allowance, spend, err = s.limit.wait(waiting); err != nil {
-			return result, false, err
-		}
-		defer spend(0)
-	}
-	order.claimed = func(batch *claim.Claim) {
-		if spend(len(batch.Rows)); s.Workers > 1 && batch.Found == claim.SomeOfMore {
-			s.alarm.ring() // There may be more for another worker.
-		}
-	}
-	if s.Workers == 1 {
-		s.alarm.rung.Clear() // This pass will see whatever the wake-ups so far were for.
-	}
-	if s.calls.Full() {
-		return passResult{Result: nothingToDeliver}, false, nil // The end of a call rings the alarm.
-	}
-
-	result, passErr := s.consumer.pass(ctx, s.topic, order)
-	if s.limit != nil {
-		s.limit.spend(result.Given - result.Claimed) // Splitting a batch sends its messages again.
-	}
-	if wait := s.pace.record(result, probing); waiting.Err() == nil {
-		s.logFailure(result, passErr, wait)
-	}
-	return result, passErr != nil, nil
-}
-
-// callEnded takes in the result of a detached call, as that of a pass.
-func (s *subscription) callEnded(ctx context.Context, r delivery.Result) {
-	result := passResult{Result: r}
-	err := s.consumer.afterSettle(ctx, s.topic, r)
-	s.logFailure(result, err, s.pace.record(result, false))
-	// Its place is free, and its key may be. This subscription may be ending, so tell the others too.
-	s.alarm.ring()
-	s.consumer.announce(ctx, s.topic)
-}
-
-// logFailure leaves out a flusher's error that causes no backoff. That is logged
-// with its message, when it is charged.
-func (s *subscription) logFailure(result passResult, err error, wait time.Duration) {
-	if err != nil && (wait > 0 || result.FlushErr == nil) {
-		s.consumer.Log.Error().Err(err).Str("topic", s.topic.Name).Int("claimed", result.Claimed).Dur("backoff", wait).Msg("pgoutbox: a pass failed")
-	}
-}
+var errWorkerExited = errors.New("the flusher ended its goroutine")

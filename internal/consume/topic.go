@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -13,17 +14,24 @@ import (
 )
 
 // topic is a client's state for a topic that has been given a flusher. All the
-// topic's subscriptions and calls of Process share it.
+// topic's subscriptions and calls of Process share it. A pattern's subscription has
+// one of its own for each topic that it remembers, and one that stands for the pattern.
 type topic struct {
 	delivery.Topic
-	claims   *claim.Topic
-	presence presence
+	presence *presence
 	flusher  atomic.Pointer[delivery.Flusher]
 	// database counts the failures of the library's own statements in the topic's passes.
 	database health.Streak
 
 	mu     sync.Mutex
 	limits map[quota]*rateLimit
+}
+
+func (c *Consumer) newTopic(name string) *topic {
+	return &topic{
+		Topic:    delivery.Topic{Name: name, Policy: cmp.Or(c.TopicPolicies[name], c.Policy), Claims: claim.NewTopic(c.DB, &c.horizon, name)},
+		presence: &presence{record: topicRecord{c.Session, name}},
+	}
 }
 
 // currentFlusher returns nil if the flusher has been removed.

@@ -10,9 +10,12 @@ import (
 )
 
 const countWorkers = `-- name: CountWorkers :one
-SELECT coalesce(sum(c.workers), 0)::integer FROM outbox.consumers c
-WHERE c.topic = $1::text AND coalesce(c.workers_until, 'infinity') > statement_timestamp()
-  AND (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id)
+SELECT coalesce(sum(c.workers), 0)::integer
+FROM (SELECT x.session_id, x.workers FROM outbox.consumers x
+      WHERE x.topic = $1::text AND coalesce(x.workers_until, 'infinity') > statement_timestamp()
+      UNION ALL
+      SELECT p.session_id, p.workers FROM outbox.pattern_consumers p WHERE $1::text LIKE p.like_pattern) c
+WHERE (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id)
 `
 
 // The workers of every live client, among which the topic's slots are shared.
@@ -73,7 +76,7 @@ func (q *Queries) DueHolds(ctx context.Context, arg DueHoldsParams) ([]DueHoldsR
 const enter = `-- name: Enter :one
 SELECT outbox.set_local(($1::text)::text[])::text AS replaced,
        num_nulls(outbox.set_local(($2::text)::text[]),
-                 pg_advisory_xact_lock_shared($3::bigint),
+                 CASE WHEN $3::bigint <> 0 THEN pg_advisory_xact_lock_shared($3::bigint)::text END,
                  CASE WHEN $4::bigint <> 0 THEN pg_advisory_xact_lock_shared($4::bigint)::text END,
                  CASE WHEN $5::bigint <> 0 THEN pg_advisory_xact_lock_shared($5::bigint)::text END)::integer AS ignored
 `
@@ -106,6 +109,22 @@ func (q *Queries) Enter(ctx context.Context, arg EnterParams) (EnterRow, error) 
 	var i EnterRow
 	err := row.Scan(&i.Replaced, &i.Ignored)
 	return i, err
+}
+
+const heads = `-- name: Heads :one
+SELECT ARRAY(SELECT coalesce((SELECT m.id FROM outbox.messages m
+                              WHERE m.topic = ($1::text[])[(f.n + 35) / 36] AND m.lane = (f.n - 1) % 36 AND m.id >= f.id
+                              ORDER BY m.id LIMIT 1), 0)
+             FROM unnest($2::bigint[]) WITH ORDINALITY AS f (id, n) ORDER BY f.n)::bigint[] AS heads
+`
+
+// The lowest id in each lane of each topic, or 0 for none. floors and the result have 36
+// elements for each topic. It costs far more than a glance, but passes no dead row below a floor.
+func (q *Queries) Heads(ctx context.Context, topics []string, floors []int64) ([]int64, error) {
+	row := q.db.QueryRow(ctx, heads, topics, floors)
+	var heads []int64
+	err := row.Scan(&heads)
+	return heads, err
 }
 
 const lend = `-- name: Lend :one
@@ -272,7 +291,7 @@ func (q *Queries) StartEpoch(ctx context.Context, value int64) error {
 	return err
 }
 
-const survey = `-- name: Survey :one
+const survey = `-- name: Survey :many
 SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoch,
        clock_timestamp()::timestamptz AS now,
        coalesce(t.paused, false)::boolean AS paused,
@@ -283,64 +302,100 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
        coalesce(t.archive_for > interval '0', false)::boolean AS archive,
        coalesce(x.crashes > 0, false)::boolean AS crashed,
        coalesce(x.grace_used, false)::boolean AS grace_used,
-       ARRAY(SELECT n.id FROM outbox.crash_counts n WHERE n.topic = $1::text AND NOT n.in_flight AND n.crashes >= 3)::bigint[] AS stuck_ids,
-       ARRAY(SELECT n.id FROM outbox.crash_counts n WHERE n.topic = $1::text AND n.in_flight AND n.crashes >= 3)::bigint[] AS trial_ids,
-       ARRAY(SELECT coalesce((SELECT m.id FROM outbox.messages m
-                              WHERE m.topic = $1::text AND m.lane = f.n - 1 AND m.id >= f.id
-                              ORDER BY m.id LIMIT 1), 0)
-             FROM unnest($2::bigint[]) WITH ORDINALITY AS f (id, n) ORDER BY f.n)::bigint[] AS heads,
+       -- The ids of those that were in flight themselves are made negative.
+       ARRAY(SELECT CASE WHEN c.in_flight THEN -c.id ELSE c.id END FROM outbox.crash_counts c
+             WHERE c.topic = n.topic AND c.crashes >= 3)::bigint[] AS near_crashes,
+       pg_stat_get_xact_blocks_fetched('outbox.messages_pkey'::regclass)::bigint AS pages_before,
+       ARRAY(SELECT ARRAY[m.lane::bigint, m.id] FROM outbox.messages m
+             WHERE m.topic = n.topic AND (m.lane, m.id) >= (0::smallint, ($1::bigint[])[n.i]) AND m.id >= ($2::bigint[])[n.i]
+             ORDER BY m.lane, m.id LIMIT ($3::integer[])[n.i])::bigint[] AS glance,
+       pg_stat_get_xact_blocks_fetched('outbox.messages_pkey'::regclass)::bigint AS pages_after,
        (ARRAY(SELECT (SELECT w.due_at FROM outbox.waiting w
-                      WHERE w.topic = $1::text AND w.lane = p.n - 1 AND w.due_at >= p.due_at
+                      WHERE w.topic = n.topic AND w.lane = p.lane AND w.due_at >= ($4::timestamptz[])[5 * n.i - 4 + p.lane]
                       ORDER BY w.due_at LIMIT 1)
-              FROM unnest(($3::timestamptz[])[1:4]) WITH ORDINALITY AS p (due_at, n) ORDER BY p.n)
+              FROM (SELECT generate_series(0, 3) AS lane) p)
         || (SELECT h.due_at FROM outbox.holds h
-            WHERE h.topic = $1::text AND h.due_at >= ($3::timestamptz[])[5]
+            WHERE h.topic = n.topic AND h.due_at >= ($4::timestamptz[])[5 * n.i]
             ORDER BY h.due_at LIMIT 1))::timestamptz[] AS dues
-FROM (SELECT 1) one
-LEFT JOIN outbox.topics t ON t.name = $1::text
-LEFT JOIN outbox.troubles x ON x.topic = $1::text
+FROM unnest($5::text[]) WITH ORDINALITY AS n (topic, i)
+LEFT JOIN LATERAL (SELECT name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation FROM outbox.topics y WHERE y.name = n.topic OFFSET 0) t ON true
+LEFT JOIN LATERAL (SELECT topic, grace_used, crashes FROM outbox.troubles y WHERE y.topic = n.topic OFFSET 0) x ON true
+ORDER BY n.i
 `
 
-type SurveyRow struct {
-	Epoch     int64
-	Now       pgtype.Timestamptz
-	Paused    bool
-	Exclusive bool
-	Holder    int64
-	Token     int64
-	Probation bool
-	Archive   bool
-	Crashed   bool
-	GraceUsed bool
-	StuckIds  []int64
-	TrialIds  []int64
-	Heads     []int64
-	Dues      []pgtype.Timestamptz
+type SurveyParams struct {
+	LaneZero  []int64
+	Lowest    []int64
+	Limits    []int32
+	DueFloors []pgtype.Timestamptz
+	Topics    []string
 }
 
-// The topic's state, the lowest id in each lane (0 for none), and the earliest
-// due time of each priority and of the holds. The arrays are read by position.
-// Ordering them by ordinality costs no sort.
-func (q *Queries) Survey(ctx context.Context, topic string, floors []int64, dueFloors []pgtype.Timestamptz) (SurveyRow, error) {
-	row := q.db.QueryRow(ctx, survey, topic, floors, dueFloors)
-	var i SurveyRow
-	err := row.Scan(
-		&i.Epoch,
-		&i.Now,
-		&i.Paused,
-		&i.Exclusive,
-		&i.Holder,
-		&i.Token,
-		&i.Probation,
-		&i.Archive,
-		&i.Crashed,
-		&i.GraceUsed,
-		&i.StuckIds,
-		&i.TrialIds,
-		&i.Heads,
-		&i.Dues,
+type SurveyRow struct {
+	Epoch       int64
+	Now         pgtype.Timestamptz
+	Paused      bool
+	Exclusive   bool
+	Holder      int64
+	Token       int64
+	Probation   bool
+	Archive     bool
+	Crashed     bool
+	GraceUsed   bool
+	NearCrashes []int64
+	PagesBefore int64
+	Glance      []int64
+	PagesAfter  int64
+	Dues        []pgtype.Timestamptz
+}
+
+// For each topic: its state, the earliest due time of each priority and of the holds, and
+// a glance at its ready messages. The glance is the lane and the id of the first few, in
+// turn. It is one scan, which starts at lane_zero and skips the ids below lowest. With a
+// limit of 0 there is none. The two counts of pages show what it cost.
+//
+// due_floors has 5 elements for each topic. The arrays are read by position, and
+// ordering them by ordinality costs no sort.
+func (q *Queries) Survey(ctx context.Context, arg SurveyParams) ([]SurveyRow, error) {
+	rows, err := q.db.Query(ctx, survey,
+		arg.LaneZero,
+		arg.Lowest,
+		arg.Limits,
+		arg.DueFloors,
+		arg.Topics,
 	)
-	return i, err
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []SurveyRow
+	for rows.Next() {
+		var i SurveyRow
+		if err := rows.Scan(
+			&i.Epoch,
+			&i.Now,
+			&i.Paused,
+			&i.Exclusive,
+			&i.Holder,
+			&i.Token,
+			&i.Probation,
+			&i.Archive,
+			&i.Crashed,
+			&i.GraceUsed,
+			&i.NearCrashes,
+			&i.PagesBefore,
+			&i.Glance,
+			&i.PagesAfter,
+			&i.Dues,
+		); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }
 
 const surveyUntried = `-- name: SurveyUntried :one
@@ -378,4 +433,77 @@ func (q *Queries) SurveyUntried(ctx context.Context, topic string, dueFloors []p
 	var i SurveyUntriedRow
 	err := row.Scan(&i.Dues, &i.NextDue)
 	return i, err
+}
+
+const tryGates = `-- name: TryGates :many
+SELECT g.key::bigint FROM (SELECT unnest($1::bigint[]) AS key) g WHERE pg_try_advisory_xact_lock_shared(g.key)
+`
+
+// The gates of a claim of several topics. It returns those that it got, and waits for none.
+func (q *Queries) TryGates(ctx context.Context, keys []int64) ([]int64, error) {
+	rows, err := q.db.Query(ctx, tryGates, keys)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []int64
+	for rows.Next() {
+		var g_key int64
+		if err := rows.Scan(&g_key); err != nil {
+			return nil, err
+		}
+		items = append(items, g_key)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const trySlots = `-- name: TrySlots :many
+SELECT (t.base + l.lane)::bigint
+FROM (SELECT unnest($1::bigint[]) AS base, unnest($2::integer[]) AS first, unnest($3::integer[]) AS last,
+             unnest($4::integer[]) AS most) t, LATERAL (
+    SELECT x.lane FROM (SELECT unnest(($5::smallint[])[t.first:t.last]) AS lane) x
+    WHERE pg_try_advisory_xact_lock(t.base + x.lane) LIMIT t.most
+) l
+LIMIT $6::integer
+`
+
+type TrySlotsParams struct {
+	Bases    []int64
+	Firsts   []int32
+	Lasts    []int32
+	Limits   []int32
+	Lanes    []int16
+	MaxSlots int32
+}
+
+// LockSlots for several topics, each with the lanes from its first to its last, and a limit of
+// its own. It returns the keys of the locks.
+func (q *Queries) TrySlots(ctx context.Context, arg TrySlotsParams) ([]int64, error) {
+	rows, err := q.db.Query(ctx, trySlots,
+		arg.Bases,
+		arg.Firsts,
+		arg.Lasts,
+		arg.Limits,
+		arg.Lanes,
+		arg.MaxSlots,
+	)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []int64
+	for rows.Next() {
+		var column_1 int64
+		if err := rows.Scan(&column_1); err != nil {
+			return nil, err
+		}
+		items = append(items, column_1)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }

@@ -329,6 +329,49 @@ func (q *Queries) TakeLaneZeroExclusive(ctx context.Context, arg TakeLaneZeroExc
 	return err
 }
 
+const takeMixed = `-- name: TakeMixed :exec
+WITH sized AS MATERIALIZED (
+    SELECT picked.tid, sum(picked.size) OVER so_far <= $1::bigint OR count(*) OVER so_far = 1 AS fits
+    FROM (SELECT unnest($2::text[]) AS topic, unnest($3::smallint[]) AS lane,
+                 unnest($4::bigint[]) AS id, unnest($5::integer[]) AS most) f, LATERAL (
+        SELECT tid, size FROM (SELECT a.ctid AS tid, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a
+                       WHERE f.lane < 4 AND a.topic = f.topic AND a.lane = f.lane AND a.id >= f.id
+                       ORDER BY a.id LIMIT f.most FOR UPDATE SKIP LOCKED) unordered
+        UNION ALL
+        (SELECT a.ctid, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a
+         WHERE f.lane >= 4 AND a.topic = f.topic AND a.lane = f.lane AND a.id >= f.id
+         ORDER BY a.id LIMIT f.most)
+    ) picked
+    WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+)
+DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(SELECT s.tid FROM sized s WHERE s.fits))
+RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
+    (SELECT true FROM outbox.holds h WHERE m.lane >= 4 AND h.topic = m.topic AND h.key = m.key),
+    m.topic, (SELECT true FROM sized s WHERE NOT s.fits LIMIT 1)
+`
+
+type TakeMixedParams struct {
+	MaxBytes int64
+	Topics   []string
+	Lanes    []int16
+	Floors   []int64
+	Limits   []int32
+}
+
+// Up to so many ready messages from each of the lanes, of any topics. It is TakeUnordered for
+// a priority's lane, and TakeSlot for a slot, which the caller has locked. After the
+// topic comes a column that is true if the byte cap has left some message out.
+func (q *Queries) TakeMixed(ctx context.Context, arg TakeMixedParams) error {
+	_, err := q.db.Exec(ctx, takeMixed,
+		arg.MaxBytes,
+		arg.Topics,
+		arg.Lanes,
+		arg.Floors,
+		arg.Limits,
+	)
+	return err
+}
+
 const takeNewestDue = `-- name: TakeNewestDue :exec
 DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
     SELECT sized.tid FROM (

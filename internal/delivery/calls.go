@@ -22,9 +22,8 @@ type Calls struct {
 	// Workers is how many flushes the subscription runs at once. Each brings its
 	// flusher's concurrency.
 	Workers int
-	Claims  *claim.Topic
 	// Ended is told the result of each detached call, once its place is free.
-	Ended func(Result)
+	Ended func(*Topic, Result)
 	// Freed is called when a place comes free after [Calls.Full] has said yes.
 	Freed func()
 
@@ -43,15 +42,15 @@ type Calls struct {
 
 // slowKey is a key or, for a message that has none, its id.
 type slowKey struct {
-	key string
-	id  int64
+	topicKey
+	id int64
 }
 
 func slowKeyOf(row *claim.Row) slowKey {
 	if row.Key == "" {
 		return slowKey{id: row.ID}
 	}
-	return slowKey{key: row.Key}
+	return slowKey{topicKey: topicKey{row.Topic, row.Key}}
 }
 
 // share runs change under the lock.

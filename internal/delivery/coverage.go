@@ -28,12 +28,18 @@ type eachNotes struct {
 	tangled bool
 }
 
+// gave reports whether err is that of an Each, wrapped or not.
+func (n *eachNotes) gave(err error) bool { return n.lastErr != nil && errors.Is(err, n.lastErr) }
+
 // eachStart is how a run of an Each stands to its flush.
 type eachStart struct {
 	// exact says that it has the flush's own messages, in their order.
 	exact bool
 	// refused says that it must make no call, as that could overtake a detached one.
 	refused bool
+	// topics has each message's topic by its id, if the batch mixes topics. The field
+	// of the message will not do, as a middleware may have changed it.
+	topics map[int64]string
 	// detaching is set if calls may be detached.
 	detaching *detachingRun
 }
@@ -48,6 +54,12 @@ func (f *FlushContext) eachStarting(msgs []*sqlc.Message, detaches bool) (start 
 	start.exact = slices.EqualFunc(f.piece, msgs, func(i int, msg *sqlc.Message) bool {
 		return d.Batch.Rows[i].ID == msg.ID && d.Batch.Rows[i].Key == msg.Key
 	})
+	if d.Parts != nil {
+		start.topics = make(map[int64]string, len(f.piece))
+		for _, i := range f.piece {
+			start.topics[d.Batch.Rows[i].ID] = d.Batch.Rows[i].Topic
+		}
+	}
 	if len(f.each.open) > 0 {
 		start.refused, f.each.tangled = true, true
 	}
@@ -90,11 +102,12 @@ func (f *FlushContext) eachEnded(run *eachRun, msgs []*sqlc.Message, exact, inta
 		f.each.sent = map[int64]bool{}
 	}
 	named, _ := verdict.Failed(err)
-	stopped := map[string]bool{}
+	stopped := map[topicKey]bool{}
 	for _, msg := range msgs {
 		_, failed := named[msg.ID]
-		f.each.sent[msg.ID] = !failed && !stopped[msg.Key]
-		stopped[msg.Key] = !f.each.sent[msg.ID] && rules.InOrder(msg.Key, run.exclusive)
+		key := run.keyOf(msg)
+		f.each.sent[msg.ID] = !failed && !stopped[key]
+		stopped[key] = !f.each.sent[msg.ID] && rules.InOrder(msg.Key, run.exclusive)
 	}
 }
 
@@ -134,16 +147,17 @@ func (f *FlushContext) honoursOpen(err error) bool {
 // them. One that a middleware left out on purpose looks the same, and comes again too.
 // Only a later message of its key that was sent shows that it was not just left for later.
 func (d *Delivery) unsent(p rules.Piece, notes *eachNotes, err error) (unsent map[int]bool) {
-	if notes.sent == nil || notes.lastErr == nil || !errors.Is(err, notes.lastErr) {
+	if notes.sent == nil || !notes.gave(err) {
 		return nil
 	}
 	unsent = map[int]bool{}
-	passed := map[string]bool{}
+	passed := map[topicKey]bool{}
 	for _, i := range slices.Backward(p) {
 		row := &d.Batch.Rows[i]
 		sent, given := notes.sent[row.ID]
-		unsent[i] = !sent && (given || !passed[row.Key])
-		passed[row.Key] = passed[row.Key] || sent && row.Key != ""
+		key := topicKey{row.Topic, row.Key}
+		unsent[i] = !sent && (given || !passed[key])
+		passed[key] = passed[key] || sent && row.Key != ""
 	}
 	return unsent
 }

@@ -58,6 +58,9 @@ type Job struct {
 	// CallsEndWith ends. With nil, the flush waits for every call.
 	Calls        *Calls
 	CallsEndWith []context.Context
+	// Parts has a job for each of the batch's parts, if it mixes topics. Topic then stands
+	// for the pattern. Of each part only Topic, Plan and Batch need be set.
+	Parts []Job
 }
 
 // Delivery is one batch on its way, from its first flush to its commit.

@@ -94,7 +94,7 @@ func (r *detachingRun) run(msgs []*sqlc.Message) {
 		r.leaveOpen(q, errNoPlace, nil)
 	}
 	for _, q := range slow {
-		if err := r.refusal(); err != nil {
+		if err := r.refusal(q[0]); err != nil {
 			r.failures.Add(q[0].ID, err)
 		} else if call := r.start(q[0], true); call != nil {
 			r.leaveOpen(q, errDetached, call)
@@ -110,7 +110,7 @@ func (r *detachingRun) run(msgs []*sqlc.Message) {
 func (r *detachingRun) startMore() {
 	for ; len(r.queues) > 0 && len(r.awaited) < r.Concurrency; r.queues = r.queues[1:] {
 		q := r.queues[0]
-		if err := r.refusal(); err != nil {
+		if err := r.refusal(q[0]); err != nil {
 			r.failures.Add(q[0].ID, err)
 			continue
 		}
@@ -145,7 +145,7 @@ func (r *detachingRun) awaitOne() {
 	q := r.awaited[at].queue
 	r.awaited = slices.Delete(r.awaited, at, at+1)
 	r.calls.end(returned)
-	if err := r.noteResult(returned.err); err != nil {
+	if err := r.noteResult(q[0], returned.err); err != nil {
 		r.failures.Add(q[0].ID, err)
 	} else if len(q) > 1 {
 		r.queues = append(r.queues, q[1:]) // Keys take turns, so a long one delays no other.

@@ -7,6 +7,7 @@
 //
 //	flush.go      one call of the flusher; flushtx.go is the transaction that it may use
 //	settle.go     the commit; place.go turns fates into rows
+//	mixed.go      all that for a batch of several topics
 //	topic.go      what is remembered from one batch to the next
 //	crashes.go    finding a message that crashes the process; suspects.go stores what is found
 //	each.go       a flusher made of one call per message

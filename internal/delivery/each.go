@@ -41,6 +41,7 @@ func (e Each) Flush(ctx TxContext, msgs []*sqlc.Message) error {
 	if start.refused {
 		return errTangled
 	}
+	run.topics = start.topics
 	// A middleware may pass on a context of its own, which the calls must get as it
 	// is. It may also filter, split or reorder the messages. Either way, the flush
 	// can no longer tell which of its messages a write is for.
@@ -88,9 +89,17 @@ type eachRun struct {
 	flush     *FlushContext // nil if the user is calling Flush outside the outbox
 	exclusive bool
 	failures  verdict.Collector
-	// unavailable is the first such error. No call is started after it.
-	unavailable atomic.Pointer[error]
+	topics    map[int64]string // see eachStart
+
+	mu sync.Mutex
+	// unavailable has such an error of each topic that has had one. None of its calls is started after that.
+	unavailable map[string]error
 }
+
+// topicKey is a key of one topic. The same key in another topic has an order of its own.
+type topicKey struct{ topic, key string }
+
+func (r *eachRun) keyOf(msg *sqlc.Message) topicKey { return topicKey{r.topics[msg.ID], msg.Key} }
 
 // sideBySide shares the keys out among goroutines.
 func (r *eachRun) sideBySide(msgs []*sqlc.Message) {
@@ -119,12 +128,12 @@ func (r *eachRun) sideBySide(msgs []*sqlc.Message) {
 // order to keep is a group of its own.
 func (r *eachRun) byKey(msgs []*sqlc.Message) [][]*sqlc.Message {
 	var queues [][]*sqlc.Message
-	queueOf := map[string]int{}
+	queueOf := map[topicKey]int{}
 	for _, msg := range msgs {
-		i, known := queueOf[msg.Key]
+		i, known := queueOf[r.keyOf(msg)]
 		if !known || !rules.InOrder(msg.Key, r.exclusive) {
 			i, queues = len(queues), append(queues, nil)
-			queueOf[msg.Key] = i
+			queueOf[r.keyOf(msg)] = i
 		}
 		queues[i] = append(queues[i], msg)
 	}
@@ -132,7 +141,7 @@ func (r *eachRun) byKey(msgs []*sqlc.Message) [][]*sqlc.Message {
 }
 
 func (r *eachRun) oneByOne(msgs []*sqlc.Message) {
-	stopped := map[string]bool{}
+	stopped := map[topicKey]bool{}
 	// A message that is not named counts as delivered. So name the one whose call ends the
 	// goroutine. The rest are of its key, or the whole flush ends with the goroutine.
 	defer func() {
@@ -142,12 +151,12 @@ func (r *eachRun) oneByOne(msgs []*sqlc.Message) {
 	}()
 	for ; len(msgs) > 0; msgs = msgs[1:] {
 		msg := msgs[0]
-		if stopped[msg.Key] {
+		if stopped[r.keyOf(msg)] {
 			continue // It need not be named: the later messages of a failed key always come again.
 		}
 		if err := r.call(msg); err != nil {
 			r.failures.Add(msg.ID, err)
-			stopped[msg.Key] = rules.InOrder(msg.Key, r.exclusive)
+			stopped[r.keyOf(msg)] = rules.InOrder(msg.Key, r.exclusive)
 		}
 	}
 }
@@ -156,19 +165,22 @@ var errTxAborted = errors.New("not tried: a statement for an earlier message fai
 
 // call makes one call, unless it is bound to fail.
 func (r *eachRun) call(msg *sqlc.Message) error {
-	if err := r.refusal(); err != nil {
+	if err := r.refusal(msg); err != nil {
 		return err
 	}
 	given := *msg // Whatever the call does to its copy, a failure names the right id and key.
-	return r.noteResult(protect(func() error { return r.Call(r.ctx, &given) }))
+	return r.noteResult(msg, protect(func() error { return r.Call(r.ctx, &given) }))
 }
 
-// refusal returns why no more calls should be started, or nil.
-func (r *eachRun) refusal() error {
-	if unavailable := r.unavailable.Load(); unavailable != nil {
-		return *unavailable
+// refusal returns why the call for msg should not be started, or nil.
+func (r *eachRun) refusal(msg *sqlc.Message) error {
+	r.mu.Lock()
+	err := r.unavailable[r.topics[msg.ID]]
+	r.mu.Unlock()
+	if err != nil {
+		return err
 	}
-	err := r.ctx.Err()
+	err = r.ctx.Err()
 	if deadline, ok := r.ctx.Deadline(); err == nil && ok && r.DetachAfter > 0 && !time.Now().Before(deadline) {
 		err = context.DeadlineExceeded // A call's own timer has fired before the flush's.
 	}
@@ -179,9 +191,15 @@ func (r *eachRun) refusal() error {
 }
 
 // noteResult returns a call's error, and remembers it if no call should follow it.
-func (r *eachRun) noteResult(err error) error {
-	if verdict.Of(err).Unavailable {
-		r.unavailable.Store(&err)
+func (r *eachRun) noteResult(msg *sqlc.Message, err error) error {
+	if !verdict.Of(err).Unavailable {
+		return err
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.unavailable == nil {
+		r.unavailable = map[string]error{}
+	}
+	r.unavailable[r.topics[msg.ID]] = err
 	return err
 }

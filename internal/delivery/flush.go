@@ -159,6 +159,9 @@ func (d *Delivery) readNames(p rules.Piece, out *rules.Outcome, notes *eachNotes
 		return
 	}
 	out.Named, out.Unsent = named, d.unsent(p, notes, out.Err)
+	if d.Parts != nil && !notes.gave(out.Err) {
+		out.Unsent = d.skippedAcrossTopics(byID)
+	}
 }
 
 // protect turns a panic in the user's code into an error, with the stack.
@@ -183,7 +186,7 @@ func (d *Delivery) messages(p rules.Piece) []*sqlc.Message {
 		row, start := &d.Batch.Rows[i], len(payloads)
 		payloads = append(payloads, row.Payload...)
 		values[n] = sqlc.Message{
-			ID: row.ID, InsertedAt: row.InsertedAt, Topic: d.Topic.Name, EventID: row.EventID.Bytes, Key: row.Key,
+			ID: row.ID, InsertedAt: row.InsertedAt, Topic: row.Topic, EventID: row.EventID.Bytes, Key: row.Key,
 			Headers: headers.Decode(row.Headers), Priority: lane.Priority(row.Lane), Attempts: int(row.Attempts),
 			Payload: payloads[start:len(payloads):len(payloads)], // An append to it must not reach the next one.
 		}

@@ -80,7 +80,8 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 		}
 		// Copies, so that a slow call does not keep the whole batch in memory.
 		row, job, dr := d.Batch.Rows[i], d.Job, d.deliverer
-		row.Payload, row.Headers, job.Batch = bytes.Clone(row.Payload), bytes.Clone(row.Headers), nil
+		row.Payload, row.Headers = bytes.Clone(row.Payload), bytes.Clone(row.Headers)
+		job.Topic, job.Batch, job.Parts = d.topicOf(&row), nil, nil
 		job.Calls.settlers.Go(func() {
 			defer unpin()
 			if needSession {
@@ -92,7 +93,7 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 			if job.Calls.end(call); call.endTrial != nil {
 				call.endTrial()
 			}
-			job.Calls.Ended(result)
+			job.Calls.Ended(job.Topic, result)
 		})
 	}
 	for _, call := range d.detached {
@@ -160,7 +161,7 @@ func (dr *Deliverer) storeCall(ctx context.Context, job Job, row claim.Row, call
 	defer calls.settling.Unlock()
 	limited, cancel := dbwrap.Uninterrupted(ctx, statementLimit)
 	defer cancel()
-	batch, err := calls.Claims.EndCall(limited, row, call.token, call.slow)
+	batch, err := job.Topic.Claims.EndCall(limited, row, call.token, call.slow)
 	if err != nil {
 		return Result{Ending: Unsettled, SettleErr: err}
 	}

@@ -41,6 +41,8 @@ type Result struct {
 	LeastWait time.Duration
 	// FlushErr is the flusher's last error, and SettleErr the database's.
 	FlushErr, SettleErr error
+	// Doubt is for a part of a mixed batch that was put back whole.
+	Doubt Doubt
 }
 
 // Settle stores each message's fate, commits, and closes the claim. It goes
@@ -52,22 +54,31 @@ func (d *Delivery) Settle(ctx context.Context) Result {
 		stored = d.store(ctx)
 	}
 	d.Batch.Close(ctx)
-	result := Result{Counts: Counts{Claimed: len(d.Batch.Rows)}, Given: d.given, FlushErr: d.lastErr, SettleErr: d.txErr}
 	if d.txErr != nil {
 		d.Topic.lost(d.Plan, d.Batch)
 		if d.handOver(ctx, false); d.tx == txLostInFlush && d.Topic.Policy != nil {
 			d.startProbation(ctx)
 		}
-		result.Ending = Unsettled
-		return result
+		return d.putBack()
 	}
+	result := d.conclude(ctx, stored)
+	if d.handOver(ctx, stored); stored {
+		d.forgetStuck(ctx)
+	}
+	return result
+}
 
+// putBack is the result of a batch of which nothing was stored.
+func (d *Delivery) putBack() Result {
+	return Result{Ending: Unsettled, Counts: Counts{Claimed: len(d.Batch.Rows)}, Given: d.given, FlushErr: d.lastErr, SettleErr: d.txErr}
+}
+
+// conclude follows the end of the claim, and tells all who need to know what became of the batch.
+func (d *Delivery) conclude(ctx context.Context, stored bool) Result {
+	result := d.putBack()
 	d.Topic.Record(d.Plan, d.Batch.Backlog, &d.verdicts)
 	if stored {
 		d.report(ctx, &result)
-	}
-	if d.handOver(ctx, stored); stored {
-		d.forgetStuck(ctx)
 	}
 	// If a failure moved nothing, the next batch would be the same.
 	if result.Ending, result.LeastWait = Working, d.verdicts.LeastWait; d.verdicts.BackOff || !stored && d.lastErr != nil {
@@ -92,15 +103,9 @@ func (d *Delivery) fate(i int) rules.Fate {
 // store commits the fates, in the way that writes least. It reports false if the
 // batch is back as it was.
 func (d *Delivery) store(ctx context.Context) bool {
-	delivered := d.verdicts.Delivered() > 0
-	d.verdicts.Decide(func() bool {
-		granted, err := d.Batch.UseGrace(ctx, delivered)
-		d.loseTx(err)
-		return granted
-	})
-	moved, unmoved := d.place()
+	moved, unmoved, onlyFailures := d.decide(ctx)
 	var err error
-	switch onlyFailures := !delivered && !d.mustCommit && !d.Batch.UsedGrace(); {
+	switch {
 	case d.txErr != nil, onlyFailures && len(moved) == 0:
 		return false // The rollback puts every row back, and writes nothing.
 	case onlyFailures && len(unmoved) > len(moved) && len(d.detached) == 0:
@@ -108,13 +113,26 @@ func (d *Delivery) store(ctx context.Context) bool {
 			return false
 		}
 	default:
-		if delivered {
-			d.Batch.NoteDelivery()
-		}
 		err = d.Batch.Commit(ctx, append(moved, unmoved...))
 	}
 	d.loseTx(err)
 	return err == nil
+}
+
+// decide makes the fates final, and returns their places: see [Delivery.place].
+// onlyFailures says that a commit would have nothing to store but those.
+func (d *Delivery) decide(ctx context.Context) (moved, unmoved []claim.Placement, onlyFailures bool) {
+	delivered := d.verdicts.Delivered() > 0
+	d.verdicts.Decide(func() bool {
+		granted, err := d.Batch.UseGrace(ctx, delivered)
+		d.loseTx(err)
+		return granted
+	})
+	if delivered {
+		d.Batch.NoteDelivery()
+	}
+	moved, unmoved = d.place()
+	return moved, unmoved, !delivered && !d.mustCommit && !d.Batch.UsedGrace()
 }
 
 // report counts what was committed into result, and tells the log and the observer.

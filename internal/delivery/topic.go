@@ -17,6 +17,7 @@ const longestUsualFlush = time.Minute
 type Topic struct {
 	Name   string
 	Policy *rules.Policy // nil for none
+	Claims *claim.Topic
 	// Destination counts the batches in a row of which nothing got through.
 	Destination health.Streak
 
@@ -69,6 +70,13 @@ func (t *Topic) flushEnded(d *Delivery, timedOut bool) (took time.Duration) {
 	took, t.lastTimedOut = time.Since(t.flushing[d]), timedOut
 	delete(t.flushing, d)
 	return took
+}
+
+// flushedInMix records how the topic's part of a mixed flush ended.
+func (t *Topic) flushedInMix(timedOut bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastTimedOut = timedOut
 }
 
 // LastTimedOut reports whether the last flush to end ran to its timeout.

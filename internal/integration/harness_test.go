@@ -7,7 +7,6 @@ import (
 	"net"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -206,17 +205,7 @@ func failNamed(cause error, failing ...string) pgoutbox.FlusherFunc {
 
 // subscribe runs Subscribe until stop is called or the test ends. It polls every tick unless opts say otherwise.
 func (f *fixture) subscribe(topic string, opts ...pgoutbox.SubscribeOpt) (stop func()) {
-	ctx, cancel := context.WithCancel(f.ctx)
-	opts = append([]pgoutbox.SubscribeOpt{pgoutbox.WithPollInterval(tick)}, opts...)
-	done := async(func() error { return f.Subscribe(ctx, topic, opts...) })
-	stop = sync.OnceFunc(func() {
-		cancel()
-		if err := await(f.t, "Subscribe to return", done); !errors.Is(err, context.Canceled) {
-			f.t.Errorf("Subscribe returned %v, want context.Canceled", err)
-		}
-	})
-	f.t.Cleanup(stop)
-	return stop
+	return f.untilStopped(func(ctx context.Context, opts ...pgoutbox.SubscribeOpt) error { return f.Subscribe(ctx, topic, opts...) }, opts)
 }
 
 // dead lists the topic's dead letters.

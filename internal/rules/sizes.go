@@ -31,17 +31,18 @@ func (t tally) tried() int { return t.delivered + t.stopped }
 func (s *sizes) learn(b *Batch) (hadRetries bool) {
 	fresh, retries, parked := b.tallies()
 	plan := b.Plan
+	paced := plan.caller == Subscriber || plan.caller == Mixer
 
 	// A message that is claimed and not tried has to be written again. So where that
 	// keeps happening, as it does to a slow key, claim about what gets a turn.
 	switch {
-	case plan.caller == Subscriber && fresh.tried() > 0 && fresh.wasted > fresh.tried():
+	case paced && fresh.tried() > 0 && fresh.wasted > fresh.tried():
 		s.rows = max(2*fresh.tried(), leastRows)
 	case fresh.wasted == 0:
 		s.rows = doubled(s.rows)
 	}
 	switch {
-	case plan.caller == Subscriber && parked.tried() > 0 && parked.wasted > parked.tried():
+	case paced && parked.tried() > 0 && parked.wasted > parked.tried():
 		s.parked = 2 * parked.tried()
 	case parked.delivered >= plan.Parked:
 		s.parked = doubled(s.parked)

@@ -75,6 +75,9 @@ const (
 	Subscriber Caller = iota
 	// User calls ProcessMessages at a pace of their own. Each call is a step.
 	User
+	// Mixer is a Subscriber whose batch mixes topics. It takes no retries, so it leaves
+	// each step to a pass that does.
+	Mixer
 	// DetachedCall takes nothing. It only stores the result of a call that has ended.
 	DetachedCall
 )
@@ -109,7 +112,7 @@ func (t *Topic) Plan(caller Caller, now time.Time) Plan {
 	case t.standing == delivering:
 		p.charging = chargeProbe
 	case t.standing == untried || caller == User:
-	case t.standing == probing && caller == Subscriber:
+	case t.standing == probing && caller == Subscriber, caller == Mixer:
 		p.Retries, p.charging = 0, chargeNobody
 	case now.Before(t.nextStep):
 		p.Retries, p.charging, p.RetriesAt = 0, chargeNobody, t.nextStep

@@ -272,6 +272,29 @@ RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers
      WHERE h.topic = m.topic AND h.key = m.key
        AND (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1));
 
+-- name: TakeMixed :exec
+-- Up to so many ready messages from each of the lanes, of any topics. It is TakeUnordered for
+-- a priority's lane, and TakeSlot for a slot, which the caller has locked. After the
+-- topic comes a column that is true if the byte cap has left some message out.
+WITH sized AS MATERIALIZED (
+    SELECT picked.tid, sum(picked.size) OVER so_far <= @max_bytes::bigint OR count(*) OVER so_far = 1 AS fits
+    FROM (SELECT unnest(@topics::text[]) AS topic, unnest(@lanes::smallint[]) AS lane,
+                 unnest(@floors::bigint[]) AS id, unnest(@limits::integer[]) AS most) f, LATERAL (
+        SELECT * FROM (SELECT a.ctid AS tid, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a
+                       WHERE f.lane < 4 AND a.topic = f.topic AND a.lane = f.lane AND a.id >= f.id
+                       ORDER BY a.id LIMIT f.most FOR UPDATE SKIP LOCKED) unordered
+        UNION ALL
+        (SELECT a.ctid, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a
+         WHERE f.lane >= 4 AND a.topic = f.topic AND a.lane = f.lane AND a.id >= f.id
+         ORDER BY a.id LIMIT f.most)
+    ) picked
+    WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+)
+DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(SELECT s.tid FROM sized s WHERE s.fits))
+RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
+    (SELECT true FROM outbox.holds h WHERE m.lane >= 4 AND h.topic = m.topic AND h.key = m.key),
+    m.topic, (SELECT true FROM sized s WHERE NOT s.fits LIMIT 1);
+
 -- name: FindTakeable :many
 -- Those of the ids that can go now without overtaking a message not among them.
 SELECT m.id, m.lane, (octet_length(m.payload) + coalesce(octet_length(m.headers), 0))::bigint AS size FROM outbox.messages m

@@ -5,7 +5,7 @@
 -- holder's: see claim.Locks. num_nulls only folds the results into one column.
 SELECT outbox.set_local((@settings::text)::text[])::text AS replaced,
        num_nulls(outbox.set_local((@lasting::text)::text[]),
-                 pg_advisory_xact_lock_shared(@gate::bigint),
+                 CASE WHEN @gate::bigint <> 0 THEN pg_advisory_xact_lock_shared(@gate::bigint)::text END,
                  CASE WHEN @session_tag::bigint <> 0 THEN pg_advisory_xact_lock_shared(@session_tag::bigint)::text END,
                  CASE WHEN @tag::bigint <> 0 THEN pg_advisory_xact_lock_shared(@tag::bigint)::text END)::integer AS ignored;
 
@@ -17,10 +17,18 @@ SELECT outbox.set_local((@settings::text)::text[]);
 -- security, so this returns the claim's own. See internal/claim/savepoint.go.
 SELECT current_setting('role')::text AS role FROM outbox.set_local((@settings::text)::text[]);
 
--- name: Survey :one
--- The topic's state, the lowest id in each lane (0 for none), and the earliest
--- due time of each priority and of the holds. The arrays are read by position.
--- Ordering them by ordinality costs no sort.
+-- name: TryGates :many
+-- The gates of a claim of several topics. It returns those that it got, and waits for none.
+SELECT g.key::bigint FROM (SELECT unnest(@keys::bigint[]) AS key) g WHERE pg_try_advisory_xact_lock_shared(g.key);
+
+-- name: Survey :many
+-- For each topic: its state, the earliest due time of each priority and of the holds, and
+-- a glance at its ready messages. The glance is the lane and the id of the first few, in
+-- turn. It is one scan, which starts at lane_zero and skips the ids below lowest. With a
+-- limit of 0 there is none. The two counts of pages show what it cost.
+--
+-- due_floors has 5 elements for each topic. The arrays are read by position, and
+-- ordering them by ordinality costs no sort.
 SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoch,
        clock_timestamp()::timestamptz AS now,
        coalesce(t.paused, false)::boolean AS paused,
@@ -31,22 +39,33 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
        coalesce(t.archive_for > interval '0', false)::boolean AS archive,
        coalesce(x.crashes > 0, false)::boolean AS crashed,
        coalesce(x.grace_used, false)::boolean AS grace_used,
-       ARRAY(SELECT n.id FROM outbox.crash_counts n WHERE n.topic = @topic::text AND NOT n.in_flight AND n.crashes >= 3)::bigint[] AS stuck_ids,
-       ARRAY(SELECT n.id FROM outbox.crash_counts n WHERE n.topic = @topic::text AND n.in_flight AND n.crashes >= 3)::bigint[] AS trial_ids,
-       ARRAY(SELECT coalesce((SELECT m.id FROM outbox.messages m
-                              WHERE m.topic = @topic::text AND m.lane = f.n - 1 AND m.id >= f.id
-                              ORDER BY m.id LIMIT 1), 0)
-             FROM unnest(@floors::bigint[]) WITH ORDINALITY AS f (id, n) ORDER BY f.n)::bigint[] AS heads,
+       -- The ids of those that were in flight themselves are made negative.
+       ARRAY(SELECT CASE WHEN c.in_flight THEN -c.id ELSE c.id END FROM outbox.crash_counts c
+             WHERE c.topic = n.topic AND c.crashes >= 3)::bigint[] AS near_crashes,
+       pg_stat_get_xact_blocks_fetched('outbox.messages_pkey'::regclass)::bigint AS pages_before,
+       ARRAY(SELECT ARRAY[m.lane::bigint, m.id] FROM outbox.messages m
+             WHERE m.topic = n.topic AND (m.lane, m.id) >= (0::smallint, (@lane_zero::bigint[])[n.i]) AND m.id >= (@lowest::bigint[])[n.i]
+             ORDER BY m.lane, m.id LIMIT (@limits::integer[])[n.i])::bigint[] AS glance,
+       pg_stat_get_xact_blocks_fetched('outbox.messages_pkey'::regclass)::bigint AS pages_after,
        (ARRAY(SELECT (SELECT w.due_at FROM outbox.waiting w
-                      WHERE w.topic = @topic::text AND w.lane = p.n - 1 AND w.due_at >= p.due_at
+                      WHERE w.topic = n.topic AND w.lane = p.lane AND w.due_at >= (@due_floors::timestamptz[])[5 * n.i - 4 + p.lane]
                       ORDER BY w.due_at LIMIT 1)
-              FROM unnest((@due_floors::timestamptz[])[1:4]) WITH ORDINALITY AS p (due_at, n) ORDER BY p.n)
+              FROM (SELECT generate_series(0, 3) AS lane) p)
         || (SELECT h.due_at FROM outbox.holds h
-            WHERE h.topic = @topic::text AND h.due_at >= (@due_floors::timestamptz[])[5]
+            WHERE h.topic = n.topic AND h.due_at >= (@due_floors::timestamptz[])[5 * n.i]
             ORDER BY h.due_at LIMIT 1))::timestamptz[] AS dues
-FROM (SELECT 1) one
-LEFT JOIN outbox.topics t ON t.name = @topic::text
-LEFT JOIN outbox.troubles x ON x.topic = @topic::text;
+FROM unnest(@topics::text[]) WITH ORDINALITY AS n (topic, i)
+LEFT JOIN LATERAL (SELECT * FROM outbox.topics y WHERE y.name = n.topic OFFSET 0) t ON true
+LEFT JOIN LATERAL (SELECT * FROM outbox.troubles y WHERE y.topic = n.topic OFFSET 0) x ON true
+ORDER BY n.i;
+
+-- name: Heads :one
+-- The lowest id in each lane of each topic, or 0 for none. floors and the result have 36
+-- elements for each topic. It costs far more than a glance, but passes no dead row below a floor.
+SELECT ARRAY(SELECT coalesce((SELECT m.id FROM outbox.messages m
+                              WHERE m.topic = (@topics::text[])[(f.n + 35) / 36] AND m.lane = (f.n - 1) % 36 AND m.id >= f.id
+                              ORDER BY m.id LIMIT 1), 0)
+             FROM unnest(@floors::bigint[]) WITH ORDINALITY AS f (id, n) ORDER BY f.n)::bigint[] AS heads;
 
 -- name: SurveyUntried :one
 -- Follows a Survey that found something due, which may be a crowd of overdue retries.
@@ -77,9 +96,12 @@ INSERT INTO outbox.epoch (value) VALUES (@value) ON CONFLICT DO NOTHING;
 
 -- name: CountWorkers :one
 -- The workers of every live client, among which the topic's slots are shared.
-SELECT coalesce(sum(c.workers), 0)::integer FROM outbox.consumers c
-WHERE c.topic = @topic::text AND coalesce(c.workers_until, 'infinity') > statement_timestamp()
-  AND (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id);
+SELECT coalesce(sum(c.workers), 0)::integer
+FROM (SELECT x.session_id, x.workers FROM outbox.consumers x
+      WHERE x.topic = @topic::text AND coalesce(x.workers_until, 'infinity') > statement_timestamp()
+      UNION ALL
+      SELECT p.session_id, p.workers FROM outbox.pattern_consumers p WHERE @topic::text LIKE p.like_pattern) c
+WHERE (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id);
 
 -- name: DueHolds :many
 -- The holds of one kind that have been due longest. The kind is the sign of message_id:
@@ -104,6 +126,17 @@ ORDER BY h.due_at DESC LIMIT @max_rows::integer;
 -- previous owner did.
 SELECT l.lane::smallint FROM (SELECT unnest(@lanes::smallint[]) AS lane) l
 WHERE pg_try_advisory_xact_lock(l.lane + @slot_base::bigint)
+LIMIT @max_slots::integer;
+
+-- name: TrySlots :many
+-- LockSlots for several topics, each with the lanes from its first to its last, and a limit of
+-- its own. It returns the keys of the locks.
+SELECT (t.base + l.lane)::bigint
+FROM (SELECT unnest(@bases::bigint[]) AS base, unnest(@firsts::integer[]) AS first, unnest(@lasts::integer[]) AS last,
+             unnest(@limits::integer[]) AS most) t, LATERAL (
+    SELECT x.lane FROM (SELECT unnest((@lanes::smallint[])[t.first:t.last]) AS lane) x
+    WHERE pg_try_advisory_xact_lock(t.base + x.lane) LIMIT t.most
+) l
 LIMIT @max_slots::integer;
 
 -- name: Poll :many

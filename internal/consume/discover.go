@@ -1,0 +1,109 @@
+package consume
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+)
+
+const (
+	// A poll reads a little of every topic that has messages. So the wait after one is at
+	// least discoveryRest times as long as it took.
+	discoveryRest  = 4
+	discoveryLimit = 5 * time.Minute
+)
+
+// keepDiscovering polls for a pattern, until the subscription ends. It is the [poller]'s work,
+// for topics whose names are not known. It goes on while the workers are busy, or a
+// backlog would hide every topic that is new.
+func (s *subscription) keepDiscovering() {
+	c, p := s.consumer, s.pattern
+	for nextPoll := time.Now(); ; {
+		started := time.Now()
+		ready := !started.Before(nextPoll)
+		err := s.discover(s.waiting, ready)
+		if s.waiting.Err() != nil {
+			return
+		}
+		failures, rest := p.polls.Record(err), discoveryRest*time.Since(started)
+		if failures == 1 {
+			c.Log.Warn().Err(err).Str("pattern", s.owner.Name).Msg("pgoutbox: polling failed")
+		}
+		if ready && err != nil {
+			nextPoll = time.Now().Add(min(s.PollInterval, backoff.Standard(failures)))
+		} else if ready {
+			nextPoll = time.Now().Add(max(s.PollInterval, min(rest, time.Minute)))
+		}
+
+		wait := time.Until(nextPoll)
+		if !c.WakeUps.Enabled() { // A short delay would otherwise last until the next poll.
+			wait = min(wait, max(dueTolerance, rest))
+		}
+		select {
+		case <-time.After(wait):
+		case <-p.lookNow:
+			nextPoll = time.Now()
+		case <-s.waiting.Done():
+			return
+		}
+	}
+}
+
+// foresight is how far ahead a poll looks for due times. A later poll finds those beyond.
+func (s *subscription) foresight() time.Duration {
+	return 2 * min(max(s.PollInterval, time.Minute), 24*365*time.Hour)
+}
+
+// discover has the topics that have work want a pass. It looks for ready messages only if ready is true.
+func (s *subscription) discover(ctx context.Context, ready bool) error {
+	ctx, cancel := context.WithTimeout(ctx, discoveryLimit)
+	defer cancel()
+	if err := s.consumer.EnsureSchema(ctx); err != nil {
+		return err
+	}
+	prefix := s.pattern.Prefix()
+	found, err := s.consumer.DB.Discover(ctx, dbsqlc.DiscoverParams{Ready: ready, FromName: prefix, Upto: nameAbove(prefix), Within: s.foresight()})
+	s.schedule(func(now time.Time) {
+		for _, row := range found {
+			switch {
+			case row.Exclusive:
+				if s.pattern.Match(row.Topic) && s.owns(row.Topic) {
+					s.noteExclusive(row.Topic)
+				}
+			case row.Ready:
+				s.ask(row.Topic, now, time.Time{}, now)
+			default:
+				s.ask(row.Topic, time.Time{}, now.Add(row.DueIn), now)
+			}
+		}
+		if now.Sub(s.pattern.sweptAt) >= sweepEvery {
+			s.sweep(now)
+		}
+	})
+	return err
+}
+
+// nameAbove returns a name that sorts after all that start with prefix, or "" if it knows of
+// none. It raises an ASCII character, since only those are the same in every database's encoding.
+func nameAbove(prefix string) string {
+	last := strings.LastIndexFunc(prefix, func(r rune) bool { return r < '\x7f' })
+	if last < 0 {
+		return ""
+	}
+	return prefix[:last] + string(rune(prefix[last]+1))
+}
+
+// discoveryErr returns the error of a pattern whose polls have failed threshold times in a row.
+func (sc *scheduler) discoveryErr(threshold int) error {
+	sc.mu.Lock()
+	defer sc.mu.Unlock()
+	for _, s := range sc.patterns {
+		if err := s.pattern.polls.Err(threshold); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,168 @@
+package consume
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/pgoutbox/pgoutbox/internal/claim"
+	"github.com/pgoutbox/pgoutbox/internal/delivery"
+	"github.com/pgoutbox/pgoutbox/internal/pattern"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+	"github.com/pgoutbox/pgoutbox/internal/support/health"
+	"github.com/pgoutbox/pgoutbox/internal/support/nudge"
+)
+
+// A pattern may match any number of topics, so its subscription forgets those that are idle.
+// That is safe, since polls find a topic whether it is remembered or not. A sweep drops the
+// topics that have had no pass since the sweep before.
+const (
+	sweepEveryTopics = 12_000
+	sweepEvery       = 5 * time.Minute
+	// exclusiveRest is how long wake-ups are ignored for a topic that has proved exclusive.
+	exclusiveRest = 2 * time.Second
+)
+
+// patternState is what a pattern's subscription has, and a plain one has not.
+type patternState struct {
+	pattern.Pattern
+	// lookNow asks for a poll ahead of time, and polls counts those that failed.
+	lookNow nudge.Nudge
+	polls   health.Streak
+
+	// The scheduler's lock guards these.
+	sweptAt    time.Time
+	remembered int             // how many topics have had their first pass since then
+	skipped    map[string]bool // the exclusive topics that have been logged
+}
+
+// SubscribePattern keeps the topics that match drained, until ctx ends or the client is closed.
+func (c *Consumer) SubscribePattern(ctx context.Context, p pattern.Pattern, flusher delivery.Flusher, opts SubscribeOptions) error {
+	if err := c.Life.Admit(); err != nil {
+		return errs.Topic(p.String(), "subscribe", err)
+	}
+	defer c.Life.Leave()
+
+	s := &subscription{
+		SubscribeOptions: opts, consumer: c, owner: c.standIn(p, flusher), feeds: map[string]*feed{},
+		pattern: &patternState{Pattern: p, lookNow: nudge.New(), sweptAt: time.Now(), skipped: map[string]bool{}},
+	}
+	return s.run(ctx, s.servePattern)
+}
+
+// standIn returns the topic that stands for a pattern in its mixed batches.
+func (c *Consumer) standIn(p pattern.Pattern, flusher delivery.Flusher) *topic {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.patterns[p] == nil {
+		c.patterns[p] = &presence{record: patternRecord{c.Session, p}}
+	}
+	t := &topic{presence: c.patterns[p]}
+	t.Name, t.Policy, t.Claims = p.String(), c.Policy, claim.NewTopic(c.DB, &c.horizon, p.String())
+	// No message is judged by this policy. That it has one says that crashes must be counted.
+	for name, policy := range c.TopicPolicies {
+		if p.Match(name) {
+			t.Policy = cmp.Or(t.Policy, policy)
+		}
+	}
+	t.flusher.Store(&flusher)
+	return t
+}
+
+// servePattern is the life of a pattern's subscription.
+func (s *subscription) servePattern() error {
+	// A wake-up that comes before the subscription is open is dropped. The first poll finds its topic.
+	stopListening, err := s.consumer.WakeUps.ListenToPattern(s.waiting, s.pattern.Pattern, s.PollInterval, func(name string) {
+		if name == "" {
+			s.pattern.lookNow.Send()
+		} else {
+			s.wake(name)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer stopListening()
+	defer s.countWorkersIn()()
+	return s.whileOpen(s.keepDiscovering)
+}
+
+// The methods below need the scheduler's lock.
+
+// feedOf returns the feed of a topic, or nil if the topic is not this subscription's.
+func (s *subscription) feedOf(name string) *feed {
+	f := s.feeds[name]
+	if f == nil && s.pattern != nil && s.isOpen && s.pattern.Match(name) && s.owns(name) {
+		f = &feed{name: name}
+		s.feeds[name] = f
+	}
+	return f
+}
+
+// owns reports whether a topic that matches the pattern is left to it: it has no flusher
+// of its own on this client, and matches no longer pattern.
+func (s *subscription) owns(name string) bool {
+	beaten := slices.ContainsFunc(s.consumer.scheduler.patterns, func(other *subscription) bool {
+		return other.pattern.Beats(s.pattern.Pattern) && other.pattern.Match(name)
+	})
+	return !beaten && s.consumer.withFlusher(name) == nil
+}
+
+// remember gives a feed what its first pass needs.
+func (s *subscription) remember(f *feed) {
+	f.topic = s.consumer.newTopic(f.name)
+	f.topic.presence.underPattern = true
+	f.limit = newRateLimit(quota{s.PerSecond, s.Burst})
+	if s.pattern.remembered++; s.pattern.remembered == sweepEveryTopics {
+		s.sweep(time.Now())
+	}
+}
+
+// sweep forgets the idle topics. One whose next message is due long from now counts as idle.
+func (s *subscription) sweep(now time.Time) {
+	s.pattern.sweptAt, s.pattern.remembered = now, 0
+	farOff := now.Add(s.foresight())
+	s.dropIf(func(f *feed) bool {
+		used := f.used
+		f.used = false
+		return !used && f.passes == 0 && f.readyAt.IsZero() && !hasCome(f.dueAt, farOff) &&
+			!f.pace.until.After(now) && (f.limit == nil || f.limit.isFull(now))
+	})
+}
+
+// skipExclusive follows a claim that found the topic exclusive. It may be made shared again.
+func (s *subscription) skipExclusive(f *feed, now time.Time) {
+	f.pace.until = now.Add(exclusiveRest)
+	s.noteExclusive(f.name)
+}
+
+func (s *subscription) noteExclusive(name string) {
+	if !s.pattern.skipped[name] {
+		s.pattern.skipped[name] = true
+		// Not under the lock, since the log is the user's code.
+		s.running.Go(func() {
+			s.consumer.Log.Warn().Str("pattern", s.owner.Name).Str("topic", name).Msg("pgoutbox: the topic is exclusive, so the pattern skips it")
+		})
+	}
+}
+
+// lookAgain has every pattern poll now.
+func (sc *scheduler) lookAgain() {
+	for _, s := range sc.patterns {
+		s.pattern.lookNow.Send()
+	}
+}
+
+// flusherChanged takes a topic from the patterns or, if it no longer has a flusher, gives it back.
+func (sc *scheduler) flusherChanged(name string, hasOne bool) {
+	sc.mu.Lock()
+	defer sc.mu.Unlock()
+	for _, s := range sc.patterns {
+		if f := s.feeds[name]; f != nil && hasOne {
+			s.drop(f)
+		} else if !hasOne && s.pattern.Match(name) {
+			s.pattern.lookNow.Send()
+		}
+	}
+}
