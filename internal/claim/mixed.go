@@ -95,11 +95,12 @@ func (c *Claim) fillMixed(ctx context.Context) error {
 func (c *Claim) surveyParts(ctx context.Context) (portions []*portion, err error) {
 	// To wait at one topic's gate would hold up all the others.
 	var gates, passed []int64
+	var names []string
 	for _, part := range c.Parts {
-		gates = append(gates, part.topic.locks.Gate)
+		names, gates = append(names, part.topic.name), append(gates, part.topic.locks.Gate)
 	}
 	surveys, err := c.soundSurveys(ctx, c.Parts, call(func(q *dbsqlc.Queries) (err error) {
-		passed, err = q.TryGates(ctx, gates)
+		passed, err = q.TryGates(ctx, names, gates)
 		return err
 	}))
 	if err != nil {

@@ -2,15 +2,21 @@
 // work is the pass: claim a batch, flush it, settle it. What to take is for
 // package claim to say, and what a failure means for package rules.
 //
-// [Consumer.Process] makes one pass. [Consumer.Subscribe] runs workers, each a
-// loop of passes that sleeps while there is nothing to do.
+// [Consumer.Process] makes one pass. [Consumer.Subscribe] and [Consumer.SubscribePattern]
+// leave it to the client's scheduler, which starts workers while there are passes to make.
 //
-//	pass.go          one pass, from claim to commit; read this first
-//	subscription.go  the workers' loop
-//	alarm.go         what a worker sleeps on: wake-ups from package notify, due times, polls
-//	poller.go        one query that looks for work for all idle subscriptions
+//	pass.go          one pass, from claim to commit; read this first. scope.go is its context
+//	mixedpass.go     a pass for several topics of a pattern
+//	scheduler.go     which topics get the next pass; read this second
+//	feed.go          when one topic wants a pass, and with which others
+//	lines.go         the queues in which topics wait for one
+//	worker.go        making the passes, and taking in how they went
+//	subscription.go  a subscription's start and end
+//	pattern.go       which topics are a pattern's, and forgetting the idle ones
+//	poller.go        one query that looks for work for all idle plain subscriptions
+//	discover.go      the same for a pattern
 //	pace.go          backing off after failed passes, and pausing between small ones
-//	permits.go       sharing a pool's connections among topics
+//	permits.go       sharing a pool's connections among subscriptions
 //	ratelimit.go     a topic's budget of messages
 //	rescue.go        freeing what dead and frozen clients have
 //	strays.go        finding messages that came by another road, where no claim looks
@@ -18,19 +24,19 @@
 //
 // # Invariants
 //
-//   - A subscription with work is never left asleep: a wake-up that comes during a
-//     pass is kept for the next sleep, and the poll covers one that never comes.
+//   - A topic with work is never left waiting: a wake-up that comes during a pass
+//     is kept for the next, and the poll covers one that never comes.
+//   - A topic that is in trouble shares no batch with a healthy one.
 //   - Passes leave one connection of their pool free, if it has more than one.
 //   - A flush ends with its timeout, its caller, its lease, its session, or a Close
 //     that has run out of time. Close alone lets it finish.
 //
 // # Lock order
 //
-// A pass takes pace.turn if it is a probe, rateLimit.turn, a permit, and then a
-// connection. It never takes a second connection from the pool while it has one.
-// Before the permit it takes presence.registering, and under that rescuer.mu. Both are
-// held across statements, and are let go before the permit is taken.
+// A pass takes a permit, and then a connection. It never takes a second connection from
+// the pool while it has one. Before the permit it takes presence.registering, and under that
+// rescuer.mu. Both are held across statements, and are let go before the permit is taken.
 //
-// The other locks are short, and are never held across a statement or the user's
-// code. None of them is taken under another.
+// The other locks are short, and are never held across a statement or the user's code.
+// poller.mu and the locks of package notify come before scheduler.mu, and the rest after it.
 package consume

@@ -82,7 +82,7 @@ func (c *Consumer) mixedPass(ctx context.Context, members []member, order passOr
 		if report.results[i].Result = r; r.SettleErr != nil {
 			settleErr = r.SettleErr
 		} else if r.Claimed > 0 {
-			report.results[i].err = c.afterSettle(ctx, members[i].topic, r)
+			report.results[i].err = c.afterSettle(members[i].topic, r)
 		}
 		if r.Retried > 0 {
 			retried = append(retried, members[i].name)

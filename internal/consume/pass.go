@@ -103,7 +103,7 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	job.Batch, cost, err = c.timeClaim(func() (*claim.Claim, error) { return c.claim(scope, t, request, order.mostRows()) })
 	if err != nil {
 		t.Record(job.Plan, rules.Unseen, nil)
-		t.noteDatabase(scope, err)
+		order.owner.noteDatabase(scope, err)
 		return passResult{err: errs.Topic(t.Name, "claim", err), exclusive: isLeaseError(err)}, cost
 	}
 	batch := job.Batch
@@ -113,7 +113,7 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	}
 	if len(batch.Rows) == 0 {
 		t.Record(job.Plan, batch.Backlog, nil)
-		t.noteDatabase(ctx, nil)
+		order.owner.noteDatabase(ctx, nil)
 		return result, cost
 	}
 	if job.Flusher, err = c.flusherFor(order, batch, held); err != nil {
@@ -126,7 +126,8 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	if result.Retried > 0 {
 		c.announce(ctx, t.Name)
 	}
-	if result.err = c.afterSettle(ctx, t, result.Result); result.err != nil {
+	order.owner.noteDatabase(ctx, result.SettleErr)
+	if result.err = c.afterSettle(t, result.Result); result.err != nil {
 		cost.trickle = 0
 	}
 	return result, cost
@@ -219,9 +220,8 @@ func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request, m
 	}
 }
 
-// afterSettle passes the result on to those who need it, and returns the pass's error.
-func (c *Consumer) afterSettle(ctx context.Context, t *topic, r delivery.Result) error {
-	t.noteDatabase(ctx, r.SettleErr)
+// afterSettle tells operators how the topic's destination is doing, and returns the pass's error.
+func (c *Consumer) afterSettle(t *topic, r delivery.Result) error {
 	flushErr := errs.Topic(t.Name, "flush", r.FlushErr)
 	if r.Ending == delivery.Unsettled {
 		return errors.Join(flushErr, errs.Topic(t.Name, "settle", r.SettleErr))

@@ -44,11 +44,15 @@ func (c *Consumer) SubscribePattern(ctx context.Context, p pattern.Pattern, flus
 	}
 	defer c.Life.Leave()
 
-	s := &subscription{
+	s := c.patternSubscription(p, flusher, opts)
+	return s.run(ctx, s.servePattern)
+}
+
+func (c *Consumer) patternSubscription(p pattern.Pattern, flusher delivery.Flusher, opts SubscribeOptions) *subscription {
+	return &subscription{
 		SubscribeOptions: opts, consumer: c, owner: c.standIn(p, flusher), feeds: map[string]*feed{},
 		pattern: &patternState{Pattern: p, lookNow: nudge.New(), sweptAt: time.Now(), skipped: map[string]bool{}},
 	}
-	return s.run(ctx, s.servePattern)
 }
 
 // standIn returns the topic that stands for a pattern in its mixed batches.

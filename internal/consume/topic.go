@@ -21,6 +21,7 @@ type topic struct {
 	presence *presence
 	flusher  atomic.Pointer[delivery.Flusher]
 	// database counts the failures of the library's own statements in the topic's passes.
+	// Under a pattern, only the topic that stands for it counts them.
 	database health.Streak
 
 	mu     sync.Mutex

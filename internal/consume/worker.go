@@ -161,7 +161,8 @@ func (s *subscription) callEnded(of *delivery.Topic, r delivery.Result) {
 		wait = f.pace.record(r, of.Policy, false, now)
 		s.ask(f.name, time.Time{}, now, now) // Its place is free, and its key may be.
 	})
-	result.err = s.consumer.afterSettle(s.ctx, t, r)
+	s.owner.noteDatabase(s.ctx, r.SettleErr)
+	result.err = s.consumer.afterSettle(t, r)
 	s.logFailure(of.Name, result, wait)
 	s.consumer.announce(s.ctx, of.Name) // This subscription may be ending, so tell the others too.
 }

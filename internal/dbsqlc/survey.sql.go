@@ -436,12 +436,15 @@ func (q *Queries) SurveyUntried(ctx context.Context, topic string, dueFloors []p
 }
 
 const tryGates = `-- name: TryGates :many
-SELECT g.key::bigint FROM (SELECT unnest($1::bigint[]) AS key) g WHERE pg_try_advisory_xact_lock_shared(g.key)
+SELECT g.key::bigint FROM (SELECT unnest($1::text[]) AS topic, unnest($2::bigint[]) AS key) g
+WHERE CASE WHEN (SELECT t.exclusive FROM outbox.topics t WHERE t.name = g.topic) THEN false
+           ELSE pg_try_advisory_xact_lock_shared(g.key) END
 `
 
-// The gates of a claim of several topics. It returns those that it got, and waits for none.
-func (q *Queries) TryGates(ctx context.Context, keys []int64) ([]int64, error) {
-	rows, err := q.db.Query(ctx, tryGates, keys)
+// The gates of a claim of several topics. It returns those that it got, and waits for none. It
+// leaves an exclusive topic's alone, since its next holder would have to wait for this claim's flush.
+func (q *Queries) TryGates(ctx context.Context, topics []string, keys []int64) ([]int64, error) {
+	rows, err := q.db.Query(ctx, tryGates, topics, keys)
 	if err != nil {
 		return nil, err
 	}

@@ -315,3 +315,27 @@ func TestPatternGoesOnAfterItsFlusherEndsAGoroutineOfEachMessage(t *testing.T) {
 	f.waitPending(1)
 	sequence(t, "waiting", column[string](f, "SELECT topic FROM {schema}.waiting"), "tenant.2")
 }
+
+func TestAMixedBatchDoesNotDelayTheNextHolderOfATopicThatItSkips(t *testing.T) {
+	f := setup(t).waking()
+	noError(t, f.AcquireTopic(f.ctx, "tenant.x"))
+	noError(t, f.ReleaseTopic(f.ctx, "tenant.x"))
+	hold, flush := newStop(), f.gate("unused")
+	hold.armed.Store(true)
+	f.add("tenant.a", plain("first")...)
+	f.subscribePattern(tenants, pgoutbox.FlusherFunc(func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
+		if holds(msgs, "first") {
+			hold.pass(ctx)
+			return nil
+		}
+		return flush.Flush(ctx, msgs)
+	}), pgoutbox.WithPollInterval(never))
+	await(t, "the first flush", hold.reached)
+	for _, name := range []string{"tenant.x", "tenant.b"} { // They gather meanwhile, for one claim.
+		f.add(name, plain("m")...)
+		noError(t, f.Resume(f.ctx, name))
+	}
+	close(hold.resume)
+	await(t, "the second flush", flush.entered)
+	noError(t, await(t, "the lease", async(func() error { return f.AcquireTopic(f.ctx, "tenant.x") })))
+}

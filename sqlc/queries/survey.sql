@@ -18,8 +18,11 @@ SELECT outbox.set_local((@settings::text)::text[]);
 SELECT current_setting('role')::text AS role FROM outbox.set_local((@settings::text)::text[]);
 
 -- name: TryGates :many
--- The gates of a claim of several topics. It returns those that it got, and waits for none.
-SELECT g.key::bigint FROM (SELECT unnest(@keys::bigint[]) AS key) g WHERE pg_try_advisory_xact_lock_shared(g.key);
+-- The gates of a claim of several topics. It returns those that it got, and waits for none. It
+-- leaves an exclusive topic's alone, since its next holder would have to wait for this claim's flush.
+SELECT g.key::bigint FROM (SELECT unnest(@topics::text[]) AS topic, unnest(@keys::bigint[]) AS key) g
+WHERE CASE WHEN (SELECT t.exclusive FROM outbox.topics t WHERE t.name = g.topic) THEN false
+           ELSE pg_try_advisory_xact_lock_shared(g.key) END;
 
 -- name: Survey :many
 -- For each topic: its state, the earliest due time of each priority and of the holds, and
