@@ -22,7 +22,8 @@
 // Delivery goes in passes. A pass claims a batch of messages, so that no other
 // consumer gets them, flushes it, and removes it, all in one transaction.
 // [Client.Subscribe] makes passes for as long as your service runs, and
-// [Client.ProcessMessages] makes one.
+// [Client.ProcessMessages] makes one. [Client.SubscribePattern] serves every topic
+// whose name matches, as when each tenant has its own.
 //
 // After a crash in mid-pass the batch is simply still there, and is flushed again.
 // So delivery is at least once. Receivers recognize a repeat by its event id, and

@@ -97,7 +97,7 @@ func Snooze(err error, d time.Duration) error {
 
 // Unavailable wraps a flusher's error to say that the destination is down, and no
 // message is at fault. It costs no attempt, so an outage of any length makes no dead
-// letters. The subscription backs off until a flush succeeds. A nil err stays nil.
+// letters. The topic backs off until a flush succeeds. A nil err stays nil.
 func Unavailable(err error) error { return verdict.Attach(err, verdict.Verdict{Unavailable: true}) }
 
 // Failures lets a flusher name the messages of a batch that failed. Add each of
@@ -106,8 +106,8 @@ func Unavailable(err error) error { return verdict.Attach(err, verdict.Verdict{U
 //
 // Every message that is not named counts as delivered. The exception is the later
 // messages of a failed key: to keep their order, they come again after it, whatever
-// the flusher did with them. And if the flusher used Tx(), its writes are rolled
-// back, and the rest of the batch is flushed again.
+// the flusher did with them, and in a batch of several topics whatever their topic. And
+// if the flusher used Tx(), its writes are rolled back, and the rest of the batch is flushed again.
 //
 // The zero value is ready, and safe for concurrent use.
 type Failures struct{ collector verdict.Collector }

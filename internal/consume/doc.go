@@ -26,7 +26,7 @@
 //
 //   - A topic with work is never left waiting: a wake-up that comes during a pass
 //     is kept for the next, and the poll covers one that never comes.
-//   - A topic that is in trouble shares no batch with a healthy one.
+//   - A topic that is backing off, or whose last flush timed out, shares no batch with a healthy one.
 //   - Passes leave one connection of their pool free, if it has more than one.
 //   - A flush ends with its timeout, its caller, its lease, its session, or a Close
 //     that has run out of time. Close alone lets it finish.
