@@ -169,80 +169,84 @@ func (q *Queries) TakeByID(ctx context.Context, lanes []int16, ids []int64, topi
 }
 
 const takeDelayed = `-- name: TakeDelayed :exec
-DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= $1::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= $1::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.waiting r
-            WHERE r.topic = $1::text AND r.lane = $2::smallint
-              AND r.due_at BETWEEN $3::timestamptz AND statement_timestamp() AND r.last_error = ''
+            WHERE r.topic = $2::text AND r.lane = $3::smallint
+              AND r.due_at BETWEEN $4::timestamptz AND statement_timestamp() AND r.last_error = ''
             ORDER BY r.due_at, r.id
             LIMIT (SELECT greatest(count(*), 1)
                    FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
                          FROM (SELECT octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.waiting a
-                               WHERE a.topic = $1::text AND a.lane = $2::smallint
-                                 AND a.due_at BETWEEN $3::timestamptz AND statement_timestamp() AND a.last_error = ''
-                               ORDER BY a.due_at, a.id LIMIT $4::integer) a) ahead
-                   WHERE ahead.bytes <= $5::bigint)
+                               WHERE a.topic = $2::text AND a.lane = $3::smallint
+                                 AND a.due_at BETWEEN $4::timestamptz AND statement_timestamp() AND a.last_error = ''
+                               ORDER BY a.due_at, a.id LIMIT $5::integer) a) ahead
+                   WHERE ahead.bytes <= $1::bigint)
             FOR UPDATE SKIP LOCKED
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= $5::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at
 `
 
 type TakeDelayedParams struct {
+	MaxBytes int64
 	Topic    string
 	Lane     int16
 	DueFloor pgtype.Timestamptz
 	MaxRows  int32
-	MaxBytes int64
 }
 
 // The delayed messages of one priority that are due, and have never failed.
 func (q *Queries) TakeDelayed(ctx context.Context, arg TakeDelayedParams) error {
 	_, err := q.db.Exec(ctx, takeDelayed,
+		arg.MaxBytes,
 		arg.Topic,
 		arg.Lane,
 		arg.DueFloor,
 		arg.MaxRows,
-		arg.MaxBytes,
 	)
 	return err
 }
 
 const takeHeld = `-- name: TakeHeld :exec
-DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= $1::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= $1::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.tid, r.size
-            FROM (SELECT unnest($1::text[]) AS key) k, LATERAL (
+            FROM (SELECT unnest($2::text[]) AS key) k, LATERAL (
                 SELECT a.ctid AS tid, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.waiting a
-                WHERE a.topic = $2::text AND a.key = k.key AND a.due_at IS NULL
+                WHERE a.topic = $3::text AND a.key = k.key AND a.due_at IS NULL
                   AND a.id >= (SELECT h.from_id FROM outbox.holds h
-                               WHERE h.topic = $2::text AND h.key = k.key AND (h.message_id = 0 OR $3::boolean)
+                               WHERE h.topic = $3::text AND h.key = k.key AND (h.message_id = 0 OR $4::boolean)
                                  AND greatest(h.due_at, statement_timestamp()) = statement_timestamp())
-                ORDER BY a.id LIMIT $4::integer
+                ORDER BY a.id LIMIT $5::integer
             ) r
-            LIMIT $5::integer
+            LIMIT $6::integer
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= $6::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at
 `
 
 type TakeHeldParams struct {
+	MaxBytes int64
 	Keys     []string
 	Topic    string
 	Retrying bool
 	PerKey   int32
 	MaxRows  int32
-	MaxBytes int64
 }
 
 // Up to per_key waiting messages of each key whose hold is due. The caller has
@@ -250,12 +254,12 @@ type TakeHeldParams struct {
 // it; greatest() keeps the planner from looking it up by its time.
 func (q *Queries) TakeHeld(ctx context.Context, arg TakeHeldParams) error {
 	_, err := q.db.Exec(ctx, takeHeld,
+		arg.MaxBytes,
 		arg.Keys,
 		arg.Topic,
 		arg.Retrying,
 		arg.PerKey,
 		arg.MaxRows,
-		arg.MaxBytes,
 	)
 	return err
 }
@@ -373,120 +377,125 @@ func (q *Queries) TakeMixed(ctx context.Context, arg TakeMixedParams) error {
 }
 
 const takeNewestDue = `-- name: TakeNewestDue :exec
-DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= $1::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= $1::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.waiting r
-            WHERE r.topic = $1::text AND r.lane = $2::smallint
-              AND r.due_at BETWEEN $3::timestamptz AND statement_timestamp()
+            WHERE r.topic = $2::text AND r.lane = $3::smallint
+              AND r.due_at BETWEEN $4::timestamptz AND statement_timestamp()
             ORDER BY r.due_at DESC, r.id DESC
             LIMIT (SELECT greatest(count(*), 1)
                    FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
                          FROM (SELECT octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.waiting a
-                               WHERE a.topic = $1::text AND a.lane = $2::smallint
-                                 AND a.due_at BETWEEN $3::timestamptz AND statement_timestamp()
-                               ORDER BY a.due_at DESC, a.id DESC LIMIT $4::integer) a) ahead
-                   WHERE ahead.bytes <= $5::bigint)
+                               WHERE a.topic = $2::text AND a.lane = $3::smallint
+                                 AND a.due_at BETWEEN $4::timestamptz AND statement_timestamp()
+                               ORDER BY a.due_at DESC, a.id DESC LIMIT $5::integer) a) ahead
+                   WHERE ahead.bytes <= $1::bigint)
             FOR UPDATE SKIP LOCKED
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= $5::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at
 `
 
 type TakeNewestDueParams struct {
+	MaxBytes int64
 	Topic    string
 	Lane     int16
 	DueFloor pgtype.Timestamptz
 	MaxRows  int32
-	MaxBytes int64
 }
 
 // The retries of one priority that have only just come due.
 func (q *Queries) TakeNewestDue(ctx context.Context, arg TakeNewestDueParams) error {
 	_, err := q.db.Exec(ctx, takeNewestDue,
+		arg.MaxBytes,
 		arg.Topic,
 		arg.Lane,
 		arg.DueFloor,
 		arg.MaxRows,
-		arg.MaxBytes,
 	)
 	return err
 }
 
 const takeOldestDue = `-- name: TakeOldestDue :exec
-DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= $1::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= $1::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.waiting r
-            WHERE r.topic = $1::text AND r.lane = $2::smallint
-              AND r.due_at BETWEEN $3::timestamptz AND statement_timestamp()
+            WHERE r.topic = $2::text AND r.lane = $3::smallint
+              AND r.due_at BETWEEN $4::timestamptz AND statement_timestamp()
             ORDER BY r.due_at, r.id
             LIMIT (SELECT greatest(count(*), 1)
                    FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
                          FROM (SELECT octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.waiting a
-                               WHERE a.topic = $1::text AND a.lane = $2::smallint
-                                 AND a.due_at BETWEEN $3::timestamptz AND statement_timestamp()
-                               ORDER BY a.due_at, a.id LIMIT $4::integer) a) ahead
-                   WHERE ahead.bytes <= $5::bigint)
+                               WHERE a.topic = $2::text AND a.lane = $3::smallint
+                                 AND a.due_at BETWEEN $4::timestamptz AND statement_timestamp()
+                               ORDER BY a.due_at, a.id LIMIT $5::integer) a) ahead
+                   WHERE ahead.bytes <= $1::bigint)
             FOR UPDATE SKIP LOCKED
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= $5::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at
 `
 
 type TakeOldestDueParams struct {
+	MaxBytes int64
 	Topic    string
 	Lane     int16
 	DueFloor pgtype.Timestamptz
 	MaxRows  int32
-	MaxBytes int64
 }
 
 // The retries of one priority that have been due longest.
 func (q *Queries) TakeOldestDue(ctx context.Context, arg TakeOldestDueParams) error {
 	_, err := q.db.Exec(ctx, takeOldestDue,
+		arg.MaxBytes,
 		arg.Topic,
 		arg.Lane,
 		arg.DueFloor,
 		arg.MaxRows,
-		arg.MaxBytes,
 	)
 	return err
 }
 
 const takeSlot = `-- name: TakeSlot :exec
-DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= $1::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= $1::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.messages r
-            WHERE r.topic = $1::text AND r.lane = $2::smallint AND r.id >= $3::bigint
-            ORDER BY r.id LIMIT $4::integer
+            WHERE r.topic = $2::text AND r.lane = $3::smallint AND r.id >= $4::bigint
+            ORDER BY r.id LIMIT $5::integer
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= $5::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
-    (SELECT true FROM outbox.holds h
-     WHERE h.topic = m.topic AND h.key = m.key
-       AND (SELECT true FROM outbox.holds x WHERE x.topic = $1::text AND x.due_at >= $6::timestamptz ORDER BY x.due_at LIMIT 1))
+    CASE WHEN (SELECT true FROM outbox.holds x WHERE x.topic = $2::text AND x.due_at >= $6::timestamptz ORDER BY x.due_at LIMIT 1)
+         THEN (SELECT true FROM outbox.holds h WHERE h.topic = m.topic AND h.key = m.key) END
 `
 
 type TakeSlotParams struct {
+	MaxBytes int64
 	Topic    string
 	Lane     int16
 	Floor    int64
 	MaxRows  int32
-	MaxBytes int64
 	DueFloor pgtype.Timestamptz
 }
 
@@ -494,73 +503,74 @@ type TakeSlotParams struct {
 // locked row: skipping one could send a key's later message ahead of it.
 func (q *Queries) TakeSlot(ctx context.Context, arg TakeSlotParams) error {
 	_, err := q.db.Exec(ctx, takeSlot,
+		arg.MaxBytes,
 		arg.Topic,
 		arg.Lane,
 		arg.Floor,
 		arg.MaxRows,
-		arg.MaxBytes,
 		arg.DueFloor,
 	)
 	return err
 }
 
 const takeSlots = `-- name: TakeSlots :exec
-DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= $1::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= $1::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.tid, r.size FROM (
-                (SELECT ctid AS tid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a WHERE topic = $1::text AND lane = 0 AND id >= ($2::bigint[])[1] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 4 AND id >= ($2::bigint[])[5] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 5 AND id >= ($2::bigint[])[6] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 6 AND id >= ($2::bigint[])[7] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 7 AND id >= ($2::bigint[])[8] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 8 AND id >= ($2::bigint[])[9] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 9 AND id >= ($2::bigint[])[10] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 10 AND id >= ($2::bigint[])[11] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 11 AND id >= ($2::bigint[])[12] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 12 AND id >= ($2::bigint[])[13] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 13 AND id >= ($2::bigint[])[14] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 14 AND id >= ($2::bigint[])[15] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 15 AND id >= ($2::bigint[])[16] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 16 AND id >= ($2::bigint[])[17] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 17 AND id >= ($2::bigint[])[18] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 18 AND id >= ($2::bigint[])[19] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 19 AND id >= ($2::bigint[])[20] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 20 AND id >= ($2::bigint[])[21] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 21 AND id >= ($2::bigint[])[22] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 22 AND id >= ($2::bigint[])[23] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 23 AND id >= ($2::bigint[])[24] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 24 AND id >= ($2::bigint[])[25] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 25 AND id >= ($2::bigint[])[26] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 26 AND id >= ($2::bigint[])[27] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 27 AND id >= ($2::bigint[])[28] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 28 AND id >= ($2::bigint[])[29] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 29 AND id >= ($2::bigint[])[30] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 30 AND id >= ($2::bigint[])[31] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 31 AND id >= ($2::bigint[])[32] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 32 AND id >= ($2::bigint[])[33] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 33 AND id >= ($2::bigint[])[34] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 34 AND id >= ($2::bigint[])[35] ORDER BY id)
-                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $1::text AND lane = 35 AND id >= ($2::bigint[])[36] ORDER BY id)
+                (SELECT ctid AS tid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a WHERE topic = $2::text AND lane = 0 AND id >= ($3::bigint[])[1] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 4 AND id >= ($3::bigint[])[5] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 5 AND id >= ($3::bigint[])[6] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 6 AND id >= ($3::bigint[])[7] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 7 AND id >= ($3::bigint[])[8] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 8 AND id >= ($3::bigint[])[9] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 9 AND id >= ($3::bigint[])[10] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 10 AND id >= ($3::bigint[])[11] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 11 AND id >= ($3::bigint[])[12] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 12 AND id >= ($3::bigint[])[13] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 13 AND id >= ($3::bigint[])[14] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 14 AND id >= ($3::bigint[])[15] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 15 AND id >= ($3::bigint[])[16] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 16 AND id >= ($3::bigint[])[17] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 17 AND id >= ($3::bigint[])[18] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 18 AND id >= ($3::bigint[])[19] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 19 AND id >= ($3::bigint[])[20] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 20 AND id >= ($3::bigint[])[21] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 21 AND id >= ($3::bigint[])[22] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 22 AND id >= ($3::bigint[])[23] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 23 AND id >= ($3::bigint[])[24] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 24 AND id >= ($3::bigint[])[25] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 25 AND id >= ($3::bigint[])[26] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 26 AND id >= ($3::bigint[])[27] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 27 AND id >= ($3::bigint[])[28] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 28 AND id >= ($3::bigint[])[29] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 29 AND id >= ($3::bigint[])[30] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 30 AND id >= ($3::bigint[])[31] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 31 AND id >= ($3::bigint[])[32] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 32 AND id >= ($3::bigint[])[33] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 33 AND id >= ($3::bigint[])[34] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 34 AND id >= ($3::bigint[])[35] ORDER BY id)
+                UNION ALL (SELECT ctid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) FROM outbox.messages a WHERE topic = $2::text AND lane = 35 AND id >= ($3::bigint[])[36] ORDER BY id)
             ) r
-            ORDER BY r.id LIMIT $3::integer
+            ORDER BY r.id LIMIT $4::integer
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= $4::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
-    (SELECT true FROM outbox.holds h
-     WHERE h.topic = m.topic AND h.key = m.key
-       AND (SELECT true FROM outbox.holds x WHERE x.topic = $1::text AND x.due_at >= $5::timestamptz ORDER BY x.due_at LIMIT 1))
+    CASE WHEN (SELECT true FROM outbox.holds x WHERE x.topic = $2::text AND x.due_at >= $5::timestamptz ORDER BY x.due_at LIMIT 1)
+         THEN (SELECT true FROM outbox.holds h WHERE h.topic = m.topic AND h.key = m.key) END
 `
 
 type TakeSlotsParams struct {
+	MaxBytes int64
 	Topic    string
 	Floors   []int64
 	MaxRows  int32
-	MaxBytes int64
 	DueFloor pgtype.Timestamptz
 }
 
@@ -569,102 +579,105 @@ type TakeSlotsParams struct {
 // locked is given a floor above every id.
 func (q *Queries) TakeSlots(ctx context.Context, arg TakeSlotsParams) error {
 	_, err := q.db.Exec(ctx, takeSlots,
+		arg.MaxBytes,
 		arg.Topic,
 		arg.Floors,
 		arg.MaxRows,
-		arg.MaxBytes,
 		arg.DueFloor,
 	)
 	return err
 }
 
 const takeSlotsEvenly = `-- name: TakeSlotsEvenly :exec
-DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= $1::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= $1::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.tid, r.size
-            FROM (SELECT unnest($1::smallint[]) AS lane, unnest($2::bigint[]) AS id) f, LATERAL (
+            FROM (SELECT unnest($2::smallint[]) AS lane, unnest($3::bigint[]) AS id) f, LATERAL (
                 SELECT a.ctid AS tid, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a
-                WHERE a.topic = $3::text AND a.lane = f.lane AND a.id >= f.id
-                ORDER BY a.id LIMIT $4::integer
+                WHERE a.topic = $4::text AND a.lane = f.lane AND a.id >= f.id
+                ORDER BY a.id LIMIT $5::integer
             ) r
-            LIMIT $5::integer
+            LIMIT $6::integer
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= $6::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
-    (SELECT true FROM outbox.holds h
-     WHERE h.topic = m.topic AND h.key = m.key
-       AND (SELECT true FROM outbox.holds x WHERE x.topic = $3::text AND x.due_at >= $7::timestamptz ORDER BY x.due_at LIMIT 1))
+    CASE WHEN (SELECT true FROM outbox.holds x WHERE x.topic = $4::text AND x.due_at >= $7::timestamptz ORDER BY x.due_at LIMIT 1)
+         THEN (SELECT true FROM outbox.holds h WHERE h.topic = m.topic AND h.key = m.key) END
 `
 
 type TakeSlotsEvenlyParams struct {
+	MaxBytes int64
 	Lanes    []int16
 	Floors   []int64
 	Topic    string
 	PerSlot  int32
 	MaxRows  int32
-	MaxBytes int64
 	DueFloor pgtype.Timestamptz
 }
 
 // TakeSlot over several slots, with up to per_slot messages from each.
 func (q *Queries) TakeSlotsEvenly(ctx context.Context, arg TakeSlotsEvenlyParams) error {
 	_, err := q.db.Exec(ctx, takeSlotsEvenly,
+		arg.MaxBytes,
 		arg.Lanes,
 		arg.Floors,
 		arg.Topic,
 		arg.PerSlot,
 		arg.MaxRows,
-		arg.MaxBytes,
 		arg.DueFloor,
 	)
 	return err
 }
 
 const takeUnordered = `-- name: TakeUnordered :exec
-DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= $1::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= $1::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.messages r
-            WHERE r.topic = $1::text AND r.lane = $2::smallint AND r.id >= $3::bigint
+            WHERE r.topic = $2::text AND r.lane = $3::smallint AND r.id >= $4::bigint
             ORDER BY r.id
             LIMIT (SELECT greatest(count(*), 1)
                    FROM (SELECT sum(a.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
                          FROM (SELECT octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a
-                               WHERE a.topic = $1::text AND a.lane = $2::smallint AND a.id >= $3::bigint
-                               ORDER BY a.id LIMIT $4::integer) a) ahead
-                   WHERE ahead.bytes <= $5::bigint)
+                               WHERE a.topic = $2::text AND a.lane = $3::smallint AND a.id >= $4::bigint
+                               ORDER BY a.id LIMIT $5::integer) a) ahead
+                   WHERE ahead.bytes <= $1::bigint)
             FOR UPDATE SKIP LOCKED
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= $5::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload
 `
 
 type TakeUnorderedParams struct {
+	MaxBytes int64
 	Topic    string
 	Lane     int16
 	Floor    int64
 	MaxRows  int32
-	MaxBytes int64
 }
 
 // The ready messages of one priority. A row that was locked and then did not
 // fit would be hidden from other claims, so the LIMIT first counts how many fit.
 func (q *Queries) TakeUnordered(ctx context.Context, arg TakeUnorderedParams) error {
 	_, err := q.db.Exec(ctx, takeUnordered,
+		arg.MaxBytes,
 		arg.Topic,
 		arg.Lane,
 		arg.Floor,
 		arg.MaxRows,
-		arg.MaxBytes,
 	)
 	return err
 }

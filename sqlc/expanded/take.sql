@@ -30,9 +30,13 @@ RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers
 -- name: TakeUnordered :exec
 -- The ready messages of one priority. A row that was locked and then did not
 -- fit would be hidden from other claims, so the LIMIT first counts how many fit.
-DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= @max_bytes::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= @max_bytes::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.messages r
             WHERE r.topic = @topic::text AND r.lane = @lane::smallint AND r.id >= @floor::bigint
@@ -45,17 +49,19 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
                    WHERE ahead.bytes <= @max_bytes::bigint)
             FOR UPDATE SKIP LOCKED
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload;
 
 -- name: TakeDelayed :exec
 -- The delayed messages of one priority that are due, and have never failed.
-DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= @max_bytes::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= @max_bytes::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.waiting r
             WHERE r.topic = @topic::text AND r.lane = @lane::smallint
@@ -70,17 +76,19 @@ DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
                    WHERE ahead.bytes <= @max_bytes::bigint)
             FOR UPDATE SKIP LOCKED
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at;
 
 -- name: TakeOldestDue :exec
 -- The retries of one priority that have been due longest.
-DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= @max_bytes::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= @max_bytes::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.waiting r
             WHERE r.topic = @topic::text AND r.lane = @lane::smallint
@@ -95,17 +103,19 @@ DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
                    WHERE ahead.bytes <= @max_bytes::bigint)
             FOR UPDATE SKIP LOCKED
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at;
 
 -- name: TakeNewestDue :exec
 -- The retries of one priority that have only just come due.
-DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= @max_bytes::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= @max_bytes::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.waiting r
             WHERE r.topic = @topic::text AND r.lane = @lane::smallint
@@ -120,19 +130,21 @@ DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
                    WHERE ahead.bytes <= @max_bytes::bigint)
             FOR UPDATE SKIP LOCKED
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at;
 
 -- name: TakeHeld :exec
 -- Up to per_key waiting messages of each key whose hold is due. The caller has
 -- locked their slots. The hold is checked again, since another claim may have renewed
 -- it; greatest() keeps the planner from looking it up by its time.
-DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.waiting w WHERE w.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= @max_bytes::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= @max_bytes::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.tid, r.size
             FROM (SELECT unnest(@keys::text[]) AS key) k, LATERAL (
@@ -145,10 +157,8 @@ DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
             ) r
             LIMIT @max_rows::integer
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payload, w.attempts, w.last_error, w.failed_at;
 
 -- name: AdvanceHolds :many
@@ -178,30 +188,35 @@ RETURNING h.key;
 -- name: TakeSlot :exec
 -- The ready messages of one slot, which the caller has locked. It waits for a
 -- locked row: skipping one could send a key's later message ahead of it.
-DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= @max_bytes::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= @max_bytes::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.ctid AS tid, octet_length(r.payload) + coalesce(octet_length(r.headers), 0) AS size FROM outbox.messages r
             WHERE r.topic = @topic::text AND r.lane = @lane::smallint AND r.id >= @floor::bigint
             ORDER BY r.id LIMIT @max_rows::integer
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
-    (SELECT true FROM outbox.holds h
-     WHERE h.topic = m.topic AND h.key = m.key
-       AND (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1));
+    CASE WHEN (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1)
+         THEN (SELECT true FROM outbox.holds h WHERE h.topic = m.topic AND h.key = m.key) END;
 
 -- name: TakeSlots :exec
 -- TakeSlot over several slots, oldest first. With a branch per lane PostgreSQL
 -- merges them lazily, and reads one batch in all. A lane that the caller has not
 -- locked is given a floor above every id.
-DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= @max_bytes::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= @max_bytes::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.tid, r.size FROM (
                 (SELECT ctid AS tid, id, octet_length(a.payload) + coalesce(octet_length(a.headers), 0) AS size FROM outbox.messages a WHERE topic = @topic::text AND lane = 0 AND id >= (@floors::bigint[])[1] ORDER BY id)
@@ -240,20 +255,21 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
             ) r
             ORDER BY r.id LIMIT @max_rows::integer
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
-    (SELECT true FROM outbox.holds h
-     WHERE h.topic = m.topic AND h.key = m.key
-       AND (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1));
+    CASE WHEN (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1)
+         THEN (SELECT true FROM outbox.holds h WHERE h.topic = m.topic AND h.key = m.key) END;
 
 -- name: TakeSlotsEvenly :exec
 -- TakeSlot over several slots, with up to per_slot messages from each.
-DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+DELETE FROM outbox.messages m WHERE m.ctid = ANY ((
+    SELECT CASE WHEN batch.bytes <= @max_bytes::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= @max_bytes::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
             SELECT r.tid, r.size
             FROM (SELECT unnest(@lanes::smallint[]) AS lane, unnest(@floors::bigint[]) AS id) f, LATERAL (
@@ -263,14 +279,11 @@ DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
             ) r
             LIMIT @max_rows::integer
         ) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
-))
+    ) batch
+)::tid[])
 RETURNING m.id, m.inserted_at, m.queued_at, m.event_id, m.lane, m.key, m.headers, m.payload,
-    (SELECT true FROM outbox.holds h
-     WHERE h.topic = m.topic AND h.key = m.key
-       AND (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1));
+    CASE WHEN (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1)
+         THEN (SELECT true FROM outbox.holds h WHERE h.topic = m.topic AND h.key = m.key) END;
 
 -- name: TakeMixed :exec
 -- Up to so many ready messages from each of the lanes, of any topics. It is TakeUnordered for

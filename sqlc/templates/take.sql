@@ -13,24 +13,29 @@ the order of delivery. The whole is a list of the tids that fit in max_bytes.
 Its first message is let through whatever its size. Otherwise a large one would
 wait for ever behind a trickle of small ones that earlier statements take. It then
 gets a flush of its own.
+
+Nearly every batch fits whole. A running total costs several times what a plain
+sum does, so it is worked out only for a batch that does not.
 */ -}}
 {{define "size" -}}
 octet_length({{.}}.payload) + coalesce(octet_length({{.}}.headers), 0)
 {{- end -}}
 
 {{define "begin_cap" -}}
-ARRAY(
-    SELECT sized.tid FROM (
-        SELECT picked.tid, sum(picked.size) OVER so_far AS bytes, count(*) OVER so_far AS n
+(
+    SELECT CASE WHEN batch.bytes <= @max_bytes::bigint THEN batch.tids ELSE batch.tids[1:(
+        SELECT greatest(count(*), 1)
+        FROM (SELECT sum(s.size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (SELECT unnest(batch.sizes) AS size) s) so_far
+        WHERE so_far.bytes <= @max_bytes::bigint)] END
+    FROM (
+        SELECT array_agg(picked.tid) AS tids, array_agg(picked.size) AS sizes, sum(picked.size) AS bytes
         FROM (
 {{- end -}}
 
 {{define "end_cap" -}}
 {{"        "}}) picked
-        WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-    ) sized
-    WHERE sized.bytes <= @max_bytes::bigint OR sized.n = 1
-)
+    ) batch
+)::tid[]
 {{- end -}}
 
 {{define "ready_columns" -}}
@@ -42,14 +47,13 @@ w.id, w.inserted_at, w.queued_at, w.event_id, w.lane, w.key, w.headers, w.payloa
 {{- end -}}
 
 {{- /*
-The last column is true for a message whose key has a hold. Its inner subquery
+The last column is true for a message whose key has a hold. The first subquery
 runs once, and spares the lookup per row on a topic that has no holds at all.
 */ -}}
 {{define "slot_columns" -}}
 {{template "ready_columns"}},
-    (SELECT true FROM outbox.holds h
-     WHERE h.topic = m.topic AND h.key = m.key
-       AND (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1))
+    CASE WHEN (SELECT true FROM outbox.holds x WHERE x.topic = @topic::text AND x.due_at >= @due_floor::timestamptz ORDER BY x.due_at LIMIT 1)
+         THEN (SELECT true FROM outbox.holds h WHERE h.topic = m.topic AND h.key = m.key) END
 {{- end -}}
 
 -- name: TakeLaneZero :exec
