@@ -89,6 +89,7 @@ func (c *Claim) read(rows pgx.Rows, returned columns) error {
 	}
 	for first := true; rows.Next(); first = false {
 		if first {
+			c.reuseMemory()
 			c.Rows = slices.Grow(c.Rows, max(int(c.topic.lastRows.Load())-len(c.Rows), 0))
 		}
 		if err := rows.Scan(targets...); err != nil {
@@ -105,22 +106,4 @@ func (c *Claim) read(rows pgx.Rows, returned columns) error {
 	}
 	c.overCap = overCap.Bool
 	return rows.Err()
-}
-
-// buffer keeps the bytes of many rows in a few allocations. Its chunks start
-// small and grow, so that a batch of one message costs little.
-type buffer struct{ chunk []byte }
-
-// keep returns a copy of data.
-func (b *buffer) keep(data []byte) []byte {
-	const largestChunk = 32 << 10
-	if len(data) == 0 {
-		return nil
-	}
-	if len(data) > cap(b.chunk)-len(b.chunk) {
-		b.chunk = make([]byte, 0, max(len(data), min(4*cap(b.chunk), largestChunk)))
-	}
-	start := len(b.chunk)
-	b.chunk = append(b.chunk, data...)
-	return b.chunk[start:len(b.chunk):len(b.chunk)]
 }

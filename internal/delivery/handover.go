@@ -78,7 +78,7 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 		if !committed {
 			call.cancel()
 		}
-		// Copies, so that a slow call does not keep the whole batch in memory.
+		// Copies, since a later claim reuses the batch's memory while the call runs.
 		row, job, dr := d.Batch.Rows[i], d.Job, d.deliverer
 		row.Payload, row.Headers = bytes.Clone(row.Payload), bytes.Clone(row.Headers)
 		job.Topic, job.Batch, job.Parts = d.topicOf(&row), nil, nil

@@ -48,6 +48,7 @@ type Result struct {
 // Settle stores each message's fate, commits, and closes the claim. It goes
 // ahead even if ctx has ended.
 func (d *Delivery) Settle(ctx context.Context) Result {
+	defer d.Batch.Recycle()
 	d.recall(ctx, func(i int) bool { return d.fate(i).State == rules.Detached || d.txErr != nil })
 	var stored bool
 	if d.txErr == nil {
