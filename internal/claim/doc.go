@@ -11,7 +11,8 @@
 //     holds.go for those behind a hold, retries.go for those that have failed,
 //     fair.go for equal shares, and byid.go for a claim of given ids.
 //   - mixed.go does both for several topics at once.
-//   - row.go reads the rows, and buffer.go has the memory for them.
+//   - row.go reads the rows, and buffer.go has the memory for them. passed.go lifts
+//     the floors of the slots past them.
 //   - savepoint.go lends the transaction to the flusher, and watch.go looks after it
 //     while the flusher does not use it.
 //   - settle.go stores again the rows that are not simply gone, and commits. retake.go

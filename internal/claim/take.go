@@ -136,6 +136,7 @@ func (c *Claim) takeSurveyed(ctx context.Context) error {
 		if c.Found, err = c.takeAny(ctx, s); err != nil {
 			return err
 		}
+		c.raiseSlotsOnCommit(s)
 	}
 	// Near the byte cap, takeLaneZero would often come back with nothing.
 	c.topic.laneZeroOnly.Store(s.laneZeroOnly() && !c.OnProbation && c.bytes <= c.req.MaxBytes/2)
