@@ -20,6 +20,8 @@ type Outbox struct {
 	*pgoutbox.Client
 	// SubscribeOpts apply to the subscriptions of Consume.
 	SubscribeOpts []pgoutbox.SubscribeOpt
+	// Pattern, if set, is what Consume subscribes to, in place of each topic.
+	Pattern string
 
 	topics     []string
 	keys       int
@@ -74,28 +76,39 @@ func (o *Outbox) Add(ctx context.Context, tx pgx.Tx, topic string, payloads [][]
 // DeliverTo makes deliver the flusher of every topic.
 func (o *Outbox) DeliverTo(deliver func([]byte)) {
 	for _, topic := range o.topics {
-		o.AddFlusher(topic, pgoutbox.FlusherFunc(func(_ pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-			for _, msg := range msgs {
-				deliver(msg.Payload)
-			}
-			return nil
-		}))
+		o.AddFlusher(topic, flusherOf(deliver))
+	}
+}
+
+func flusherOf(deliver func([]byte)) pgoutbox.FlusherFunc {
+	return func(_ pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
+		for _, msg := range msgs {
+			deliver(msg.Payload)
+		}
+		return nil
 	}
 }
 
 // Consume implements Queue.
 func (o *Outbox) Consume(ctx context.Context, deliver func([]byte)) error {
+	if o.Pattern != "" {
+		return unlessCancelled(o.SubscribePattern(ctx, o.Pattern, flusherOf(deliver), o.SubscribeOpts...))
+	}
 	o.DeliverTo(deliver)
 	return o.subscribe(ctx)
 }
 
 func (o *Outbox) subscribe(ctx context.Context) error {
 	return eachTopic(ctx, o.topics, func(ctx context.Context, topic string) error {
-		if err := o.Subscribe(ctx, topic, o.SubscribeOpts...); !errors.Is(err, context.Canceled) {
-			return err
-		}
-		return nil
+		return unlessCancelled(o.Subscribe(ctx, topic, o.SubscribeOpts...))
 	})
+}
+
+func unlessCancelled(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
 }
 
 // Table implements Queue.

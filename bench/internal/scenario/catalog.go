@@ -135,6 +135,28 @@ var All = []Scenario{
 		},
 	},
 	{
+		Name: "pattern",
+		measurements: []measurement{
+			{"pattern-1", onlyOurs, busyTenants(1, 0)},
+			{"pattern-1000", onlyOurs, busyTenants(1000, 0)},
+			{"pattern-10000", onlyOurs, busyTenants(10_000, 0)},
+			{"pattern-keyed-1", onlyOurs, busyTenants(1, busyKeys)},
+			{"pattern-keyed-1000", onlyOurs, busyTenants(1000, busyKeys)},
+			{"pattern-keyed-10000", onlyOurs, busyTenants(10_000, busyKeys)},
+		},
+		Rows: slices.Concat(underPattern("", "pattern", 0.85), underPattern(" with keys", "pattern-keyed", 0.7)),
+	},
+	{
+		Name:         "pattern-idle",
+		Once:         true,
+		measurements: []measurement{{"pattern-idle", onlyOurs, idleTenants}},
+		Rows: []report.Row{
+			cost("100,000 idle topics under a pattern, running", "pattern-idle.goroutines", "goroutines", report.Absolute(100)),
+			cost("100,000 idle topics under a pattern, heap", "pattern-idle.heap", "MiB", report.Absolute(64)),
+			cost("100,000 idle topics under a pattern, in all", "pattern-idle.statements", "statements per poll", report.Absolute(10)),
+		},
+	},
+	{
 		Name:         "small-claim",
 		measurements: []measurement{{"small-claim", onlyOurs, smallClaims}},
 		Rows: []report.Row{
@@ -206,6 +228,7 @@ var All = []Scenario{
 	{
 		Name:         "steady",
 		Long:         true,
+		Once:         true,
 		measurements: []measurement{{"steady", onlyOurs, steady}},
 		Rows: []report.Row{
 			withLatency(rate("10 minutes, offered 10,000 a second", "steady")),
@@ -239,6 +262,16 @@ func race(label, metric string, targets ...report.Target) report.Row {
 
 func wal(label, measurement string) report.Row {
 	return compared(cost(label, measurement+".wal", "bytes per message"))
+}
+
+// underPattern is the rows for one topic, and for many that must reach a share of its rate.
+func underPattern(kind, measurement string, share float64) []report.Row {
+	target := report.TimesOwn(share, measurement+"-1", "one topic")
+	return []report.Row{
+		withLatency(rate("End to end"+kind+", one topic", measurement+"-1")),
+		withLatency(rate("End to end"+kind+", one pattern over 1,000 topics", measurement+"-1000", target)),
+		withLatency(rate("End to end"+kind+", one pattern over 10,000 topics", measurement+"-10000", target)),
+	}
 }
 
 // beside is the rows for healthy keys beside troubled ones: their latency, and how much trouble there was.

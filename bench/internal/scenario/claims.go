@@ -89,7 +89,7 @@ func statsOfLarge(ctx context.Context, t *trial) (metrics, error) {
 
 // oldSnapshot passes 2M messages, a tenth at a time, while a snapshot keeps vacuum from clearing any.
 func oldSnapshot(ctx context.Context, t *trial) (metrics, error) {
-	outbox, err := t.openFreshOutbox(ctx, backlog{}, oneTopic)
+	outbox, err := t.openFreshOutbox(ctx, oneTopic)
 	if err != nil {
 		return nil, err
 	}

@@ -84,7 +84,7 @@ func latencies(waits []float64) metrics {
 
 // delayedLateness measures how long after it is due a message from another client arrives, when polling cannot help.
 func delayedLateness(ctx context.Context, t *trial) (metrics, error) {
-	consumer, err := t.openFreshOutbox(ctx, backlog{}, oneTopic)
+	consumer, err := t.openFreshOutbox(ctx, oneTopic)
 	if err != nil {
 		return nil, err
 	}

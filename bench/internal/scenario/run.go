@@ -19,8 +19,10 @@ import (
 // Scenario is a group of measurements and the rows of the table that show them.
 type Scenario struct {
 	Name string
-	// Long scenarios run only when asked for, and for one round.
+	// Long scenarios run only when asked for.
 	Long bool
+	// Once scenarios have one round, however many were asked for.
+	Once bool
 	Rows []report.Row
 
 	// first, if set, is measured before the rest, for pgoutbox even if that is not
@@ -75,7 +77,7 @@ func (r *Runner) Run(ctx context.Context, s Scenario) error {
 
 func (r *Runner) runRounds(ctx context.Context, s Scenario, measurements []measurement, contenders []contender.Contender, given float64) error {
 	rounds := r.Env.rounds
-	if s.Long {
+	if s.Once {
 		rounds = 1
 	}
 	measured := map[entry]bool{}

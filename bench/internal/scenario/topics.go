@@ -22,7 +22,7 @@ func busyTopics(count int64, crowded bool) measureFunc {
 	return func(ctx context.Context, t *trial) (metrics, error) {
 		busy := topicNames("busy", min(count, t.size(count, 2)))
 		// With an expiration, every topic is maintenance's business too.
-		outbox, err := t.openFreshOutbox(ctx, backlog{}, contender.Options{Topics: busy}, pgoutbox.WithDefaultExpiration(24*time.Hour))
+		outbox, err := t.openFreshOutbox(ctx, contender.Options{Topics: busy}, pgoutbox.WithDefaultExpiration(24*time.Hour))
 		if err != nil {
 			return nil, err
 		}
@@ -53,23 +53,13 @@ func idleQueries(ctx context.Context, t *trial) (metrics, error) {
 	if err != nil {
 		return nil, err
 	}
-	const polls = 4
 	interval := t.duration(500 * time.Millisecond)
 	outbox.SubscribeOpts = []pgoutbox.SubscribeOpt{pgoutbox.WithPollInterval(interval)}
 	if err := t.subscribeIdle(ctx, outbox, t.size(1000, 5)); err != nil {
 		return nil, err
 	}
-	if err := sleep(ctx, 2*interval); err != nil {
-		return nil, err
-	}
-	before := statements.Load()
-	if before == 0 {
-		return nil, errors.New("the statement counter saw none of the statements so far")
-	}
-	if err := sleep(ctx, polls*interval); err != nil {
-		return nil, err
-	}
-	return metrics{"": float64(statements.Load()-before) / polls}, nil
+	perPoll, err := statements.perPoll(ctx, interval)
+	return metrics{"": perPoll}, err
 }
 
 // subscribeIdle adds count subscriptions to the client, and returns when each has shown, with one message, that it works.
@@ -112,4 +102,18 @@ func (c *statementCounter) Write(line []byte) (int, error) {
 		c.Add(1)
 	}
 	return len(line), nil
+}
+
+// perPoll lets the client settle for two poll intervals, and returns how many statements it sends in each of the next few.
+func (c *statementCounter) perPoll(ctx context.Context, interval time.Duration) (float64, error) {
+	const polls = 4
+	if err := sleep(ctx, 2*interval); err != nil {
+		return 0, err
+	}
+	before := c.Load()
+	if before == 0 {
+		return 0, errors.New("the statement counter saw none of the statements so far")
+	}
+	err := sleep(ctx, polls*interval)
+	return float64(c.Load()-before) / polls, err
 }

@@ -102,9 +102,9 @@ func (t *trial) openOutbox(ctx context.Context, opts contender.Options, more ...
 	return outbox, nil
 }
 
-// openFreshOutbox is useFresh and then openOutbox.
-func (t *trial) openFreshOutbox(ctx context.Context, b backlog, opts contender.Options, more ...pgoutbox.OutboxOpt) (*contender.Outbox, error) {
-	if err := t.useFresh(ctx, b); err != nil {
+// openFreshOutbox is openOutbox on a new, empty database.
+func (t *trial) openFreshOutbox(ctx context.Context, opts contender.Options, more ...pgoutbox.OutboxOpt) (*contender.Outbox, error) {
+	if err := t.useFresh(ctx, backlog{}); err != nil {
 		return nil, err
 	}
 	return t.openOutbox(ctx, opts, more...)
