@@ -92,6 +92,9 @@ func (h *Horizon) Observe(ticket Ticket, s Sample) (Safe, bool) {
 	}
 	h.samples++
 	h.sampledAt, h.passed = time.Now(), 0
+	if s.Epoch == 0 { // The database is new, or has just crashed. No floor can rise until a sample has its next epoch.
+		h.sampledAt = time.Time{}
+	}
 
 	now := bound{s.LastID, s.Now.UnixMicro()}
 	if s.Epoch != h.safe.epoch || now.id < h.latest.id || now.due < h.latest.due {
