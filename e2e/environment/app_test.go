@@ -108,6 +108,19 @@ func (a *app) subscribe(topic string, opts ...pgoutbox.SubscribeOpt) *inbox {
 	return in
 }
 
+// subscribeToPattern runs a subscription to a pattern until the test ends.
+func (a *app) subscribeToPattern(pattern string, opts ...pgoutbox.SubscribeOpt) *inbox {
+	in := &inbox{t: a.t}
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := a.SubscribePattern(a.t.Context(), pattern, pgoutbox.EachMessage(in.receive), opts...); !errors.Is(err, context.Canceled) {
+			a.t.Errorf("subscribe to %s: %v", pattern, err)
+		}
+	})
+	a.t.Cleanup(running.Wait)
+	return in
+}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {

@@ -28,6 +28,7 @@ func tourOptions(more ...pgoutbox.OutboxOpt) []pgoutbox.OutboxOpt {
 func tour(t *testing.T, producer, consumer, rival *app) {
 	t.Helper()
 	tourDelivery(t, producer, consumer)
+	tourPattern(t, producer, consumer)
 	tourLeases(t, producer, consumer, rival)
 
 	producer.add("stale", text("old"))
@@ -71,6 +72,28 @@ func tourDelivery(t *testing.T, producer, consumer *app) {
 	must(t, err)
 	if redriven != 1 {
 		t.Errorf("redrove %d dead letters, want 1", redriven)
+	}
+}
+
+// tourPattern has a topic that is there before the subscription, and one that appears later.
+func tourPattern(t *testing.T, producer, consumer *app) {
+	t.Helper()
+	keyed := func(payload string) pgoutbox.MessageOpts {
+		return pgoutbox.MessageOpts{Payload: []byte(payload), Key: "k"}
+	}
+	producer.add(`it's\_%.old`, keyed("retry"), keyed("poison"), keyed("last"))
+	producer.add(`it's\xx.old`, text("only LIKE would match this"))
+	tenants := consumer.subscribeToPattern(`it's\_%.*`, fastPolling)
+	tenants.await("last")
+	producer.add(`it's\_%.new`, pgoutbox.MessageOpts{Payload: []byte("later"), Delay: time.Millisecond})
+	tenants.await("later")
+	if got, want := tenants.received(), []string{"retry", "last", "later"}; !slices.Equal(got, want) {
+		t.Errorf("the pattern delivered %q, want %q", got, want)
+	}
+	stats, err := consumer.Stats(t.Context(), `it's\_%.new`)
+	must(t, err)
+	if len(stats[0].Consumers) != 1 {
+		t.Errorf("the pattern's topic has the consumers %v, want one", stats[0].Consumers)
 	}
 }
 

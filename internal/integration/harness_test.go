@@ -205,7 +205,9 @@ func failNamed(cause error, failing ...string) pgoutbox.FlusherFunc {
 
 // subscribe runs Subscribe until stop is called or the test ends. It polls every tick unless opts say otherwise.
 func (f *fixture) subscribe(topic string, opts ...pgoutbox.SubscribeOpt) (stop func()) {
-	return f.untilStopped(func(ctx context.Context, opts ...pgoutbox.SubscribeOpt) error { return f.Subscribe(ctx, topic, opts...) }, opts)
+	return f.untilStopped(func(ctx context.Context, opts ...pgoutbox.SubscribeOpt) error {
+		return f.Subscribe(ctx, topic, opts...)
+	}, opts)
 }
 
 // dead lists the topic's dead letters.

@@ -31,6 +31,8 @@ type entry struct {
 type history struct {
 	t         *rapid.T
 	exclusive bool
+	// name starts each payload, to keep those of several histories apart.
+	name      string
 	clock     int
 	entries   []*entry
 	byPayload map[string]*entry
@@ -42,7 +44,7 @@ func (h *history) tick() int {
 }
 
 func (h *history) added(tx int, key string) pgoutbox.MessageOpts {
-	e := &entry{payload: fmt.Sprint("m", len(h.entries)), key: key, fate: fateUncommitted, tx: tx, addedAt: h.tick()}
+	e := &entry{payload: fmt.Sprint(h.name, "m", len(h.entries)), key: key, fate: fateUncommitted, tx: tx, addedAt: h.tick()}
 	h.entries = append(h.entries, e)
 	h.byPayload[e.payload] = e
 	return pgoutbox.MessageOpts{Key: key, Payload: []byte(e.payload)}

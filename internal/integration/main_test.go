@@ -22,6 +22,7 @@ var children = map[string]func(ctx context.Context, pool *pgxpool.Pool, schema s
 	"crash beside another worker": crashBesideAnotherWorker.run,
 	"crash beside another topic":  crashBesideAnotherTopic.run,
 	"crash with a long lease":     crashWithALongLease.run,
+	"crash under a pattern":       crashUnderAPattern,
 	"die after a pass":            dieAfterAPass,
 	"die in a detached call":      dieInADetachedCall,
 }
