@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/consume"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
@@ -111,17 +112,18 @@ func (c *Client) assemble(producerDB, db *dbwrap.DB, setup *schema.Setup) {
 		DB: producerDB, WakeUps: c.wakeUps, Observer: observer, Hooks: config.addHooks,
 		MaxPayload: cmp.Or(int(config.stored.MaxPayload), limits.DefaultPayload),
 	}
+	topics := census.New(db)
 	reaper := session.Reaper{DB: db, Log: log, Announce: c.wakeUps.Announce}
 	c.consumer = consume.New(consume.Config{
-		DB: db, Session: c.session, Reaper: reaper, Leases: c.leases, WakeUps: c.wakeUps, Life: c.life, Log: log, EnsureSchema: setup.Ensure,
+		DB: db, Census: topics, Session: c.session, Reaper: reaper, Leases: c.leases, WakeUps: c.wakeUps, Life: c.life, Log: log, EnsureSchema: setup.Ensure,
 		Deliverer: &delivery.Deliverer{DB: db, Session: c.session, Life: c.life, Observer: observer, Log: log},
 		Policy:    config.retry, TopicPolicies: config.topicRetry, MaintenanceInterval: config.maintenanceInterval,
 	})
 	c.maintainer = maintain.New(maintain.Config{
-		DB: db, Setup: setup, Session: c.session, Reaper: reaper, Observer: observer, Log: log, Announce: c.wakeUps.Announce,
+		DB: db, Census: topics, Setup: setup, Session: c.session, Reaper: reaper, Observer: observer, Log: log, Announce: c.wakeUps.Announce,
 		Enabled: config.maintains, Interval: config.maintenanceInterval, DefaultTTL: config.defaultTTL,
 	})
-	c.operator = &operate.Operator{DB: db, Observer: observer, Announce: c.wakeUps.Announce, DefaultTTL: config.defaultTTL}
+	c.operator = &operate.Operator{DB: db, Census: topics, Observer: observer, Announce: c.wakeUps.Announce, DefaultTTL: config.defaultTTL}
 }
 
 // runBackground maintains until ctx ends. Then it gives up the leases, and last

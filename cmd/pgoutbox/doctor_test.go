@@ -139,9 +139,9 @@ func TestDoctorFindsOldTransactions(t *testing.T) {
 	t.Cleanup(func() { s.exec("ROLLBACK PREPARED '{schema}_other'") })
 
 	d := s.doctor("--max-age=1ms")
-	d.finds("transactions", "warning", pid(producer), "slows every claim", "pg_terminate_backend")
+	d.finds("transactions", "warning", pid(producer), "has added messages", "pg_terminate_backend")
 	d.finds("transactions", "warning", pid(reader), "It holds back vacuum")
-	d.finds("prepared", "warning", "slows every claim", "ROLLBACK PREPARED '"+s.schema+"_producer'")
+	d.finds("prepared", "warning", "has added messages", "ROLLBACK PREPARED '"+s.schema+"_producer'")
 	d.finds("prepared", "warning", "It holds back vacuum", s.schema+"_other")
 	if d.index("transactions", "warning", pid(harmless)) >= 0 {
 		t.Error("a transaction with no snapshot was blamed")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/floor"
@@ -87,7 +88,7 @@ func (c *Claim) surveys(ctx context.Context, parts []*Claim, floors []*floor.Vie
 	// Package floor says why.
 	var sample floor.Sample
 	if sampling {
-		steps = append(steps, sampleSteps(ctx, &sample)...)
+		steps = append(steps, census.SampleSteps(ctx, &sample)...)
 	}
 	// The lanes come before the due times. A message that moves meanwhile is then seen in one or both.
 	steps = append(append(steps, between...), probingLanes(ctx, unglanced)...)
@@ -150,24 +151,6 @@ func (c *Claim) surveyUntried(ctx context.Context, s *survey) error {
 	}))
 	s.untried, c.NextDue = found.Dues, s.nextDue(found.NextDue)
 	return err
-}
-
-// sampleSteps read a sample for the horizon.
-func sampleSteps(ctx context.Context, sample *floor.Sample) []dbwrap.Step {
-	return []dbwrap.Step{
-		call(func(q *dbsqlc.Queries) error {
-			sequence, err := q.ReadSequence(ctx)
-			sample.LastID, sample.Now = sequence.LastID, sequence.Now.Time
-			return err
-		}),
-		call(func(q *dbsqlc.Queries) error {
-			writers, err := q.ReadWriters(ctx)
-			for _, w := range writers {
-				sample.Writers = append(sample.Writers, floor.Writer{Name: w.Name, Prepared: w.Prepared, XID: w.Xid, IDs: w.Ids, Dues: w.Dues})
-			}
-			return err
-		}),
-	}
 }
 
 // soundSurveys are surveys that can be trusted. If the database has crashed or

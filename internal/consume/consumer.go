@@ -12,9 +12,9 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
-	"github.com/pgoutbox/pgoutbox/internal/floor"
 	"github.com/pgoutbox/pgoutbox/internal/lease"
 	"github.com/pgoutbox/pgoutbox/internal/notify"
 	"github.com/pgoutbox/pgoutbox/internal/pattern"
@@ -29,6 +29,7 @@ import (
 // Config is what a [Consumer] uses.
 type Config struct {
 	DB        *dbwrap.DB
+	Census    *census.Census
 	Session   *session.Session
 	Reaper    session.Reaper
 	Leases    *lease.Manager
@@ -49,7 +50,6 @@ type Config struct {
 type Consumer struct {
 	Config
 
-	horizon   floor.Horizon
 	scheduler scheduler
 	poller    poller
 	rescuer   rescuer
@@ -69,7 +69,7 @@ func New(config Config) *Consumer {
 	c := &Consumer{
 		Config: config, topics: map[string]*topic{}, patterns: map[pattern.Pattern]*presence{},
 		scheduler: scheduler{plain: map[string][]*subscription{}},
-		poller:    poller{db: config.DB, log: config.Log, findsDelayed: !config.WakeUps.Enabled()},
+		poller:    poller{census: config.Census, log: config.Log, findsDelayed: !config.WakeUps.Enabled()},
 	}
 	c.rescuer = rescuer{reaper: c.Reaper, log: c.Log, life: c.Life, subscribed: c.scheduler.hasSubscriptions}
 	c.findStrays = sync.OnceFunc(func() { c.Life.InBackground((&strayFinder{Consumer: c}).run) })

@@ -2,10 +2,9 @@ package consume
 
 import (
 	"context"
-	"strings"
 	"time"
 
-	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
+	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
@@ -64,11 +63,15 @@ func (s *subscription) discover(ctx context.Context, ready bool) error {
 	if err := s.consumer.EnsureSchema(ctx); err != nil {
 		return err
 	}
-	prefix := s.pattern.Prefix()
-	found, err := s.consumer.DB.Discover(ctx, dbsqlc.DiscoverParams{Ready: ready, FromName: prefix, Upto: nameAbove(prefix), Within: s.foresight()})
+	depth := census.NoLane
+	if ready {
+		depth = census.AnyLane
+	}
+	heads, err := s.pattern.census.List(ctx, depth)
 	s.schedule(func(now time.Time) {
-		for _, row := range found {
+		for row := range heads.Work {
 			switch {
+			case row.DueIn > s.foresight():
 			case row.Exclusive:
 				if s.pattern.Match(row.Topic) && s.owns(row.Topic) {
 					s.noteExclusive(row.Topic)
@@ -84,16 +87,6 @@ func (s *subscription) discover(ctx context.Context, ready bool) error {
 		}
 	})
 	return err
-}
-
-// nameAbove returns a name that sorts after all that start with prefix, or "" if it knows of
-// none. It raises an ASCII character, since only those are the same in every database's encoding.
-func nameAbove(prefix string) string {
-	last := strings.LastIndexFunc(prefix, func(r rune) bool { return r < '\x7f' })
-	if last < 0 {
-		return ""
-	}
-	return prefix[:last] + string(rune(prefix[last]+1))
 }
 
 // discoveryErr returns the error of a pattern whose polls have failed threshold times in a row.

@@ -13,7 +13,7 @@
 //	worker.go        making the passes, and taking in how they went
 //	subscription.go  a subscription's start and end
 //	pattern.go       which topics are a pattern's, and forgetting the idle ones
-//	poller.go        one query that looks for work for all idle plain subscriptions
+//	poller.go        one round trip that looks for work for all idle plain subscriptions
 //	discover.go      the same for a pattern
 //	pace.go          backing off after failed passes, and pausing between small ones
 //	permits.go       sharing a pool's connections among subscriptions

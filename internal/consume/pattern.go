@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
 	"github.com/pgoutbox/pgoutbox/internal/pattern"
@@ -27,6 +28,8 @@ const (
 // patternState is what a pattern's subscription has, and a plain one has not.
 type patternState struct {
 	pattern.Pattern
+	// census covers the names that begin as the pattern does.
+	census *census.Census
 	// lookNow asks for a poll ahead of time, and polls counts those that failed.
 	lookNow nudge.Nudge
 	polls   health.Streak
@@ -51,7 +54,9 @@ func (c *Consumer) SubscribePattern(ctx context.Context, p pattern.Pattern, flus
 func (c *Consumer) patternSubscription(p pattern.Pattern, flusher delivery.Flusher, opts SubscribeOptions) *subscription {
 	return &subscription{
 		SubscribeOptions: opts, consumer: c, owner: c.standIn(p, flusher), feeds: map[string]*feed{},
-		pattern: &patternState{Pattern: p, lookNow: nudge.New(), sweptAt: time.Now(), skipped: map[string]bool{}},
+		pattern: &patternState{
+			Pattern: p, census: c.Census.WithPrefix(p.Prefix()), lookNow: nudge.New(), sweptAt: time.Now(), skipped: map[string]bool{},
+		},
 	}
 }
 
@@ -63,7 +68,7 @@ func (c *Consumer) standIn(p pattern.Pattern, flusher delivery.Flusher) *topic {
 		c.patterns[p] = &presence{record: patternRecord{c.Session, p}}
 	}
 	t := &topic{presence: c.patterns[p]}
-	t.Name, t.Policy, t.Claims = p.String(), c.Policy, claim.NewTopic(c.DB, &c.horizon, p.String())
+	t.Name, t.Policy, t.Claims = p.String(), c.Policy, claim.NewTopic(c.DB, c.Census.Horizon, p.String())
 	// No message is judged by this policy. That it has one says that crashes must be counted.
 	for name, policy := range c.TopicPolicies {
 		if p.Match(name) {
@@ -117,6 +122,7 @@ func (s *subscription) owns(name string) bool {
 func (s *subscription) remember(f *feed) {
 	f.topic = s.consumer.newTopic(f.name)
 	f.topic.presence.underPattern = true
+	s.pattern.census.Seed(f.name, &f.topic.Claims.Floors)
 	f.limit = newRateLimit(quota{s.PerSecond, s.Burst})
 	if s.pattern.remembered++; s.pattern.remembered == sweepEveryTopics {
 		s.sweep(time.Now())

@@ -2,13 +2,14 @@ package consume
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
 
-	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
-	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/support/health"
 	"github.com/pgoutbox/pgoutbox/internal/support/nudge"
 )
@@ -20,11 +21,11 @@ const (
 )
 
 // poller finds the work that no wake-up told of. It asks about all of a client's
-// idle plain subscriptions in one query, so that many idle topics cost little. Its
+// idle plain subscriptions in one round trip, so that many idle topics cost little. Its
 // goroutine runs while there are subscriptions.
 type poller struct {
-	db  *dbwrap.DB
-	log zerolog.Logger
+	census *census.Census
+	log    zerolog.Logger
 	// findsDelayed is set when the client has no wake-ups. A short delay would then
 	// last until the next poll, so the poller also looks for due times in between.
 	findsDelayed bool
@@ -95,26 +96,22 @@ func (p *poller) soonestPoll() time.Time {
 
 // look has each idle subscription that has work want a pass, now or later.
 func (p *poller) look(ctx context.Context) error {
-	var params dbsqlc.PollParams
+	idle, depth := p.idle(), census.NoLane
 	byTopic := map[string][]*subscription{}
-	for s, poll := range p.idle() {
-		name, floors := s.owner.Name, s.owner.Claims.Floors.View()
-		id, due := floors.Lowest()
-		params.Topics, params.Polls = append(params.Topics, name), append(params.Polls, poll)
-		params.Epochs, params.Floors, params.DueFloors = append(params.Epochs, floors.Epoch), append(params.Floors, id), append(params.DueFloors, due)
-		byTopic[name] = append(byTopic[name], s)
-	}
-	if len(byTopic) == 0 {
-		return nil
+	for s, poll := range idle {
+		if byTopic[s.owner.Name] = append(byTopic[s.owner.Name], s); poll {
+			depth = census.AnyLane
+		}
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, pollLimit)
 	defer cancel()
-	found, err := p.db.Poll(ctx, params)
-	for _, row := range found {
-		for _, s := range byTopic[row.Topic] {
-			dueIn := row.DueAt.Time.Sub(row.Now.Time) // The two clocks may differ.
-			s.schedule(func(now time.Time) { s.ask(row.Topic, time.Time{}, now.Add(dueIn), now) })
+	heads, err := p.census.Read(ctx, slices.Collect(maps.Keys(byTopic)), depth)
+	for work := range heads.Work {
+		for _, s := range byTopic[work.Topic] {
+			if idle[s] || !work.Ready {
+				s.schedule(func(now time.Time) { s.ask(work.Topic, time.Time{}, now.Add(work.DueIn), now) })
+			}
 		}
 	}
 	return err

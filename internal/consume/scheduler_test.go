@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
@@ -22,7 +23,7 @@ func byHand(t *testing.T) *subscription {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := New(Config{DB: db, WakeUps: notify.NewRouter(db, db.Log, nil), Log: db.Log})
+	c := New(Config{DB: db, Census: census.New(db), WakeUps: notify.NewRouter(db, db.Log, nil), Log: db.Log})
 	s := c.patternSubscription(everything, nil, SubscribeOptions{Workers: 1, Pass: PassOptions{BatchSize: 1000}})
 	s.waiting, s.workers = t.Context(), 1
 	c.scheduler.open(s)
@@ -113,14 +114,6 @@ func TestBackloggedTopicsTakeTurns(t *testing.T) {
 	for n := range 3 * claim.MostTopics {
 		if got := passes[fmt.Sprint(n)]; got != 3 {
 			t.Fatalf("topic %d had %d passes, want 3", n, got)
-		}
-	}
-}
-
-func TestNameAboveBoundsAPrefix(t *testing.T) {
-	for prefix, want := range map[string]string{"": "", "tenant.": "tenant/", "aé": "b", "é": "", "a\x7f": "b", "a~": "a\x7f"} {
-		if got := nameAbove(prefix); got != want {
-			t.Errorf("nameAbove(%q) = %q, want %q", prefix, got, want)
 		}
 	}
 }

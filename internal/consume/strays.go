@@ -53,7 +53,7 @@ func (s *strayFinder) run(ctx context.Context) {
 
 func (s *strayFinder) look(ctx context.Context) error {
 	// The floors are read first. A row that the query then sees below one cannot have been
-	// delivered in between, and have raised it.
+	// delivered in between, and have raised it. Nor can it be a late commit: these are not the provisional floors.
 	topics := map[string]*topic{}
 	for _, t := range s.allTopics() { // A pattern's comes last, and is the one in use.
 		topics[t.Name] = t

@@ -30,7 +30,7 @@ type topic struct {
 
 func (c *Consumer) newTopic(name string) *topic {
 	return &topic{
-		Topic:    delivery.Topic{Name: name, Policy: cmp.Or(c.TopicPolicies[name], c.Policy), Claims: claim.NewTopic(c.DB, &c.horizon, name)},
+		Topic:    delivery.Topic{Name: name, Policy: cmp.Or(c.TopicPolicies[name], c.Policy), Claims: claim.NewTopic(c.DB, c.Census.Horizon, name)},
 		presence: &presence{record: topicRecord{c.Session, name}},
 	}
 }

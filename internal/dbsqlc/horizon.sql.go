@@ -36,6 +36,40 @@ func (q *Queries) EndedWriters(ctx context.Context, xids []int64) ([]int64, erro
 	return items, nil
 }
 
+const maySample = `-- name: MaySample :one
+SELECT (NOT pg_is_in_recovery() AND has_sequence_privilege('outbox.message_ids'::regclass, 'SELECT')
+        AND has_table_privilege('outbox.current_epoch'::regclass, 'SELECT')
+        AND has_table_privilege('pg_catalog.pg_locks'::regclass, 'SELECT'))::boolean
+`
+
+// Whether the statements above can run. They cannot on a standby, or for a role that may only read the tables.
+func (q *Queries) MaySample(ctx context.Context) (bool, error) {
+	row := q.db.QueryRow(ctx, maySample)
+	var column_1 bool
+	err := row.Scan(&column_1)
+	return column_1, err
+}
+
+const readEpoch = `-- name: ReadEpoch :one
+SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoch,
+       (CASE WHEN is_called THEN last_value ELSE last_value - 1 END)::bigint AS last_id, clock_timestamp()::timestamptz AS now
+FROM outbox.message_ids
+`
+
+type ReadEpochRow struct {
+	Epoch  int64
+	LastID int64
+	Now    pgtype.Timestamptz
+}
+
+// The epoch, or 0 if it is erased, with the sequence and the clock.
+func (q *Queries) ReadEpoch(ctx context.Context) (ReadEpochRow, error) {
+	row := q.db.QueryRow(ctx, readEpoch)
+	var i ReadEpochRow
+	err := row.Scan(&i.Epoch, &i.LastID, &i.Now)
+	return i, err
+}
+
 const readSequence = `-- name: ReadSequence :one
 SELECT (CASE WHEN is_called THEN last_value ELSE last_value - 1 END)::bigint AS last_id, clock_timestamp()::timestamptz AS now FROM outbox.message_ids
 `

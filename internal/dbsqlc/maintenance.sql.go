@@ -97,53 +97,6 @@ func (q *Queries) Expire(ctx context.Context, arg ExpireParams) (ExpireRow, erro
 	return i, err
 }
 
-const listTopics = `-- name: ListTopics :many
-WITH RECURSIVE ready AS (
-    SELECT (SELECT min(m.topic) FROM outbox.messages m) AS topic
-    UNION ALL SELECT (SELECT min(m.topic) FROM outbox.messages m WHERE m.topic > r.topic) FROM ready r WHERE r.topic IS NOT NULL
-), later AS (
-    SELECT (SELECT min(w.topic) FROM outbox.waiting w) AS topic
-    UNION ALL SELECT (SELECT min(w.topic) FROM outbox.waiting w WHERE w.topic > r.topic) FROM later r WHERE r.topic IS NOT NULL
-), failed AS (
-    SELECT (SELECT min(d.topic) FROM outbox.dead d) AS topic
-    UNION ALL SELECT (SELECT min(d.topic) FROM outbox.dead d WHERE d.topic > r.topic) FROM failed r WHERE r.topic IS NOT NULL
-), known AS (
-    SELECT topic, true AS filled FROM ready
-    UNION ALL SELECT topic, true FROM later
-    UNION ALL SELECT topic, true FROM failed
-    UNION ALL SELECT t.name, false FROM outbox.topics t
-    UNION ALL SELECT c.topic, false FROM outbox.consumers c WHERE c.session_id IN (SELECT s.id FROM outbox.live_sessions s)
-)
-SELECT k.topic::text AS topic, bool_or(k.filled)::boolean AS filled FROM known k WHERE k.topic IS NOT NULL GROUP BY k.topic ORDER BY k.topic
-`
-
-type ListTopicsRow struct {
-	Topic  string
-	Filled bool
-}
-
-// Every topic that anything is known of. Each table is read by skipping
-// through its index, one step per topic.
-func (q *Queries) ListTopics(ctx context.Context) ([]ListTopicsRow, error) {
-	rows, err := q.db.Query(ctx, listTopics)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []ListTopicsRow
-	for rows.Next() {
-		var i ListTopicsRow
-		if err := rows.Scan(&i.Topic, &i.Filled); err != nil {
-			return nil, err
-		}
-		items = append(items, i)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
-}
-
 const maintainers = `-- name: Maintainers :many
 SELECT id FROM outbox.live_sessions WHERE maintains ORDER BY id
 `
@@ -168,44 +121,30 @@ func (q *Queries) Maintainers(ctx context.Context) ([]int64, error) {
 	return items, nil
 }
 
-const oldestMessages = `-- name: OldestMessages :many
-WITH RECURSIVE heads AS (
-    SELECT t.topic, (-1)::smallint AS lane,
-           (SELECT w.queued_at FROM outbox.waiting w WHERE w.topic = t.topic ORDER BY w.queued_at LIMIT 1) AS since
-    FROM (SELECT unnest($1::text[]) AS topic) t
-    UNION ALL
-    SELECT h.topic, n.lane, n.since FROM heads h, LATERAL (
-        SELECT m.lane, coalesce(m.queued_at, m.inserted_at) AS since FROM outbox.messages m
-        WHERE m.topic = h.topic AND m.lane > h.lane ORDER BY m.lane, m.id LIMIT 1
-    ) n
-)
-SELECT topic::text, lane::smallint, since::timestamptz, clock_timestamp()::timestamptz AS now FROM heads WHERE since IS NOT NULL
+const oldestWaiting = `-- name: OldestWaiting :many
+SELECT t.topic::text AS topic, w.queued_at::timestamptz AS since, clock_timestamp()::timestamptz AS now
+FROM (SELECT unnest($1::text[]) AS topic) t, LATERAL (
+    SELECT x.queued_at FROM outbox.waiting x WHERE x.topic = t.topic AND x.queued_at < 'infinity' ORDER BY x.queued_at LIMIT 1
+) w
 `
 
-type OldestMessagesRow struct {
+type OldestWaitingRow struct {
 	Topic string
-	Lane  int16
 	Since pgtype.Timestamptz
 	Now   pgtype.Timestamptz
 }
 
-// The age of the first ready message in each lane of the topics, and as lane -1
-// that of the oldest waiting one.
-func (q *Queries) OldestMessages(ctx context.Context, topics []string) ([]OldestMessagesRow, error) {
-	rows, err := q.db.Query(ctx, oldestMessages, topics)
+// When the oldest waiting message of each of the topics was queued.
+func (q *Queries) OldestWaiting(ctx context.Context, topics []string) ([]OldestWaitingRow, error) {
+	rows, err := q.db.Query(ctx, oldestWaiting, topics)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	var items []OldestMessagesRow
+	var items []OldestWaitingRow
 	for rows.Next() {
-		var i OldestMessagesRow
-		if err := rows.Scan(
-			&i.Topic,
-			&i.Lane,
-			&i.Since,
-			&i.Now,
-		); err != nil {
+		var i OldestWaitingRow
+		if err := rows.Scan(&i.Topic, &i.Since, &i.Now); err != nil {
 			return nil, err
 		}
 		items = append(items, i)

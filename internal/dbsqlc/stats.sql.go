@@ -10,34 +10,82 @@ import (
 	"time"
 )
 
-const hasWork = `-- name: HasWork :one
-SELECT (EXISTS (SELECT 1 FROM outbox.messages m WHERE m.topic = $1::text)
-    OR EXISTS (SELECT 1 FROM outbox.waiting w WHERE w.topic = $1::text AND w.lane IN (0, 1, 2, 3) AND w.due_at <= statement_timestamp())
-    OR EXISTS (SELECT 1 FROM outbox.holds h
-               WHERE h.topic = $1::text AND h.due_at <= statement_timestamp()
-                 AND EXISTS (SELECT 1 FROM outbox.waiting w WHERE w.topic = h.topic AND w.key = h.key AND w.due_at IS NULL)))::boolean
+const hasHeldWork = `-- name: HasHeldWork :one
+SELECT coalesce((
+    SELECT true FROM outbox.holds h
+    WHERE h.topic = $1::text AND h.due_at BETWEEN $2::timestamptz AND statement_timestamp()
+      AND (SELECT true FROM outbox.waiting w WHERE w.topic = h.topic AND w.key = h.key AND w.id >= h.from_id AND w.due_at IS NULL
+           ORDER BY w.id LIMIT 1)
+    ORDER BY h.due_at LIMIT 1), false)::boolean
 `
 
-func (q *Queries) HasWork(ctx context.Context, topic string) (bool, error) {
-	row := q.db.QueryRow(ctx, hasWork, topic)
+// Whether a hold that is due has a message behind it.
+func (q *Queries) HasHeldWork(ctx context.Context, topic string, dueFloor pgtype.Timestamptz) (bool, error) {
+	row := q.db.QueryRow(ctx, hasHeldWork, topic, dueFloor)
 	var column_1 bool
 	err := row.Scan(&column_1)
 	return column_1, err
 }
 
+const otherTopics = `-- name: OtherTopics :many
+WITH RECURSIVE failed AS (
+    SELECT (SELECT min(d.topic) FROM outbox.dead d) AS topic
+    UNION ALL SELECT (SELECT min(d.topic) FROM outbox.dead d WHERE d.topic > r.topic) FROM failed r WHERE r.topic IS NOT NULL
+), known AS (
+    SELECT topic, true AS filled FROM failed
+    UNION ALL SELECT t.name, false FROM outbox.topics t
+    UNION ALL SELECT c.topic, false FROM outbox.consumers c WHERE c.session_id IN (SELECT s.id FROM outbox.live_sessions s)
+)
+SELECT k.topic::text AS topic, bool_or(k.filled)::boolean AS filled FROM known k WHERE k.topic IS NOT NULL GROUP BY k.topic
+`
+
+type OtherTopicsRow struct {
+	Topic  string
+	Filled bool
+}
+
+// The topics that something is known of, whether or not they have a message pending. Filled
+// says that one has dead letters. Those are found by skipping through their index, one step per topic.
+func (q *Queries) OtherTopics(ctx context.Context) ([]OtherTopicsRow, error) {
+	rows, err := q.db.Query(ctx, otherTopics)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []OtherTopicsRow
+	for rows.Next() {
+		var i OtherTopicsRow
+		if err := rows.Scan(&i.Topic, &i.Filled); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const stuckKeys = `-- name: StuckKeys :many
 SELECT n.topic::text AS topic, k.key::text AS key, k.id::bigint AS id, k.attempts::integer AS attempts, k.last_error::text AS last_error,
        k.failed_at::timestamptz AS failed_at, k.due_at::timestamptz AS due_at
-FROM (SELECT unnest($1::text[]) AS topic) n, LATERAL (
+FROM (SELECT unnest($1::text[]) AS topic, unnest($2::timestamptz[]) AS due_floor) n, LATERAL (
     SELECT h.key, h.due_at, w.id, w.attempts, w.last_error, w.failed_at
-    FROM (SELECT topic, key, lane, from_id, message_id, due_at, ctid FROM outbox.holds x WHERE x.topic = n.topic LIMIT $2::integer) h, LATERAL (
+    FROM (SELECT topic, key, lane, from_id, message_id, due_at, ctid FROM outbox.holds x WHERE x.topic = n.topic AND x.due_at >= n.due_floor ORDER BY x.due_at LIMIT $3::integer) h, LATERAL (
         SELECT y.id, y.attempts, y.last_error, y.failed_at FROM outbox.waiting y
         WHERE y.topic = h.topic AND y.lane = h.lane AND y.id = h.message_id LIMIT 1) w
     WHERE w.last_error <> ''
-    ORDER BY w.failed_at, w.id LIMIT $3::integer
+    ORDER BY w.failed_at, w.id LIMIT $4::integer
 ) k
 ORDER BY k.failed_at, k.id
 `
+
+type StuckKeysParams struct {
+	Topics    []string
+	DueFloors []pgtype.Timestamptz
+	Cap       int32
+	MaxKeys   int32
+}
 
 type StuckKeysRow struct {
 	Topic     string
@@ -49,8 +97,13 @@ type StuckKeysRow struct {
 	DueAt     pgtype.Timestamptz
 }
 
-func (q *Queries) StuckKeys(ctx context.Context, topics []string, cap int32, maxKeys int32) ([]StuckKeysRow, error) {
-	rows, err := q.db.Query(ctx, stuckKeys, topics, cap, maxKeys)
+func (q *Queries) StuckKeys(ctx context.Context, arg StuckKeysParams) ([]StuckKeysRow, error) {
+	rows, err := q.db.Query(ctx, stuckKeys,
+		arg.Topics,
+		arg.DueFloors,
+		arg.Cap,
+		arg.MaxKeys,
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -148,28 +201,49 @@ SELECT n.topic::text AS topic,
        greatest(coalesce(nullif(t.ttl, interval '0'), nullif($1::interval, interval '0'),
                          (SELECT min(s.default_ttl) FROM outbox.live_sessions s WHERE s.maintains AND s.default_ttl > interval '0')),
                 interval '0')::interval AS ttl,
-       (SELECT count(*) FROM (SELECT 1 FROM outbox.messages m WHERE m.topic = n.topic LIMIT $2::integer) x)::bigint AS ready,
-       (SELECT count(*) FROM (SELECT 1 FROM outbox.dead d WHERE d.topic = n.topic LIMIT $2::integer) x)::bigint AS dead,
+       (SELECT count(*) FROM (
+            SELECT 1 FROM (SELECT generate_series(0, 35, $2::integer) AS lane, $2::integer AS span) l, LATERAL (
+                SELECT 1 FROM outbox.messages m
+                WHERE m.topic = n.topic AND m.lane >= l.lane AND m.lane <= l.lane + l.span - 1
+                  AND m.id >= ($3::bigint[])[((n.place - 1) * 36 + l.lane) / l.span + 1]
+                LIMIT $4::integer) y
+            LIMIT $4::integer) x)::bigint AS ready,
+       (SELECT count(*) FROM (SELECT 1 FROM outbox.dead d WHERE d.topic = n.topic LIMIT $4::integer) x)::bigint AS dead,
        timed.due::bigint AS due, timed.delayed::bigint AS delayed, timed.retrying::bigint AS timed_retrying,
        timed.oldest_due::timestamptz AS oldest_due,
        held.behind::bigint AS held_back, held.retrying::bigint AS held_retrying,
        statement_timestamp()::timestamptz AS now
-FROM (SELECT unnest($3::text[]) AS topic) n
+FROM (SELECT unnest($5::text[]) AS topic, generate_series(1, cardinality($5::text[])) AS place,
+             unnest($6::timestamptz[]) AS due_floor, unnest($7::boolean[]) AS held) n
 LEFT JOIN outbox.topics t ON t.name = n.topic,
 LATERAL (
     SELECT count(*) FILTER (WHERE NOT x.failed AND x.due_at <= statement_timestamp()) AS due,
            count(*) FILTER (WHERE NOT x.failed AND x.due_at > statement_timestamp()) AS delayed,
            count(*) FILTER (WHERE x.failed) AS retrying,
            min(x.due_at) FILTER (WHERE NOT x.failed AND x.due_at <= statement_timestamp()) AS oldest_due
-    FROM (SELECT w.due_at, w.last_error <> '' AS failed FROM outbox.waiting w
-          WHERE w.topic = n.topic AND w.due_at IS NOT NULL ORDER BY w.lane, w.due_at LIMIT $2::integer) x
+    FROM (SELECT y.due_at, y.failed FROM (SELECT generate_series(0, 3) AS lane) l, LATERAL (
+              SELECT w.due_at, w.last_error <> '' AS failed FROM outbox.waiting w
+              WHERE w.topic = n.topic AND w.lane = l.lane AND w.due_at >= n.due_floor ORDER BY w.due_at LIMIT $4::integer) y
+          LIMIT $4::integer) x
 ) timed,
 LATERAL (
     SELECT count(*) FILTER (WHERE NOT x.failed) AS behind, count(*) FILTER (WHERE x.failed) AS retrying
     FROM (SELECT w.last_error <> '' AS failed FROM outbox.waiting w
-          WHERE w.topic = n.topic AND w.due_at IS NULL ORDER BY w.key, w.id LIMIT $2::integer) x
+          WHERE w.topic = n.topic AND w.due_at IS NULL
+            AND (n.held OR (SELECT true FROM outbox.holds h WHERE h.topic = n.topic AND h.due_at >= n.due_floor ORDER BY h.due_at LIMIT 1))
+          ORDER BY w.key, w.id LIMIT $4::integer) x
 ) held
 `
+
+type TopicCountsParams struct {
+	DefaultTtl time.Duration
+	Span       int32
+	Floors     []int64
+	Cap        int32
+	Topics     []string
+	DueFloors  []pgtype.Timestamptz
+	Held       []bool
+}
 
 type TopicCountsRow struct {
 	Topic         string
@@ -189,9 +263,17 @@ type TopicCountsRow struct {
 }
 
 // Each count stops after cap rows. Due messages are read first, so a mass of
-// delayed ones cannot hide them.
-func (q *Queries) TopicCounts(ctx context.Context, defaultTtl time.Duration, cap int32, topics []string) ([]TopicCountsRow, error) {
-	rows, err := q.db.Query(ctx, topicCounts, defaultTtl, cap, topics)
+// delayed ones cannot hide them. The floors are a census.Floors.
+func (q *Queries) TopicCounts(ctx context.Context, arg TopicCountsParams) ([]TopicCountsRow, error) {
+	rows, err := q.db.Query(ctx, topicCounts,
+		arg.DefaultTtl,
+		arg.Span,
+		arg.Floors,
+		arg.Cap,
+		arg.Topics,
+		arg.DueFloors,
+		arg.Held,
+	)
 	if err != nil {
 		return nil, err
 	}

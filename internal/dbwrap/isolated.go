@@ -2,6 +2,7 @@ package dbwrap
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -27,6 +28,20 @@ func (s *Schema) Isolated(lend Lender) *dbsqlc.Queries {
 // bounds only the wait for the connection. From then on the statement has until limit.
 func (s *Schema) Impatient(lend Lender, lockWait, limit time.Duration) *dbsqlc.Queries {
 	return s.On(isolated{schema: s, lend: lend, settings: impatientSettings(lockWait), limit: limit})
+}
+
+// Together is [Schema.Isolated] for several statements. They share one transaction and one
+// round trip, and keep their plans.
+func (db *DB) Together(ctx context.Context, steps ...Step) error {
+	conn, giveBack, err := db.Lend(ctx)
+	if err != nil {
+		return err
+	}
+	settings := Step{Call: func(q *dbsqlc.Queries) error { return q.SetLocal(ctx, togetherSettings) }}
+	err = db.Schema.Pipeline(ctx, conn, slices.Concat([]Step{{SQL: Begin}, settings}, steps, []Step{{SQL: "COMMIT"}})...)
+	Rollback(ctx, conn)
+	giveBack(err)
+	return err
 }
 
 // isolated is a dbsqlc.DBTX that wraps each statement in a transaction.

@@ -28,6 +28,9 @@ const (
 
 	isolatedSettings = "{" + alone + "}"
 
+	// The statements of [DB.Together] cost more to plan than to run, and any arguments get the same plan.
+	togetherSettings = "{" + everywhere + "," + noTransactionTimeout + ",plan_cache_mode,force_generic_plan}"
+
 	// BeginWithSettings starts a transaction like an isolated statement's, for work that takes
 	// several. It is sent by itself, and must be rewritten for the user's schema.
 	BeginWithSettings = Begin + "; SELECT outbox.set_local('" + isolatedSettings + "')"

@@ -115,9 +115,11 @@ func (f *Floors) View() *View { return f.ignoring(math.MaxInt64) }
 //
 // restarts is how often that has happened to this reading. Each time, a producer must be
 // four times as old to be ignored. So a stream of slow producers cannot starve a reader.
-func (f *Floors) Provisional(restarts int) *View {
+func (f *Floors) Provisional(restarts int) *View { return f.ignoring(ageToIgnore(restarts)) }
+
+func ageToIgnore(restarts int) time.Duration {
 	const mostRestarts = 16 // By then the age is over thirty years.
-	return f.ignoring(setAsideAfter << (2 * min(restarts, mostRestarts)))
+	return setAsideAfter << (2 * min(restarts, mostRestarts))
 }
 
 // ignoring returns floors that ignore only the writers that are at least so old.
@@ -128,15 +130,12 @@ func (f *Floors) ignoring(age time.Duration) *View {
 	if time.Since(f.duesSince) > dueFloorLife {
 		f.view.dues, f.view.untried, f.duesSince = [Holds + 1]int64{}, [SlowHolds + 1]int64{}, time.Now()
 	}
-	view, heeded := f.view, unbounded
-	for _, w := range now.aside {
-		if w.age() >= age && view.Epoch != 0 {
-			view.Ignored = append(view.Ignored, w.XID)
-		} else {
-			heeded = heeded.min(w.bound)
-		}
+	view := f.view
+	if view.Epoch != 0 {
+		outlook := now.outlook(age)
+		view.Ignored = outlook.Ignored
+		view.lower(outlook.heeded)
 	}
-	view.lower(heeded)
 	return &view
 }
 

@@ -28,12 +28,13 @@ func (f *fixture) churn(key string) {
 // prepare adds a message in a prepared transaction.
 func (f *fixture) prepare(topic, payload string) (commit func()) {
 	f.t.Helper()
+	name := scalar[string](f, "SELECT quote_literal(gen_random_uuid())") // Names are shared by the whole server.
 	tx := f.begin()
 	noError(f.t, f.AddMessages(f.ctx, tx, topic, plain(payload)))
-	_, err := tx.Exec(f.ctx, "PREPARE TRANSACTION '"+f.schema+"'")
+	_, err := tx.Exec(f.ctx, "PREPARE TRANSACTION "+name)
 	noError(f.t, err)
 	noError(f.t, tx.Rollback(f.ctx))
-	commit = sync.OnceFunc(func() { f.exec("COMMIT PREPARED '" + f.schema + "'") })
+	commit = sync.OnceFunc(func() { f.exec("COMMIT PREPARED " + name) })
 	f.t.Cleanup(commit)
 	return commit
 }

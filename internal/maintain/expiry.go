@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"hash/fnv"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
@@ -17,6 +19,9 @@ import (
 // stuck, or have another default ttl. So once a message is expiryGrace overdue, any
 // client removes it.
 const expiryGrace = 2 * time.Second
+
+// waitingLane stands for the table waiting, where a lane is expected.
+const waitingLane = -1
 
 // expiryRule is a topic's ttl, and whether the topic is assigned to this client.
 type expiryRule struct {
@@ -29,9 +34,9 @@ func (m *Maintainer) expire(ctx context.Context) (next time.Duration, err error)
 	limited, cancel := context.WithTimeout(ctx, statementLimit)
 	defer cancel()
 	rules, err := m.expiryRules(limited)
-	var oldest []dbsqlc.OldestMessagesRow
-	if err == nil && len(rules) > 0 {
-		oldest, err = m.DB.OldestMessages(limited, slices.Collect(maps.Keys(rules)))
+	var oldest []census.Ready
+	if err == nil {
+		oldest, err = m.oldest(limited, slices.Collect(maps.Keys(rules)))
 	}
 	if err != nil {
 		return 0, fmt.Errorf("find expired messages: %w", err)
@@ -55,12 +60,35 @@ func (m *Maintainer) expire(ctx context.Context) (next time.Duration, err error)
 			next = min(next, rule.ttl-max(age, 0))
 			continue
 		}
-		more, laneErr := m.expireLane(ctx, head.Topic, head.Lane)
+		more, laneErr := m.expireLane(ctx, head)
 		if next, err = min(next, shortestSleep), errors.Join(err, laneErr); more {
 			next = 0
 		}
 	}
 	return next, err
+}
+
+// oldest returns the first ready message in each lane of the topics, and as
+// waitingLane the oldest waiting one.
+func (m *Maintainer) oldest(ctx context.Context, topics []string) ([]census.Ready, error) {
+	heads, err := m.Census.Read(ctx, topics, census.EveryLane)
+	if heads.EpochErased { // There are no floors without one, and there may be no consumer to write it.
+		err = m.DB.StartEpoch(ctx, rand.Int64())
+	}
+	var waiting []string
+	for _, head := range heads.Waiting {
+		if head.HasMessages() {
+			waiting = append(waiting, head.Topic)
+		}
+	}
+	if err != nil || len(waiting) == 0 {
+		return heads.Ready, err
+	}
+	rows, err := m.DB.OldestWaiting(ctx, waiting)
+	for _, row := range rows {
+		heads.Ready = append(heads.Ready, census.Ready{Topic: row.Topic, Lane: waitingLane, Since: row.Since, Now: row.Now})
+	}
+	return heads.Ready, err
 }
 
 // expiryRules lists the topics whose messages expire. Each has a number, by which
@@ -78,15 +106,15 @@ func (m *Maintainer) expiryRules(ctx context.Context) (map[string]expiryRule, er
 		}
 	}
 	if m.DefaultTTL > 0 {
-		found, err := m.DB.ListTopics(ctx)
+		found, err := m.Census.List(ctx, census.AnyLane)
 		if err != nil {
 			return nil, err
 		}
-		for _, topic := range found {
-			if topic.Filled && ttls[topic.Topic] == 0 {
+		for _, topic := range found.Filled() {
+			if ttls[topic] == 0 {
 				hash := fnv.New32a() // These come and go, so a position in the list would keep changing.
-				_, _ = hash.Write([]byte(topic.Topic))
-				ttls[topic.Topic], numbers[topic.Topic] = m.DefaultTTL, hash.Sum32()
+				_, _ = hash.Write([]byte(topic))
+				ttls[topic], numbers[topic] = m.DefaultTTL, hash.Sum32()
 			}
 		}
 	} else if len(numbers) == 0 {
@@ -108,10 +136,10 @@ func (m *Maintainer) expiryRules(ctx context.Context) (map[string]expiryRule, er
 	return rules, nil
 }
 
-// expireLane removes the expired messages of one lane or, for lane -1, those in
-// the table waiting.
-func (m *Maintainer) expireLane(ctx context.Context, topic string, lane int16) (more bool, err error) {
-	params := dbsqlc.ExpireParams{Topic: topic, Lane: lane, DefaultTtl: m.DefaultTTL}
+// expireLane removes the expired messages of one lane, from its first on.
+func (m *Maintainer) expireLane(ctx context.Context, first census.Ready) (more bool, err error) {
+	topic := first.Topic
+	params := dbsqlc.ExpireParams{Topic: topic, Lane: first.Lane, AfterID: first.ID - 1, DefaultTtl: m.DefaultTTL}
 	var total, released int64
 	more, err = inPages(ctx, func(ctx context.Context, size int32) (bool, error) {
 		params.MaxRows = size

@@ -29,6 +29,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/schema"
 	"github.com/pgoutbox/pgoutbox/internal/session"
@@ -49,6 +50,7 @@ type Observer interface {
 // Config is what a [Maintainer] uses.
 type Config struct {
 	DB       *dbwrap.DB
+	Census   *census.Census
 	Setup    *schema.Setup
 	Session  *session.Session
 	Reaper   session.Reaper

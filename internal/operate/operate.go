@@ -25,6 +25,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
@@ -45,6 +46,7 @@ type Observer interface {
 // Operator acts on one outbox. It is safe for concurrent use.
 type Operator struct {
 	DB       *dbwrap.DB
+	Census   *census.Census
 	Observer Observer
 	// Announce wakes a topic's subscriptions.
 	Announce func(ctx context.Context, topic string)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
@@ -71,14 +72,9 @@ func (o *Operator) Stats(ctx context.Context, topics ...string) ([]TopicStats, e
 func (o *Operator) stats(ctx context.Context, topics []string) ([]TopicStats, error) {
 	filled := len(topics)
 	if len(topics) == 0 {
-		known, err := o.DB.ListTopics(ctx)
-		if err != nil || len(known) == 0 {
+		var err error
+		if topics, filled, err = o.knownTopics(ctx); err != nil || len(topics) == 0 {
 			return nil, err
-		}
-		for _, topic := range known {
-			if topics = append(topics, topic.Topic); topic.Filled {
-				filled++
-			}
 		}
 	}
 	limit := min(max(countBudget/max(filled, 1), leastCounted), mostCounted)
@@ -87,26 +83,27 @@ func (o *Operator) stats(ctx context.Context, topics []string) ([]TopicStats, er
 	for i, topic := range topics {
 		stats[i].Topic, byTopic[topic] = topic, &stats[i]
 	}
-	// One more than the limit tells a full count from a capped one.
-	counts, err := o.DB.TopicCounts(ctx, o.DefaultTTL, int32(limit+1), topics)
+	var counts []dbsqlc.TopicCountsRow
+	var stuck []dbsqlc.StuckKeysRow
+	heads, err := o.Census.Read(ctx, topics, census.EveryLane, func(q *dbsqlc.Queries, from census.Floors) (err error) {
+		counts, err = q.TopicCounts(ctx, dbsqlc.TopicCountsParams{
+			Topics: topics, Floors: from.IDs, Span: from.Span, DueFloors: from.Dues, Held: from.Held, DefaultTtl: o.DefaultTTL,
+			Cap: int32(limit + 1), // One more than the limit tells a full count from a capped one.
+		})
+		return err
+	}, func(q *dbsqlc.Queries, from census.Floors) (err error) {
+		stuck, err = q.StuckKeys(ctx, dbsqlc.StuckKeysParams{Topics: topics, DueFloors: from.Dues, Cap: int32(limit / 10), MaxKeys: mostStuckKeys})
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
 	for _, row := range counts {
 		byTopic[row.Topic].setCounts(row, int64(limit))
 	}
-	oldest, err := o.DB.OldestMessages(ctx, topics)
-	if err != nil {
-		return nil, err
-	}
-	for _, row := range oldest {
-		if s := byTopic[row.Topic]; row.Lane >= 0 { // Lane -1 is the waiting messages.
-			s.OldestReadyAge = max(s.OldestReadyAge, row.Now.Time.Sub(row.Since.Time))
-		}
-	}
-	stuck, err := o.DB.StuckKeys(ctx, topics, int32(limit/10), mostStuckKeys)
-	if err != nil {
-		return nil, err
+	for _, head := range heads.Ready {
+		s := byTopic[head.Topic]
+		s.OldestReadyAge = max(s.OldestReadyAge, head.Now.Time.Sub(head.Since.Time))
 	}
 	for _, row := range stuck {
 		s := byTopic[row.Topic]
@@ -117,6 +114,27 @@ func (o *Operator) stats(ctx context.Context, topics []string) ([]TopicStats, er
 		byTopic[row.Topic].addClient(row)
 	}
 	return stats, err
+}
+
+// knownTopics lists every topic that anything is known of, in order. It also counts those
+// that have messages or dead letters.
+func (o *Operator) knownTopics(ctx context.Context) (topics []string, filled int, err error) {
+	heads, err := o.Census.List(ctx, census.AnyLane)
+	if err != nil {
+		return nil, 0, err
+	}
+	others, err := o.DB.OtherTopics(ctx)
+	pending := heads.Filled()
+	topics, filled = slices.Clone(pending), len(pending)
+	for _, other := range others {
+		if _, listed := slices.BinarySearch(pending, other.Topic); !listed {
+			if topics = append(topics, other.Topic); other.Filled {
+				filled++
+			}
+		}
+	}
+	slices.Sort(topics)
+	return topics, filled, err
 }
 
 // setCounts fills in the counts. The messages on a timer are counted in one scan
@@ -151,6 +169,13 @@ func (o *Operator) HasWork(ctx context.Context, topic string) (bool, error) {
 	if err := limits.CheckTopic(topic); err != nil {
 		return false, err
 	}
-	has, err := o.DB.HasWork(ctx, topic)
-	return has, errs.Topic(topic, "look for work", err)
+	var held bool
+	heads, err := o.Census.Read(ctx, []string{topic}, census.AnyLane, func(q *dbsqlc.Queries, from census.Floors) (err error) {
+		held, err = q.HasHeldWork(ctx, topic, from.Dues[0])
+		return err
+	})
+	if err != nil {
+		return false, errs.Topic(topic, "look for work", err)
+	}
+	return len(heads.Ready) > 0 || slices.ContainsFunc(heads.Waiting, census.Waiting.HasDueMessage) || held, nil
 }

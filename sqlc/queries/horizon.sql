@@ -21,3 +21,15 @@ GROUP BY 1, 2 HAVING count(l.relation) > 0;
 -- not ended for any earlier statement either.
 SELECT x.id::bigint FROM (SELECT unnest(@xids::bigint[]) AS id) x
 WHERE pg_visible_in_snapshot(x.id::text::xid8, pg_current_snapshot());
+
+-- name: ReadEpoch :one
+-- The epoch, or 0 if it is erased, with the sequence and the clock.
+SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoch,
+       (CASE WHEN is_called THEN last_value ELSE last_value - 1 END)::bigint AS last_id, clock_timestamp()::timestamptz AS now
+FROM outbox.message_ids;
+
+-- name: MaySample :one
+-- Whether the statements above can run. They cannot on a standby, or for a role that may only read the tables.
+SELECT (NOT pg_is_in_recovery() AND has_sequence_privilege('outbox.message_ids'::regclass, 'SELECT')
+        AND has_table_privilege('outbox.current_epoch'::regclass, 'SELECT')
+        AND has_table_privilege('pg_catalog.pg_locks'::regclass, 'SELECT'))::boolean;

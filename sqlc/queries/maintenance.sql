@@ -1,44 +1,15 @@
--- name: ListTopics :many
--- Every topic that anything is known of. Each table is read by skipping
--- through its index, one step per topic.
-WITH RECURSIVE ready AS (
-    SELECT (SELECT min(m.topic) FROM outbox.messages m) AS topic
-    UNION ALL SELECT (SELECT min(m.topic) FROM outbox.messages m WHERE m.topic > r.topic) FROM ready r WHERE r.topic IS NOT NULL
-), later AS (
-    SELECT (SELECT min(w.topic) FROM outbox.waiting w) AS topic
-    UNION ALL SELECT (SELECT min(w.topic) FROM outbox.waiting w WHERE w.topic > r.topic) FROM later r WHERE r.topic IS NOT NULL
-), failed AS (
-    SELECT (SELECT min(d.topic) FROM outbox.dead d) AS topic
-    UNION ALL SELECT (SELECT min(d.topic) FROM outbox.dead d WHERE d.topic > r.topic) FROM failed r WHERE r.topic IS NOT NULL
-), known AS (
-    SELECT topic, true AS filled FROM ready
-    UNION ALL SELECT topic, true FROM later
-    UNION ALL SELECT topic, true FROM failed
-    UNION ALL SELECT t.name, false FROM outbox.topics t
-    UNION ALL SELECT c.topic, false FROM outbox.consumers c WHERE c.session_id IN (SELECT s.id FROM outbox.live_sessions s)
-)
-SELECT k.topic::text AS topic, bool_or(k.filled)::boolean AS filled FROM known k WHERE k.topic IS NOT NULL GROUP BY k.topic ORDER BY k.topic;
-
 -- name: StoredExpirations :many
 SELECT name, ttl FROM outbox.topics WHERE ttl <> interval '0' ORDER BY name;
 
 -- name: Maintainers :many
 SELECT id FROM outbox.live_sessions WHERE maintains ORDER BY id;
 
--- name: OldestMessages :many
--- The age of the first ready message in each lane of the topics, and as lane -1
--- that of the oldest waiting one.
-WITH RECURSIVE heads AS (
-    SELECT t.topic, (-1)::smallint AS lane,
-           (SELECT w.queued_at FROM outbox.waiting w WHERE w.topic = t.topic ORDER BY w.queued_at LIMIT 1) AS since
-    FROM (SELECT unnest(@topics::text[]) AS topic) t
-    UNION ALL
-    SELECT h.topic, n.lane, n.since FROM heads h, LATERAL (
-        SELECT m.lane, coalesce(m.queued_at, m.inserted_at) AS since FROM outbox.messages m
-        WHERE m.topic = h.topic AND m.lane > h.lane ORDER BY m.lane, m.id LIMIT 1
-    ) n
-)
-SELECT topic::text, lane::smallint, since::timestamptz, clock_timestamp()::timestamptz AS now FROM heads WHERE since IS NOT NULL;
+-- name: OldestWaiting :many
+-- When the oldest waiting message of each of the topics was queued.
+SELECT t.topic::text AS topic, w.queued_at::timestamptz AS since, clock_timestamp()::timestamptz AS now
+FROM (SELECT unnest(@topics::text[]) AS topic) t, LATERAL (
+    SELECT x.queued_at FROM outbox.waiting x WHERE x.topic = t.topic AND x.queued_at < 'infinity' ORDER BY x.queued_at LIMIT 1
+) w;
 
 -- name: Expire :one
 -- Expires a page of one lane, or with lane -1 of the waiting messages. The ttl

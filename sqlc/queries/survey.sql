@@ -141,32 +141,3 @@ FROM (SELECT unnest(@bases::bigint[]) AS base, unnest(@firsts::integer[]) AS fir
     WHERE pg_try_advisory_xact_lock(t.base + x.lane) LIMIT t.most
 ) l
 LIMIT @max_slots::integer;
-
--- name: Poll :many
--- For idle subscriptions: when each topic next has work. A ready message is due
--- now, and is looked for only where poll is true. A floor counts only in the
--- epoch that it was learned in.
-WITH polled AS (
-    SELECT unnest(@topics::text[]) AS topic, unnest(@polls::boolean[]) AS poll, unnest(@epochs::bigint[]) AS epoch,
-           unnest(@floors::bigint[]) AS id, unnest(@due_floors::timestamptz[]) AS due_at
-), floors AS (
-    SELECT w.topic, w.poll, CASE WHEN w.epoch = e.value THEN w.id ELSE 0 END AS id,
-           CASE WHEN w.epoch = e.value THEN w.due_at ELSE '-infinity' END AS due_at
-    FROM polled w LEFT JOIN outbox.current_epoch e ON true
-    WHERE w.topic NOT IN (SELECT t.name FROM outbox.topics t WHERE t.paused)
-), found AS MATERIALIZED (
-    SELECT f.topic,
-           CASE WHEN f.poll AND coalesce(
-                    (SELECT true FROM outbox.messages m WHERE m.topic = f.topic AND m.lane = 0 AND m.id >= f.id LIMIT 1),
-                    (SELECT true FROM outbox.messages m WHERE m.topic = f.topic AND m.lane > 0 AND m.id >= f.id LIMIT 1))
-                THEN statement_timestamp()
-                ELSE least((SELECT min((SELECT w.due_at FROM outbox.waiting w
-                                        WHERE w.topic = f.topic AND w.lane = p.lane AND w.due_at >= f.due_at
-                                        ORDER BY w.due_at LIMIT 1))
-                            FROM (SELECT generate_series(0, 3) AS lane) p),
-                           (SELECT h.due_at FROM outbox.holds h WHERE h.topic = f.topic AND h.due_at >= f.due_at
-                            ORDER BY h.due_at LIMIT 1))
-           END AS due_at
-    FROM floors f
-)
-SELECT topic::text, due_at::timestamptz, clock_timestamp()::timestamptz AS now FROM found WHERE due_at IS NOT NULL;

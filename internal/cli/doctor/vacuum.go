@@ -12,7 +12,7 @@ import (
 
 func effect(holdsIDs bool) string {
 	if holdsIDs {
-		return "It has added messages, so it slows every claim, and it holds back vacuum."
+		return "It holds back vacuum. It has added messages, so claims will be slow for a moment when it ends."
 	}
 	return "It holds back vacuum."
 }
