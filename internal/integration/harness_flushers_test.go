@@ -58,7 +58,7 @@ type gate struct {
 }
 
 // gate makes a new gate the topic's flusher. It opens at cleanup at the latest.
-func (f *fixture) gate(topic string) *gate { //nolint:unparam // Every helper takes its topic, as the client does.
+func (f *fixture) gate(topic string) *gate {
 	g := &gate{entered: make(chan []*pgoutbox.Message, 1024), opened: make(chan struct{})}
 	g.open = sync.OnceFunc(func() { close(g.opened) })
 	// t.Context ends before any cleanup runs, so none of them waits on a shut gate.
