@@ -19,7 +19,7 @@ type Lender func(ctx context.Context) (conn *pgx.Conn, giveBack func(error), err
 // the library's settings. BEGIN, the statement and COMMIT are sent together, so a client
 // that freezes cannot leave the transaction open with its locks.
 func (s *Schema) Isolated(lend Lender) *dbsqlc.Queries {
-	return s.On(isolated{schema: s, lend: lend, settings: isolatedSettings})
+	return s.On(isolated{schema: s, lend: lend, settings: isolatedSettings, send: sendAsConfigured})
 }
 
 // Impatient is Isolated for a connection that must not be held up, or closed. Its statements
@@ -27,7 +27,7 @@ func (s *Schema) Isolated(lend Lender) *dbsqlc.Queries {
 // would stop the wait too, but pgx closes the connection for that. So the caller's context
 // bounds only the wait for the connection. From then on the statement has until limit.
 func (s *Schema) Impatient(lend Lender, lockWait, limit time.Duration) *dbsqlc.Queries {
-	return s.On(isolated{schema: s, lend: lend, settings: impatientSettings(lockWait), limit: limit})
+	return s.On(isolated{schema: s, lend: lend, settings: impatientSettings(lockWait), send: sendUnprepared, limit: limit})
 }
 
 // Together is [Schema.Isolated] for several statements. They share one transaction and one
@@ -49,7 +49,8 @@ type isolated struct {
 	schema   *Schema
 	lend     Lender
 	settings string
-	limit    time.Duration // 0 unless it is impatient
+	send     func(context.Context, *pgx.Conn, *pgx.Batch) (batchResults, error)
+	limit    time.Duration // unless it is 0, replaces the caller's context once a connection is had
 }
 
 func (i isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
@@ -57,9 +58,8 @@ func (i isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows,
 	if err != nil {
 		return nil, err
 	}
-	send, cancel := sendAsConfigured, context.CancelFunc(func() {})
+	cancel := context.CancelFunc(func() {})
 	if i.limit > 0 {
-		send = sendUnprepared
 		ctx, cancel = Uninterrupted(ctx, i.limit)
 	}
 	batch := &pgx.Batch{}
@@ -67,7 +67,12 @@ func (i isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows,
 	_ = i.schema.On(queuing{batch}).SetLocal(ctx, i.settings) // Its error only says that it is queued.
 	batch.Queue(sql, args...)
 	batch.Queue("COMMIT")
-	results := send(ctx, conn, batch)
+	results, err := i.send(ctx, conn, batch)
+	if err != nil {
+		cancel()
+		giveBack(err)
+		return nil, err
+	}
 
 	finish := func(err error) error {
 		defer cancel()

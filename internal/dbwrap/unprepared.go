@@ -15,8 +15,8 @@ type batchResults interface {
 	Close() error
 }
 
-func sendAsConfigured(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch) batchResults {
-	return conn.SendBatch(ctx, batch)
+func sendAsConfigured(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch) (batchResults, error) {
+	return conn.SendBatch(ctx, batch), nil
 }
 
 // sendUnprepared keeps pgx from preparing statements ahead of their transaction. That would
@@ -24,19 +24,19 @@ func sendAsConfigured(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch) bat
 //
 // pgx cannot choose a query mode for one batch. And the connection must keep the pool's,
 // which the user's AfterConnect hook was written for. So this goes by way of pgconn.
-func sendUnprepared(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch) batchResults {
+func sendUnprepared(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch) (batchResults, error) {
 	if conn.Config().DefaultQueryExecMode == pgx.QueryExecModeSimpleProtocol { // It prepares nothing.
-		return conn.SendBatch(ctx, batch)
+		return conn.SendBatch(ctx, batch), nil
 	}
 	var encoded pgconn.Batch
 	for _, query := range batch.QueuedQueries {
 		var args pgx.ExtendedQueryBuilder
 		if err := args.Build(conn.TypeMap(), nil, query.Arguments); err != nil {
-			return unsent{err}
+			return nil, err
 		}
 		encoded.ExecParams(query.SQL, args.ParamValues, nil, args.ParamFormats, args.ResultFormats)
 	}
-	return unpreparedResults{conn, conn.PgConn().ExecBatch(ctx, &encoded)}
+	return unpreparedResults{conn, conn.PgConn().ExecBatch(ctx, &encoded)}, nil
 }
 
 type unpreparedResults struct {
@@ -52,9 +52,3 @@ func (r unpreparedResults) Query() (pgx.Rows, error) {
 	}
 	return pgx.RowsFromResultReader(r.conn.TypeMap(), r.ResultReader()), nil
 }
-
-// unsent is the results of a batch that could not be encoded.
-type unsent struct{ err error }
-
-func (u unsent) Query() (pgx.Rows, error) { return nil, u.err }
-func (u unsent) Close() error             { return u.err }

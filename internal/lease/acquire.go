@@ -118,12 +118,7 @@ func (m *Manager) AwaitRelease(ctx context.Context, topic string) {
 		default:
 		}
 	}
-	if k.life.Err() != nil {
-		select {
-		case <-k.done:
-		case <-ctx.Done():
-		}
-	}
+	_ = k.awaitRelease(ctx) // Whoever let go of it is told of a failure.
 }
 
 func (a *acquisition) end(ctx context.Context) error {

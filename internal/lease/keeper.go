@@ -117,6 +117,11 @@ func (w *Want) drop(ctx context.Context) error {
 			k.stop()
 		}
 	})
+	return k.awaitRelease(ctx)
+}
+
+// awaitRelease returns at once if the topic is still wanted.
+func (k *keeper) awaitRelease(ctx context.Context) error {
 	if k.life.Err() == nil {
 		return nil
 	}
