@@ -106,7 +106,7 @@ func Unavailable(err error) error { return verdict.Attach(err, verdict.Verdict{U
 //
 // Every message that is not named counts as delivered. The exception is the later
 // messages of a failed key: to keep their order, they come again after it, whatever
-// the flusher did with them, and in a batch of several topics whatever their topic. And
+// the flusher did with them, as do all with that key in the batch's other topics. And
 // if the flusher used Tx(), its writes are rolled back, and the rest of the batch is flushed again.
 //
 // The zero value is ready, and safe for concurrent use.

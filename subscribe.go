@@ -47,8 +47,8 @@ func (c *Client) Subscribe(ctx context.Context, topic string, opts ...SubscribeO
 // A flusher should name the messages that failed, as [EachMessage] does. After any other
 // error it is unknown which topic is the cause, so all of the batch comes again, with fewer
 // topics in each. The same key in two topics is two keys. But a flusher of your own may skip
-// the rest of a key after a failure without looking at topics. So later messages of that key in
-// the batch come again, whatever their topic.
+// the rest of a key after a failure without looking at topics. So the batch's messages with that
+// key in other topics come again too.
 //
 // A topic that has a flusher of its own on this client is left to that flusher. Of two
 // patterns on one client that match a topic, the longer gets it. [WithExclusive] is refused,

@@ -143,10 +143,13 @@ type Claim struct {
 	// NextDue is when the topic's next waiting message is due, or zero if none waits.
 	NextDue time.Time
 
+	// AnyDue says that some waiting message was due when the claim began. RetriesDue says
+	// that a retry was, which a mixed claim does not find out.
+	AnyDue, RetriesDue bool
+
 	// Parts is set for a mixed claim, whose Rows are those of its parts in turn. Only the
-	// parts say what was found. LeftDue says of a part that its topic has messages which are due.
-	Parts   []*Claim
-	LeftDue bool
+	// parts say what was found.
+	Parts []*Claim
 	// whole is the mixed claim that this one is a part of, or nil.
 	whole *Claim
 	// overCap says that the byte cap kept a mixed claim from taking some message.

@@ -47,6 +47,8 @@ type portion struct {
 	rows   int32
 	// lanes have ready messages, and are in the order to take them.
 	lanes []int16
+	// crowded says that its rows were too few for some of those.
+	crowded bool
 }
 
 func (c *Claim) fillMixed(ctx context.Context) error {
@@ -74,6 +76,8 @@ func (c *Claim) fillMixed(ctx context.Context) error {
 			if l := p.lanes[i]; most > 0 {
 				params.Topics, params.Lanes = append(params.Topics, p.part.topic.name), append(params.Lanes, l)
 				params.Floors, params.Limits = append(params.Floors, p.survey.from.IDs[l]), append(params.Limits, most)
+			} else {
+				p.crowded = true
 			}
 		}
 	}
@@ -109,7 +113,6 @@ func (c *Claim) surveyParts(ctx context.Context) (portions []*portion, err error
 	for i, s := range surveys {
 		part := c.Parts[i]
 		s.raise(&part.topic.Floors)
-		part.LeftDue = s.anyDue() && !s.Paused
 		switch {
 		case s.Exclusive:
 		case s.Paused:
@@ -235,6 +238,8 @@ func (p *portion) found(overCap, stoppedShort bool) Found {
 	switch {
 	case overCap && missedALane:
 		return NeedsOwnClaim // A large message might never fit beside the other topics'.
+	case p.crowded && !part.tookAny():
+		return NeedsOwnClaim // Its share went on rows that another claim has, and would again.
 	case part.tookAllOf(p.survey):
 		return AllThereWas
 	case part.tookAny(), stoppedShort && len(p.lanes) == 0:

@@ -135,7 +135,7 @@ func (c *Claim) noteState(s *survey) {
 			c.troubles.stuckIDs = append(c.troubles.stuckIDs, id)
 		}
 	}
-	c.NextDue = s.nextDue()
+	c.NextDue, c.AnyDue = s.nextDue(), s.anyDue() && !s.Paused
 	if !slices.ContainsFunc(s.Dues, func(at pgtype.Timestamptz) bool { return at.Valid }) {
 		c.Backlog = rules.NoneWaiting
 	}
@@ -150,7 +150,19 @@ func (c *Claim) surveyUntried(ctx context.Context, s *survey) error {
 		return err
 	}))
 	s.untried, c.NextDue = found.Dues, s.nextDue(found.NextDue)
+	c.RetriesDue = err == nil && s.retryIsDue()
 	return err
+}
+
+// retryIsDue reports whether, of any kind of due time, the one that came first is a retry's.
+func (s *survey) retryIsDue() bool {
+	for kind, at := range s.Dues {
+		isAt := func(untried pgtype.Timestamptz) bool { return untried.Valid && !untried.Time.After(at.Time) }
+		if s.isDue(at) && !isAt(s.untried[kind]) && (kind != floor.Holds || !isAt(s.untried[floor.SlowHolds])) {
+			return true
+		}
+	}
+	return false
 }
 
 // soundSurveys are surveys that can be trusted. If the database has crashed or

@@ -77,9 +77,9 @@ func (s *subscription) discover(ctx context.Context, ready bool) error {
 					s.noteExclusive(row.Topic)
 				}
 			case row.Ready:
-				s.ask(row.Topic, now, time.Time{}, now)
-			default:
-				s.ask(row.Topic, time.Time{}, now.Add(row.DueIn), now)
+				s.ask(row.Topic, readyWork, now, now)
+			case row.DueIn > 0 || !s.hasRetriesInLine(row.Topic):
+				s.ask(row.Topic, dueWork, now.Add(row.DueIn), now)
 			}
 		}
 		if now.Sub(s.pattern.sweptAt) >= sweepEvery {
@@ -87,6 +87,13 @@ func (s *subscription) discover(ctx context.Context, ready bool) error {
 		}
 	})
 	return err
+}
+
+// hasRetriesInLine reports whether it is known that a topic's retries are overdue. To look at each
+// such topic again after every poll would keep the healthy ones' delayed messages waiting.
+func (s *subscription) hasRetriesInLine(name string) bool {
+	f := s.feeds[name]
+	return f != nil && !f.wishes[retryWork].IsZero()
 }
 
 // discoveryErr returns the error of a pattern whose polls have failed threshold times in a row.

@@ -16,13 +16,12 @@ type feed struct {
 	topic *topic
 	limit *rateLimit // nil for none
 
-	// readyAt is when it wants a pass for its ready messages, and dueAt when for those
-	// that have waited, which a mixed batch does not take. Each is zero for never. One
+	// wishes has the time from which it wants a pass for each kind of work, or zero. One
 	// time is enough to keep, because the pass that it starts learns of the next.
-	readyAt, dueAt time.Time
-	timer          *time.Timer
-	timerAt        time.Time // zero while the timer is not set
-	inLine         [lineCount]bool
+	wishes  [workKinds]time.Time
+	timer   *time.Timer
+	timerAt time.Time // zero while the timer is not set
+	inLine  [lineCount]bool
 
 	// passes counts those under way. probing says that one of them is a probe.
 	passes  int
@@ -31,42 +30,68 @@ type feed struct {
 	// lockedOut counts the passes in a row that found all its work taken by others.
 	lockedOut int
 
+	// awaitsPlace says that it is among the subscription's placeless.
+	awaitsPlace bool
+
 	// The rest matters under a pattern only.
 	company company
-	// failing says that it has had a failure, and may have retries.
-	failing bool
+	// hung says that its last flush timed out.
+	hung bool
+	// contended says that its own batches have locked it out of its due messages. Until that
+	// is over, every pass takes those too, as a plain subscription's does.
+	contended bool
 	// used says that it has had a pass since the last sweep. See pattern.go.
 	used bool
 	// dropped says that the subscription has let go of it.
 	dropped bool
 }
 
+// work is a kind of message that a pass takes. A pass for one kind takes the earlier kinds too.
+type work uint8
+
+const (
+	// readyWork has never waited. A mixed batch takes no other.
+	readyWork work = iota
+	// dueWork has waited and never failed, or needs a claim of its topic alone for another reason.
+	// A due time is taken for this kind, until a pass has shown that it is a retry's.
+	dueWork
+	retryWork
+	workKinds
+)
+
 // company says which topics a topic may share a batch with.
 type company uint8
 
 const (
 	anyTopics company = iota
-	// otherSuspects is for one that is backing off, or was in a batch that failed as a whole.
+	// otherSuspects is for one that was in a batch that failed as a whole.
 	otherSuspects
-	// noTopics is for one that would hold the others up, and for every plain subscription's.
+	// noTopics is for one whose failures have put a whole batch back.
 	noTopics
+	// ownSubscription is for every plain subscription's topic.
+	ownSubscription
 )
 
-// want is a feed's wish for a pass: from when, and in which line it then waits.
-type want struct {
-	at   time.Time
-	line line
+// lineFor says where the feed waits with a wish.
+func (f *feed) lineFor(w work) line {
+	backingOff := f.pace.steps > 0
+	mixes := w == readyWork && f.company != noTopics && !f.contended
+	switch {
+	case f.company == ownSubscription:
+		return aloneLine
+	case w == retryWork, f.hung, backingOff && !mixes:
+		return retryLine
+	case !mixes:
+		return aloneLine
+	case backingOff, f.company == otherSuspects:
+		return suspectLine
+	default:
+		return mixedLine
+	}
 }
 
-// wants returns the wishes for the ready messages and for the due ones.
-func (f *feed) wants() [2]want {
-	alone := aloneLine
-	if f.failing {
-		alone = retryLine
-	}
-	ready := [...]line{anyTopics: mixedLine, otherSuspects: suspectLine, noTopics: alone}[f.company]
-	return [2]want{{f.readyAt, ready}, {f.dueAt, alone}}
-}
+// wish asks for a pass from at on. The zero time changes nothing.
+func (f *feed) wish(w work, at time.Time) { f.wishes[w] = sooner(f.wishes[w], at) }
 
 // blocked reports whether the feed must wait for a pass that is under way.
 func (f *feed) blocked() bool { return f.probing || f.limit != nil && f.limit.claiming }
@@ -84,68 +109,72 @@ func (f *feed) waitsIn(l line, now time.Time) bool {
 	if f.dropped || f.blocked() || f.notBefore(now).After(now) {
 		return false
 	}
-	for _, w := range f.wants() {
-		if w.line == l && hasCome(w.at, now) {
+	for w := range workKinds {
+		if f.lineFor(w) == l && hasCome(f.wishes[w], now) {
 			return true
 		}
 	}
 	return false
 }
 
-// begin starts a pass, which will see whatever the wishes so far were for.
-func (f *feed) begin(alone bool, now time.Time) (probe bool) {
-	if hasCome(f.readyAt, now) {
-		f.readyAt = time.Time{}
-	}
-	if alone && hasCome(f.dueAt, now) {
-		f.dueAt = time.Time{}
+// begin starts a pass that takes so much. It will see whatever the wishes so far were for.
+func (f *feed) begin(takes work, now time.Time) (probe bool) {
+	for w := range takes + 1 {
+		if hasCome(f.wishes[w], now) {
+			f.wishes[w] = time.Time{}
+		}
 	}
 	f.passes, f.used, f.probing = f.passes+1, true, f.pace.steps > 0
 	return f.probing
 }
 
-// planNext sets the wishes that follow from a pass. heard says that wake-ups are on.
-func (f *feed) planNext(r passResult, alone, heard bool, now time.Time) {
+// planNext sets the wishes that follow from a pass that took so much. heard says that wake-ups are on.
+func (f *feed) planNext(r passResult, took work, heard bool, now time.Time) {
 	// A pass that took all there was needs no other, if whatever was added during its
 	// flush sends a wake-up. After a failure, the backoff does the waiting.
 	if r.err != nil || r.Claimed > r.Delivered || r.found == claim.SomeOfMore || r.found == claim.AllThereWas && !heard {
-		f.readyAt = sooner(f.readyAt, now)
+		f.wish(readyWork, now)
 	}
-	if r.found == claim.NeedsOwnClaim || r.leftDue {
-		f.dueAt = sooner(f.dueAt, now)
+	if f.wish(dueWork, r.nextDue); took == readyWork && (r.anyDue || r.found == claim.NeedsOwnClaim) {
+		f.wish(dueWork, now)
 	}
-	f.dueAt = sooner(f.dueAt, sooner(r.nextDue, r.retriesAt))
+	switch {
+	case r.retriesDue && (took == dueWork || r.Claimed > 0):
+		f.wish(retryWork, later(r.retriesAt, now))
+	case took == retryWork:
+		f.wish(retryWork, r.retriesAt)
+	}
 
 	if r.found != claim.LockedByOthers {
 		f.lockedOut = 0
 		return
 	}
 	f.lockedOut++
-	if again := now.Add(backoff.Delay(f.lockedOut, 10*time.Millisecond, dueTolerance)); alone {
-		f.dueAt = sooner(f.dueAt, again)
-	} else {
-		f.readyAt = sooner(f.readyAt, again)
+	again := now.Add(backoff.Delay(f.lockedOut, 10*time.Millisecond, dueTolerance))
+	switch {
+	case r.retriesDue && took == retryWork:
+		f.wish(retryWork, again)
+		f.wish(readyWork, again)
+	case r.anyDue && took != readyWork:
+		f.wish(dueWork, again)
+	default:
+		f.wish(readyWork, again)
 	}
 }
 
 // judgeCompany decides, after a pass, which topics a pattern's topic may be mixed with next.
-func (f *feed) judgeCompany(r passResult, alone, timedOut bool) {
-	switch {
-	case r.err != nil || f.pace.steps > 0:
-		f.failing = true
-	case alone && r.Delivered > 0, r.Claimed == r.Delivered && r.found != claim.LockedByOthers && !r.leftDue && f.dueAt.IsZero():
-		f.failing = false
+func (f *feed) judgeCompany(r passResult, took work) {
+	alone, lockedOut := took != readyWork, r.found == claim.LockedByOthers || r.refusedASlot
+	if f.hung = f.topic.LastTimedOut(); alone {
+		f.contended = r.anyDue && lockedOut && (f.contended || f.passes > 0)
 	}
-
 	switch {
-	case timedOut, r.Doubt == delivery.TryAlone:
+	case r.Doubt == delivery.TryAlone:
 		f.company = noTopics
-	case r.Doubt == delivery.OneOfSeveral, f.pace.steps > 0:
+	case r.Doubt == delivery.OneOfSeveral:
 		f.company = max(f.company, otherSuspects)
-	case alone && r.found == claim.LockedByOthers && f.company == anyTopics:
-		f.company = noTopics // Its own mixed batches may be what keeps its due messages locked.
 	case alone && r.err != nil:
-	case r.Delivered > 0, !f.failing && r.found != claim.LockedByOthers:
+	case r.Delivered > 0, f.company == otherSuspects && r.found == claim.NothingReady && r.nextDue.IsZero() && !r.anyDue:
 		f.company = anyTopics
 	}
 }

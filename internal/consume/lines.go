@@ -14,11 +14,11 @@ type line uint8
 const (
 	// mixedLine has healthy topics with ready messages. They share batches.
 	mixedLine line = iota
-	// aloneLine has healthy topics that need a pass of their own, as for delayed messages.
+	// aloneLine has those that need a pass of their own, as for delayed messages. It takes no retries.
 	aloneLine
 	// suspectLine has topics that may fail a whole batch. They share batches with each other only.
 	suspectLine
-	// retryLine has topics that need a pass of their own, and have been failing.
+	// retryLine has topics with retries, and those that need a pass of their own and are backing off or hang.
 	retryLine
 	lineCount
 )
@@ -38,9 +38,10 @@ type lines struct {
 	queues [lineCount][]*feed
 	last   line // the one that was served last
 
-	// troubledPasses counts those under way, and restUntil is when the next may start.
-	troubledPasses int
-	restUntil      time.Time
+	// troubledPasses counts those under way, and restUntil is when the next may start. mostTroubled
+	// keeps them from the last worker and the last permit, in case their flushes hang.
+	troubledPasses, mostTroubled int
+	restUntil                    time.Time
 	// halvings says how much smaller than usual the batches of suspects are. They shrink
 	// while they fail as a whole, until the topic that is the cause has one to itself.
 	halvings int
@@ -63,9 +64,8 @@ func (ls *lines) pop(l line) *feed {
 	return f
 }
 
-// mayServe keeps troubled topics from the last worker, in case their flushes hang.
-func (ls *lines) mayServe(l line, workers int, now time.Time) bool {
-	return !l.troubled() || !ls.restUntil.After(now) && ls.troubledPasses < max(workers-1, 1)
+func (ls *lines) mayServe(l line, now time.Time) bool {
+	return !l.troubled() || !ls.restUntil.After(now) && ls.troubledPasses < ls.mostTroubled
 }
 
 // mostTopics is how many of a line's topics the next pass may have. It leaves each

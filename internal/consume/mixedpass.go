@@ -36,7 +36,7 @@ func (c *Consumer) mixedPass(ctx context.Context, members []member, order passOr
 
 	job, shares := c.job(ctx, owner, order), make([]claim.Share, len(members))
 	for i, m := range members {
-		plan := m.topic.Plan(rules.Mixer, nil)
+		plan := m.topic.Plan(rules.FreshOnly, nil)
 		order.allowance = m.allowance
 		job.Parts = append(job.Parts, delivery.Job{Topic: &m.topic.Topic, Plan: plan})
 		shares[i] = claim.Share{Topic: m.topic.Claims, Request: c.request(m.topic, order, plan, scope)}
@@ -56,7 +56,7 @@ func (c *Consumer) mixedPass(ctx context.Context, members []member, order passOr
 	defer batch.Close(ctx)
 	for i, part := range batch.Parts {
 		job.Parts[i].Batch = part
-		report.results[i] = passResult{Result: nothingToDeliver, found: part.Found, nextDue: part.NextDue, leftDue: part.LeftDue, exclusive: part.Exclusive}
+		report.results[i] = passResult{Result: nothingToDeliver, found: part.Found, nextDue: part.NextDue, anyDue: part.AnyDue, exclusive: part.Exclusive}
 	}
 
 	if !order.claimed(batch.Parts) { // The batch is put back, and the other topics go again.

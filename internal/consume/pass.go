@@ -66,8 +66,9 @@ type passResult struct {
 	// nextDue is when a message is next due, and retriesAt when the retries may go
 	// that this pass had to leave.
 	nextDue, retriesAt time.Time
-	// leftDue says that a mixed claim left messages that are due already.
-	leftDue bool
+	// anyDue and retriesDue are the claim's. noPlace says that the plan had no place for a
+	// retry or a slow key, because detached calls have them all.
+	anyDue, retriesDue, noPlace bool
 	// exclusive says that the claim was refused for want of a lease.
 	exclusive bool
 }
@@ -110,6 +111,7 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	defer batch.Close(ctx)
 	result = passResult{
 		Result: nothingToDeliver, found: batch.Found, refusedASlot: batch.RefusedASlot, nextDue: batch.NextDue, retriesAt: job.Plan.RetriesAt,
+		anyDue: batch.AnyDue, retriesDue: batch.RetriesDue, noPlace: job.Plan.Places == 0,
 	}
 	if len(batch.Rows) == 0 {
 		t.Record(job.Plan, batch.Backlog, nil)

@@ -48,6 +48,7 @@ func (c *Consumer) SubscribePattern(ctx context.Context, p pattern.Pattern, flus
 	defer c.Life.Leave()
 
 	s := c.patternSubscription(p, flusher, opts)
+	s.lines.mostTroubled = max(min(opts.Workers, permitsOf(c.DB.Pool))-1, 1)
 	return s.run(ctx, s.servePattern)
 }
 
@@ -136,7 +137,7 @@ func (s *subscription) sweep(now time.Time) {
 	s.dropIf(func(f *feed) bool {
 		used := f.used
 		f.used = false
-		return !used && f.passes == 0 && f.readyAt.IsZero() && !hasCome(f.dueAt, farOff) &&
+		return !used && f.passes == 0 && !f.awaitsPlace && !slices.ContainsFunc(f.wishes[:], func(at time.Time) bool { return hasCome(at, farOff) }) &&
 			!f.pace.until.After(now) && (f.limit == nil || f.limit.isFull(now))
 	})
 }

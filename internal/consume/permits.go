@@ -38,13 +38,15 @@ type permitWant struct {
 	granted chan struct{}
 }
 
+func permitsOf(pool *pgxpool.Pool) int { return max(int(pool.Stat().MaxConns())-1, 1) }
+
 // takePermit waits for one of the pool's permits, until ctx or closing ends.
 func takePermit(ctx context.Context, pool *pgxpool.Pool, t *topic, hung bool, closing context.Context) (release func(), err error) {
 	want := &permitWant{topic: t, hung: hung, granted: make(chan struct{})}
 	permits.Lock()
 	p := permits.byPool[pool]
 	if p == nil {
-		p = &poolPermits{total: max(int(pool.Stat().MaxConns())-1, 1), byTopic: map[*topic]int{}}
+		p = &poolPermits{total: permitsOf(pool), byTopic: map[*topic]int{}}
 		permits.byPool[pool] = p
 	}
 	p.waiting = append(p.waiting, want)

@@ -110,7 +110,7 @@ func (p *poller) look(ctx context.Context) error {
 	for work := range heads.Work {
 		for _, s := range byTopic[work.Topic] {
 			if idle[s] || !work.Ready {
-				s.schedule(func(now time.Time) { s.ask(work.Topic, time.Time{}, now.Add(work.DueIn), now) })
+				s.schedule(func(now time.Time) { s.ask(work.Topic, dueWork, now.Add(work.DueIn), now) })
 			}
 		}
 	}

@@ -27,6 +27,10 @@ type scheduler struct {
 type turn struct {
 	line    line
 	members []member
+	// takes is the last kind of work that the pass takes. It is readyWork if there are several
+	// members, and only then. troubled says that the pass counts among lines.troubledPasses.
+	takes    work
+	troubled bool
 	// backlog says that more topics were waiting in the line than fitted.
 	backlog bool
 }
@@ -39,9 +43,6 @@ type member struct {
 	probe     bool
 	allowance int32
 }
-
-// alone reports whether the pass is of one topic, and so takes its due messages too.
-func (t *turn) alone() bool { return len(t.members) == 1 }
 
 func (sc *scheduler) hasSubscriptions() bool {
 	sc.mu.Lock()
@@ -90,13 +91,13 @@ func (s *subscription) schedule(change func(now time.Time)) {
 
 // wake says that a topic may have ready messages.
 func (s *subscription) wake(name string) {
-	s.schedule(func(now time.Time) { s.ask(name, now, time.Time{}, now) })
+	s.schedule(func(now time.Time) { s.ask(name, readyWork, now, now) })
 }
 
-// ask has a topic want a pass at readyAt or dueAt, either of which may be zero.
-func (s *subscription) ask(name string, readyAt, dueAt, now time.Time) {
+// ask has a topic want a pass from at on.
+func (s *subscription) ask(name string, w work, at, now time.Time) {
 	if f := s.feedOf(name); f != nil {
-		f.readyAt, f.dueAt = sooner(f.readyAt, readyAt), sooner(f.dueAt, dueAt)
+		f.wish(w, at)
 		s.place(f, now)
 	}
 }
@@ -109,13 +110,13 @@ func (s *subscription) place(f *feed, now time.Time) {
 	}
 	var next time.Time
 	notBefore := f.notBefore(now)
-	for _, w := range f.wants() {
-		if at := later(w.at, notBefore); w.at.IsZero() {
-			continue
-		} else if at.After(now) {
+	for w := range workKinds {
+		switch at := later(f.wishes[w], notBefore); {
+		case f.wishes[w].IsZero():
+		case at.After(now):
 			next = sooner(next, at)
-		} else {
-			s.lines.add(w.line, f)
+		default:
+			s.lines.add(f.lineFor(w), f)
 		}
 	}
 	// A timer that rings too soon does no harm, so it is only ever moved forward.
@@ -154,7 +155,7 @@ func (s *subscription) nextTurn(now time.Time) *turn {
 	ls := &s.lines
 	for range lineCount {
 		l := (ls.last + 1) % lineCount
-		if ls.last = l; len(ls.queues[l]) == 0 || !ls.mayServe(l, s.Workers, now) {
+		if ls.last = l; len(ls.queues[l]) == 0 || !ls.mayServe(l, now) {
 			continue
 		}
 		t := &turn{line: l}
@@ -175,12 +176,24 @@ func (s *subscription) nextTurn(now time.Time) *turn {
 
 // begin starts a turn.
 func (s *subscription) begin(t *turn, now time.Time) {
-	if t.backlog = len(s.lines.queues[t.line]) > 0; t.line.troubled() {
-		s.lines.troubledPasses++
+	ls, first := &s.lines, t.members[0]
+	t.backlog, t.troubled = len(ls.queues[t.line]) > 0, t.line.troubled()
+	switch {
+	case len(t.members) > 1:
+		t.takes = readyWork
+	case t.troubled, first.company == ownSubscription:
+		t.takes = retryWork
+	case first.contended && ls.troubledPasses < ls.mostTroubled:
+		t.takes, t.troubled = retryWork, true
+	default:
+		t.takes = dueWork
+	}
+	if t.troubled {
+		ls.troubledPasses++
 	}
 	for i := range t.members {
 		m := &t.members[i]
-		m.probe = m.begin(t.alone(), now)
+		m.probe = m.begin(t.takes, now)
 		if m.topic == nil {
 			s.remember(m.feed)
 		}
@@ -204,6 +217,27 @@ func (s *subscription) spend(m *member, claimed int, now time.Time) {
 		if f := other.feeds[m.name]; other != s && f.limit == m.limit {
 			other.place(f, now)
 			other.dispatch(now)
+		}
+	}
+}
+
+// awaitPlace has a feed wait until a detached call has left a place for its retries or slow keys.
+func (s *subscription) awaitPlace(f *feed) {
+	if !f.awaitsPlace {
+		f.awaitsPlace, s.placeless = true, append(s.placeless, f)
+	}
+}
+
+// offerPlace gives a pass to the feed that has waited longest for a place, if there is one now.
+// The end of that pass offers the next.
+func (s *subscription) offerPlace(now time.Time) {
+	for len(s.placeless) > 0 && !s.calls.FullForRetries() {
+		f := s.placeless[0]
+		if f.awaitsPlace, s.placeless = false, s.placeless[1:]; !f.dropped {
+			f.wish(dueWork, now)
+			if s.place(f, now); f.waitsIn(f.lineFor(dueWork), now) {
+				return
+			}
 		}
 	}
 }

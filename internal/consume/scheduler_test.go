@@ -25,7 +25,7 @@ func byHand(t *testing.T) *subscription {
 	}
 	c := New(Config{DB: db, Census: census.New(db), WakeUps: notify.NewRouter(db, db.Log, nil), Log: db.Log})
 	s := c.patternSubscription(everything, nil, SubscribeOptions{Workers: 1, Pass: PassOptions{BatchSize: 1000}})
-	s.waiting, s.workers = t.Context(), 1
+	s.waiting, s.workers, s.lines.mostTroubled = t.Context(), 1, 1
 	c.scheduler.open(s)
 	t.Cleanup(func() { c.scheduler.close(s) })
 	return s

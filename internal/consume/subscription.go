@@ -45,6 +45,8 @@ type subscription struct {
 	feeds   map[string]*feed
 	lines   lines
 	workers int // how many are running
+	// placeless are the feeds that wait for a place among the detached calls, oldest first.
+	placeless []*feed
 }
 
 // Subscribe keeps the topic drained until ctx ends or the client is closed.
@@ -56,7 +58,7 @@ func (c *Consumer) Subscribe(ctx context.Context, name string, opts SubscribeOpt
 	defer c.Life.Leave()
 
 	s := &subscription{SubscribeOptions: opts, consumer: c, owner: t, feeds: map[string]*feed{
-		name: {name: name, topic: t, limit: t.rateLimit(quota{opts.PerSecond, opts.Burst}), company: noTopics},
+		name: {name: name, topic: t, limit: t.rateLimit(quota{opts.PerSecond, opts.Burst}), company: ownSubscription},
 	}}
 	return s.run(ctx, s.serveTopic)
 }
@@ -81,7 +83,7 @@ func (s *subscription) run(ctx context.Context, serve func() error) error {
 }
 
 // resume starts the passes that had to wait for something outside the scheduler.
-func (s *subscription) resume() { s.schedule(func(time.Time) {}) }
+func (s *subscription) resume() { s.schedule(s.offerPlace) }
 
 // serveTopic is a plain subscription's life.
 func (s *subscription) serveTopic() error {

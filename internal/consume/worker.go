@@ -55,10 +55,12 @@ func (s *subscription) makePass(t *turn) turnReport {
 		PassOptions: s.Pass, owner: s.owner, caller: rules.Subscriber, workers: s.Workers, calls: &s.calls,
 		claimed: func(parts []*claim.Claim) bool { return s.claimed(t, parts) },
 	}
-	if !t.alone() {
+	if t.takes == readyWork {
 		return s.consumer.mixedPass(s.ctx, t.members, order)
 	}
-	order.allowance = t.members[0].allowance
+	if order.allowance = t.members[0].allowance; t.takes == dueWork {
+		order.caller = rules.FreshOnly
+	}
 	result, cost := s.consumer.pass(s.ctx, t.members[0].topic, order)
 	return turnReport{results: []passResult{result}, claimCost: cost}
 }
@@ -77,7 +79,7 @@ func (s *subscription) claimed(t *turn, parts []*claim.Claim) (stillOurs bool) {
 				}
 				stillOurs = stillOurs && (!gotSome || s.pattern == nil || s.owns(m.name))
 				if s.spend(m, len(part.Rows), now); part.Found == claim.SomeOfMore && (s.Workers > 1 || !gotSome) {
-					m.readyAt = sooner(m.readyAt, now) // There may be more for another worker.
+					m.wish(readyWork, now) // There may be more for another worker.
 					s.place(m.feed, now)
 				}
 			}
@@ -103,16 +105,20 @@ func (s *subscription) finish(t *turn, report *turnReport, took time.Duration) {
 				r.err = nil
 			} else {
 				waits[i] = m.pace.record(r.Result, m.topic.Policy, m.probe, now)
-				m.planNext(*r, t.alone(), s.consumer.WakeUps.Enabled(), now)
+				m.planNext(*r, t.takes, s.consumer.WakeUps.Enabled(), now)
 			}
 			if s.pattern != nil {
-				m.judgeCompany(*r, t.alone(), m.topic.LastTimedOut())
+				m.judgeCompany(*r, t.takes)
+			}
+			if r.noPlace && r.anyDue {
+				s.awaitPlace(m.feed)
 			}
 			if s.place(m.feed, now); m.dropped {
 				r.err = nil
 			}
 		}
 		s.paceLines(t, report, took, now)
+		s.offerPlace(now)
 	})
 	if s.waiting.Err() != nil {
 		return
@@ -132,12 +138,12 @@ func (s *subscription) paceLines(t *turn, report *turnReport, took time.Duration
 	ls, flushErr := &s.lines, report.results[0].FlushErr
 	_, named := verdict.Failed(flushErr)
 	switch {
-	case report.failedWhole != nil, t.line == suspectLine && t.alone() && flushErr != nil && !named:
+	case report.failedWhole != nil, t.line == suspectLine && len(t.members) == 1 && flushErr != nil && !named:
 		ls.failedWhole(len(t.members))
 	case t.line == suspectLine:
 		ls.halvings = max(ls.halvings-1, 0)
 	}
-	if !t.line.troubled() {
+	if !t.troubled {
 		return
 	}
 	ls.troubledPasses--
@@ -159,7 +165,7 @@ func (s *subscription) callEnded(of *delivery.Topic, r delivery.Result) {
 			t = f.topic
 		}
 		wait = f.pace.record(r, of.Policy, false, now)
-		s.ask(f.name, time.Time{}, now, now) // Its place is free, and its key may be.
+		s.ask(f.name, dueWork, now, now) // Its place is free, and its key may be.
 	})
 	s.owner.noteDatabase(s.ctx, r.SettleErr)
 	result.err = s.consumer.afterSettle(t, r)

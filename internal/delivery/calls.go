@@ -24,7 +24,7 @@ type Calls struct {
 	Workers int
 	// Ended is told the result of each detached call, once its place is free.
 	Ended func(*Topic, Result)
-	// Freed is called when a place comes free after [Calls.Full] has said yes.
+	// Freed is called when a place comes free after [Calls.Full] or [Calls.FullForRetries] has said yes.
 	Freed func()
 
 	// off is set once a middleware has shown that it cannot work with detached calls.
@@ -61,9 +61,14 @@ func (c *Calls) share(change func(*rules.Shares)) {
 }
 
 // Full reports whether no call can start until another has ended.
-func (c *Calls) Full() (full bool) {
+func (c *Calls) Full() bool { return c.full((*rules.Shares).Full) }
+
+// FullForRetries is [Calls.Full] for the calls of retries and slow keys.
+func (c *Calls) FullForRetries() bool { return c.full((*rules.Shares).FullForRetries) }
+
+func (c *Calls) full(is func(*rules.Shares) bool) (full bool) {
 	c.share(func(s *rules.Shares) {
-		full = s.Full()
+		full = is(s)
 		c.wanted = c.wanted || full
 	})
 	return full

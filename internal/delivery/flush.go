@@ -160,7 +160,7 @@ func (d *Delivery) readNames(p rules.Piece, out *rules.Outcome, notes *eachNotes
 	}
 	out.Named, out.Unsent = named, d.unsent(p, notes, out.Err)
 	if d.Parts != nil && !notes.gave(out.Err) {
-		out.Unsent = d.skippedAcrossTopics(byID)
+		out.Unsent = d.skippedAcrossTopics(byID) // Without an Each, nothing else is unsent.
 	}
 }
 

@@ -177,26 +177,34 @@ func (d *Delivery) doubt(p *part, out rules.Outcome, failedWhole bool) Result {
 	case !failedWhole:
 	case out.End == rules.TimedOut || d.tx == txLostInFlush:
 		result.Doubt = TryAlone // To find the cause by halves would take a timeout for each.
+		p.Topic.flushedInMix(out.End == rules.TimedOut)
 	default:
 		result.Doubt = OneOfSeveral
 	}
 	if v := verdict.Of(out.Err); d.txErr != nil {
 		result.Ending, result.SettleErr = Unsettled, d.txErr
 	} else if out.Named == nil && (v.Unavailable || v.After > 0 && !v.Permanent) {
-		result.Ending, result.LeastWait = DestinationFailed, v.After
+		// The wait that was asked for may be one tenant's. It counts once that topic is alone.
+		result.Ending = DestinationFailed
 	}
 	return result
 }
 
-// skippedAcrossTopics lists the messages that follow a failed one with the same key. A
-// flusher may have skipped them, since it need not know that each topic has keys of its own.
+// skippedAcrossTopics lists the messages whose key has failed in another topic. A flusher may have
+// skipped them, since it need not know that each topic has keys of its own. That goes for those that
+// come first in the batch too: a flusher may take the topics in any order.
 func (d *Delivery) skippedAcrossTopics(failed map[int64]error) map[int]bool {
-	skipped, stopped := map[int]bool{}, map[string]bool{}
+	failedIn := map[string][]string{} // the topics, by key
 	for i := range d.Batch.Rows {
 		row := &d.Batch.Rows[i]
-		if _, named := failed[row.ID]; named {
-			stopped[row.Key] = row.Key != ""
-		} else if stopped[row.Key] {
+		if _, named := failed[row.ID]; named && row.Key != "" && !slices.Contains(failedIn[row.Key], row.Topic) {
+			failedIn[row.Key] = append(failedIn[row.Key], row.Topic)
+		}
+	}
+	skipped := map[int]bool{}
+	for i := range d.Batch.Rows {
+		row := &d.Batch.Rows[i]
+		if topics := failedIn[row.Key]; len(topics) > 1 || len(topics) == 1 && topics[0] != row.Topic {
 			skipped[i] = true
 		}
 	}

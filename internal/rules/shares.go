@@ -31,6 +31,11 @@ func (s *Shares) retryRoom() int {
 // Full reports whether no call can start.
 func (s *Shares) Full() bool { return s.running > 0 && s.running >= s.limit }
 
+// FullForRetries reports whether [Shares.Fit] would leave no place for a retry or a slow key.
+func (s *Shares) FullForRetries() bool {
+	return (s.lingering > 0 || s.retriesAreSlow) && s.retryRoom() == 0
+}
+
 // Fit cuts a plan's retries and slow keys down to those that could be started.
 func (s *Shares) Fit(plan *Plan) {
 	switch s.owed = s.limit > 0 && s.passedOver > s.limit; {

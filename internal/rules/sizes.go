@@ -31,7 +31,7 @@ func (t tally) tried() int { return t.delivered + t.stopped }
 func (s *sizes) learn(b *Batch) (hadRetries bool) {
 	fresh, retries, parked := b.tallies()
 	plan := b.Plan
-	paced := plan.caller == Subscriber || plan.caller == Mixer
+	paced := plan.caller == Subscriber || plan.caller == FreshOnly
 
 	// A message that is claimed and not tried has to be written again. So where that
 	// keeps happening, as it does to a slow key, claim about what gets a turn.

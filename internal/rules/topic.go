@@ -75,9 +75,9 @@ const (
 	Subscriber Caller = iota
 	// User calls ProcessMessages at a pace of their own. Each call is a step.
 	User
-	// Mixer is a Subscriber whose batch mixes topics. It takes no retries, so it leaves
-	// each step to a pass that does.
-	Mixer
+	// FreshOnly is a Subscriber's pass that takes no retries, as most under a pattern
+	// do. It leaves each step to a pass that does.
+	FreshOnly
 	// DetachedCall takes nothing. It only stores the result of a call that has ended.
 	DetachedCall
 )
@@ -112,12 +112,17 @@ func (t *Topic) Plan(caller Caller, now time.Time) Plan {
 	case t.standing == delivering:
 		p.charging = chargeProbe
 	case t.standing == untried || caller == User:
-	case t.standing == probing && caller == Subscriber, caller == Mixer:
+	case t.standing == probing && caller == Subscriber:
 		p.Retries, p.charging = 0, chargeNobody
 	case now.Before(t.nextStep):
 		p.Retries, p.charging, p.RetriesAt = 0, chargeNobody, t.nextStep
 	case caller == Subscriber:
 		t.standing, p.probe = probing, true
+	case caller == FreshOnly:
+		p.charging = chargeNobody
+	}
+	if caller == FreshOnly {
+		p.Retries = 0
 	}
 
 	switch hangs, starved := !t.hangsUntil.IsZero(), t.crowdedOut >= mostCrowdedOut; {
