@@ -47,6 +47,8 @@ type Topic struct {
 	locks   Locks
 	// laneZeroOnly is set while claims find work in lane 0 only. See takeLaneZero.
 	laneZeroOnly atomic.Bool
+	// unbroken is set while each of those takes a full batch and skips no row. See surveyAfterTake.
+	unbroken atomic.Bool
 	// open is what OpenClaims returns.
 	open atomic.Int32
 	// lastRows is the size of the last batch. Memory for the next is sized by it.

@@ -12,7 +12,7 @@
 //     fair.go for equal shares, and byid.go for a claim of given ids.
 //   - mixed.go does both for several topics at once.
 //   - row.go reads the rows, and buffer.go has the memory for them. passed.go lifts
-//     the floors of the slots past them.
+//     the floors past them.
 //   - savepoint.go lends the transaction to the flusher, and watch.go looks after it
 //     while the flusher does not use it.
 //   - settle.go stores again the rows that are not simply gone, and commits. retake.go

@@ -73,7 +73,7 @@ func (c *Claim) takeLaneZero(ctx context.Context) (bool, error) {
 		}))
 	}
 	c.Exclusive = c.req.Token != 0
-	s, err := c.survey(ctx, from, steps...)
+	s, err := c.surveyAfterTake(ctx, from, steps)
 	if err != nil {
 		return false, err
 	}

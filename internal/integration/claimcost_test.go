@@ -25,8 +25,8 @@ func (f *fixture) metered(tune ...func(*pgxpool.Config)) *fixture {
 	return f.withPool(append(tune, poolSize(1))...).start(pgoutbox.WithMaintenance(false))
 }
 
-// claimCost delivers one batch of the topic, and returns how much its claim read.
-func (f *fixture) claimCost() (cost int64) {
+// awaitReportedCounters waits until what the client's connection has read so far no longer counts.
+func (f *fixture) awaitReportedCounters() {
 	f.t.Helper()
 	canFlush := scalar[bool](f, "SELECT to_regproc('pg_stat_force_next_flush') IS NOT NULL")
 	pgtest.Eventually(f.t, "the counters to be reported", func() bool {
@@ -35,6 +35,12 @@ func (f *fixture) claimCost() (cost int64) {
 		}
 		return scalar[int64](f, readSoFar) == 0
 	})
+}
+
+// claimCost delivers one batch of the topic, and returns how much its claim read.
+func (f *fixture) claimCost() (cost int64) {
+	f.t.Helper()
+	f.awaitReportedCounters()
 	f.onFlush(topic, func(ctx pgoutbox.FlushContext, _ []*pgoutbox.Message) error {
 		return ctx.Tx().QueryRow(ctx, f.sql(readSoFar)).Scan(&cost)
 	})
