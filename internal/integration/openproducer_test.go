@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -144,6 +145,29 @@ func TestOpenProducerGoesFirstOnceItHasCommitted(t *testing.T) {
 			sequence(t, "deliveries", delivered.payloads(), "first", "meanwhile", "second")
 		})
 	}
+}
+
+func TestOpenProducerGoesFirstInAMixedBatch(t *testing.T) {
+	f := withOldSnapshot(t)
+	f.drain(topic)
+	late := f.openProducer(topic, keyed("k", "first")...)
+	f.leaveDeadRows(deadRows)
+	stop, m, delivered := newStop(), &meter{}, &recorder{}
+	f.withPool(m.inPool(f), stop.beforeSending(f.ctx, "name: TakeMixed "), sendingEveryStatement).
+		start(pgoutbox.WithMaintenance(false)).subscribePattern("*", delivered)
+	m.awaitCheap(t, costLimit, func() {})
+
+	stop.armed.Store(true)
+	both := f.openProducer(topic, keyed("k", "meanwhile")...)
+	noError(t, f.AddMessages(f.ctx, both, "other", plain("other")))
+	noError(t, both.Commit(f.ctx))
+	await(t, "the statement", stop.reached)
+	noError(t, late.Commit(f.ctx))
+	f.add(topic, keyed("k", "second")...)
+	close(stop.resume)
+	f.waitDrained()
+	ofTheKey := slices.DeleteFunc(delivered.payloads(), func(payload string) bool { return payload == "other" })
+	sequence(t, "deliveries", ofTheKey, "first", "meanwhile", "second")
 }
 
 // sendingEveryStatement keeps pgx from preparing statements, so that a stop sees the text of each.
