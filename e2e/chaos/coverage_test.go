@@ -13,8 +13,14 @@ func (r result) checkCoverage(t *testing.T) {
 			}
 		}
 	}
+	for _, pattern := range batchPatterns {
+		if r.history.Mixed(pattern) == 0 {
+			t.Errorf("no batch of the pattern %s mixed topics", pattern)
+		}
+	}
 	for what, count := range map[string]int{
 		"no healthy message arrived beside the troubled keys": r.report.BesideTrouble,
+		"no call was detached under a pattern":                r.history.DetachedUnderPatterns(),
 		"no call was detached":                                r.history.Detached(),
 		"no detached call was struck by a kill":               r.callsStruck(killCaller),
 		"no detached call was struck by a freeze":             r.callsStruck(freezeCaller),

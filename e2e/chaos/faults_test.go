@@ -130,7 +130,7 @@ func network(disturb func(*proxy.Proxy)) func(*run, strike) {
 func holdTransaction(r *run, s strike) {
 	random := rand.New(rand.NewPCG(r.seed, uint64(s.pick)))
 	for deadline := time.Now().Add(rig.Patience); time.Now().Before(deadline); time.Sleep(errorPause) {
-		if tx, err := s.node.Begin(everyTopic(random)); err == nil {
+		if tx, err := s.node.Begin(everySubscription(random)); err == nil {
 			time.Sleep(s.lasts)
 			_ = tx.Commit() // the history has the outcome
 			return

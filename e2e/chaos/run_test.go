@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -93,10 +94,17 @@ func start(t *testing.T, p plan) *run {
 	for range producers {
 		r.producers = append(r.producers, r.rig.Producer())
 	}
-	// The limit is twice a topic's traffic. So it slows the clearing of a backlog, but
+	// The consumers start on a backlog, so that the patterns' first batches mix topics whatever the faults do.
+	random := rand.New(rand.NewPCG(p.seed, math.MaxUint64))
+	for range 3 {
+		if err := r.transact(r.producers[0], everySubscription(random), commitAtOnce); err != nil {
+			t.Fatal(err)
+		}
+	}
+	// The limit is twice a subscription's traffic. So it slows the clearing of a backlog, but
 	// its consumer can still keep up with an exclusive topic.
-	limited := wire.Tuning{PerSecond: 2 * p.rate / float64(len(topics)), Burst: batchSize}
-	for _, tuning := range []wire.Tuning{{}, {FairKeys: true}, limited} {
+	limited := wire.Tuning{PerSecond: 2 * p.rate / float64(len(subscriptions)), Burst: batchSize}
+	for _, tuning := range []wire.Tuning{{ByName: "tenant.0", OneWorker: true}, {FairKeys: true, OneWorker: true}, limited} {
 		r.consumers = append(r.consumers, r.rig.TunedConsumer(tuning))
 	}
 	for _, node := range slices.Concat(r.producers, r.consumers) {

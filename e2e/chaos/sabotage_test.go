@@ -80,6 +80,14 @@ var sabotages = []sabotage{
 		},
 		script: drainSlowKey, want: history.OutOfOrder,
 	},
+	{
+		name: "a skipped message of another topic that counts as delivered",
+		patches: []patch{
+			{"internal/delivery/mixed.go", "skipped, stopped := map[int]bool{}", "failed = nil"},
+		},
+		setup:  rig.Config{Topics: numbered(2, history.Topic{Pattern: "tenant.*", Retries: true}), Lease: time.Hour, Workers: 1},
+		script: failOneOfTwoTenants, want: history.Lost,
+	},
 }
 
 // commitLate commits a message once the consumer is well past its id.
@@ -131,6 +139,17 @@ func drainBacklog(_ *testing.T, r *rig.Rig) {
 func drainSlowKey(_ *testing.T, r *rig.Rig) {
 	producer := r.Producer()
 	producer.AddKeys(scripted, slices.Repeat([]string{"slow"}, 10)...)
+	producer.Stop()
+	r.Consumer()
+	r.Drain()
+}
+
+// failOneOfTwoTenants has one key in two topics of a batch. A flaky destination refuses the very first message once.
+func failOneOfTwoTenants(_ *testing.T, r *rig.Rig) {
+	r.SetMood(rig.Flaky)
+	producer := r.Producer()
+	producer.AddKeys("tenant.0", "k")
+	producer.AddKeys("tenant.1", "k")
 	producer.Stop()
 	r.Consumer()
 	r.Drain()

@@ -47,6 +47,11 @@ func (r result) table() string {
 	row("Delivered but never committed", r.report.Breaches[history.Phantom])
 	row("`Tx()` writes missing or repeated", r.report.Breaches[history.NotOnce])
 	row("Flushes that got past the fence", r.report.Breaches[history.Unfenced])
+	mixed := 0
+	for _, pattern := range batchPatterns {
+		mixed += r.history.Mixed(pattern)
+	}
+	row("Delivered in a batch that mixed topics", mixed)
 	row("Delivered beside troubled keys", r.report.BesideTrouble)
 	row("**Held up by troubled keys**", r.report.Breaches[history.Starved])
 

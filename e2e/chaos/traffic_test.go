@@ -1,11 +1,13 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/e2e/internal/history"
@@ -15,14 +17,16 @@ import (
 
 const (
 	keysPerTopic = 24
-	longestRun   = 20
-	errorPause   = 100 * time.Millisecond
+	// keysPerPattern is small, so that one batch often has a key in several topics.
+	keysPerPattern = 8
+	longestRun     = 20
+	errorPause     = 100 * time.Millisecond
 	// A consumer sets a producer aside once two of its looks, a quarter of a second apart, have seen it open.
 	setAsideWithin = 750 * time.Millisecond
 )
 
 // A flush that uses its transaction takes another path through the outbox, so each kind of topic comes both ways.
-var topics = map[string]history.Topic{
+var topics = union(map[string]history.Topic{
 	"shared":           {Retries: true},
 	"shared-ledger":    {Retries: true, Ledger: true},
 	"keyed":            {Retries: true},
@@ -34,7 +38,45 @@ var topics = map[string]history.Topic{
 	"detaching": {Retries: true, Detaches: true, Troubled: troubledKeys(map[history.Trouble]int{
 		history.Failing: 2, history.Snoozed: 1, history.Slow: 4, history.Hung: 2,
 	})},
+
+	// The topics of a pattern all use the same keys. A key that is troubled in one is healthy in the others.
+	"tenant.no-retries": {Pattern: "tenant.*"},
+	"troubled.a":        {Pattern: "troubled.*", Retries: true, Troubled: map[string]history.Trouble{"0": history.Failing, "1": history.Failing}},
+	"troubled.b":        {Pattern: "troubled.*", Retries: true, Troubled: map[string]history.Trouble{"2": history.Failing, "3": history.Snoozed}},
+	"detaching.a":       {Pattern: "detaching.*", Retries: true, Detaches: true, Troubled: map[string]history.Trouble{"0": history.Hung, "1": history.Slow}},
+	"detaching.b":       {Pattern: "detaching.*", Retries: true, Detaches: true, Troubled: map[string]history.Trouble{"2": history.Slow, "3": history.Failing}},
+},
+	numbered(7, history.Topic{Pattern: "tenant.*", Retries: true}),
+	numbered(8, history.Topic{Pattern: "*.ledger", Retries: true, Ledger: true}),
+	numbered(4, history.Topic{Pattern: "troubled.*", Retries: true, Neighbour: true}),
+	numbered(2, history.Topic{Pattern: "detaching.*", Retries: true, Detaches: true, Neighbour: true}),
+)
+
+// numbered returns n topics of a pattern, each with a number in place of the star.
+func numbered(n int, topic history.Topic) map[string]history.Topic {
+	some := map[string]history.Topic{}
+	for i := range n {
+		some[strings.Replace(topic.Pattern, "*", strconv.Itoa(i), 1)] = topic
+	}
+	return some
 }
+
+func union(all map[string]history.Topic, more ...map[string]history.Topic) map[string]history.Topic {
+	for _, some := range more {
+		maps.Copy(all, some)
+	}
+	return all
+}
+
+// subscriptions has the topics of each pattern, and each other topic under its own name.
+var subscriptions = func() map[string][]string {
+	all := map[string][]string{}
+	for _, name := range slices.Sorted(maps.Keys(topics)) {
+		subscription := cmp.Or(topics[name].Pattern, name)
+		all[subscription] = append(all[subscription], name)
+	}
+	return all
+}()
 
 // troubledKeys names so many keys of each kind.
 func troubledKeys(counts map[history.Trouble]int) map[string]history.Trouble {
@@ -48,15 +90,18 @@ func troubledKeys(counts map[history.Trouble]int) map[string]history.Trouble {
 }
 
 var (
-	topicNames      = slices.Sorted(maps.Keys(topics))
+	subscriptionNames = slices.Sorted(maps.Keys(subscriptions))
+	// batchPatterns show the destination whole batches, so it sees which of them mix topics.
+	batchPatterns   = []string{"tenant.*", "*.ledger", "troubled.*"}
 	exclusiveTopics = []string{"exclusive-keyed", "exclusive-ledger"}
 )
 
-// someMessages makes 1 to longestRun messages for one topic.
-func someMessages(random *rand.Rand, topic string) []wire.Message {
+// someMessages makes 1 to longestRun messages for one subscription.
+func someMessages(random *rand.Rand, subscription string) []wire.Message {
 	msgs := make([]wire.Message, 1+random.IntN(longestRun))
-	troubled := slices.Sorted(maps.Keys(topics[topic].Troubled))
+	troubled := slices.Sorted(maps.Keys(topics[subscription].Troubled))
 	for i := range msgs {
+		topic := subscriptions[subscription][random.IntN(len(subscriptions[subscription]))]
 		msg := wire.Message{Topic: topic}
 		switch roll := random.IntN(10); topic {
 		case "shared", "shared-ledger":
@@ -74,15 +119,25 @@ func someMessages(random *rand.Rand, topic string) []wire.Message {
 			} else if roll > 0 {
 				msg.Key = strconv.Itoa(random.IntN(keysPerTopic))
 			}
+		case "exclusive-ledger": // One order for all, with no keys.
+		default: // one of a pattern's
+			switch roll {
+			case 0:
+				msg.Delay = time.Duration(random.IntN(300)) * time.Millisecond
+			case 1, 2:
+				msg.Priority = random.IntN(4)
+			default:
+				msg.Key = strconv.Itoa(random.IntN(keysPerPattern))
+			}
 		}
 		msgs[i] = msg
 	}
 	return msgs
 }
 
-func everyTopic(random *rand.Rand) (msgs []wire.Message) {
-	for _, topic := range topicNames {
-		msgs = append(msgs, someMessages(random, topic)...)
+func everySubscription(random *rand.Rand) (msgs []wire.Message) {
+	for _, subscription := range subscriptionNames {
+		msgs = append(msgs, someMessages(random, subscription)...)
 	}
 	return msgs
 }
@@ -92,7 +147,7 @@ func (r *run) produce(ctx context.Context, producer *rig.Node, random *rand.Rand
 	for ctx.Err() == nil {
 		var msgs []wire.Message
 		for range 1 + random.IntN(3) {
-			msgs = append(msgs, someMessages(random, topicNames[random.IntN(len(topicNames))])...)
+			msgs = append(msgs, someMessages(random, subscriptionNames[random.IntN(len(subscriptionNames))])...)
 		}
 		next := time.Now().Add(time.Duration(float64(len(msgs)) / rate * float64(time.Second)))
 		if err := r.transact(producer, msgs, random.IntN(20)); err != nil {
@@ -106,7 +161,7 @@ func (r *run) produce(ctx context.Context, producer *rig.Node, random *rand.Rand
 // After each it adds to the same keys again, and those messages must not overtake.
 func (r *run) linger(ctx context.Context, producer *rig.Node, random *rand.Rand) {
 	for ctx.Err() == nil {
-		msgs := someMessages(random, topicNames[random.IntN(len(topicNames))])
+		msgs := someMessages(random, subscriptionNames[random.IntN(len(subscriptionNames))])
 		tx, err := producer.Begin(msgs)
 		time.Sleep(setAsideWithin + time.Duration(random.Int64N(int64(2*setAsideWithin))))
 		switch {
@@ -119,6 +174,9 @@ func (r *run) linger(ctx context.Context, producer *rig.Node, random *rand.Rand)
 		}
 	}
 }
+
+// commitAtOnce is a roll that has transact neither roll back nor wait.
+const commitAtOnce = 3
 
 func (r *run) transact(producer *rig.Node, msgs []wire.Message, roll int) error {
 	tx, err := producer.Begin(msgs)

@@ -10,6 +10,16 @@ func (h *History) Detached() (calls int) {
 	return calls
 }
 
+// DetachedUnderPatterns counts those of them that were for a pattern's topic.
+func (h *History) DetachedUnderPatterns() (calls int) {
+	for _, call := range h.Calls {
+		if call.Detached != 0 && h.Topics[h.Messages[call.Number].Topic].Pattern != "" {
+			calls++
+		}
+	}
+	return calls
+}
+
 // CallsStruck counts the detached calls that the fault's process was in when it began.
 func (h *History) CallsStruck(fault Fault) (calls int) {
 	for _, call := range h.Calls {

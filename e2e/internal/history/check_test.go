@@ -24,6 +24,8 @@ func newStory() *story {
 			"fenced":    {Exclusive: true, Ledger: true},
 			"troubled":  {Retries: true, Detaches: true, Troubled: troubledKeys},
 			"bounded":   {Retries: true, Troubled: troubledKeys, MostRetriesAhead: 2},
+			"t.a":       {Pattern: "t.*", Retries: true, Troubled: troubledKeys},
+			"t.b":       {Pattern: "t.*", Retries: true, Neighbour: true, MostRetriesAhead: 2},
 		},
 	}}
 }
@@ -52,6 +54,9 @@ func (s *story) commit(topic string, keys ...string) { s.end(s.begin(topic, keys
 func (s *story) offer(process string, token int64, numbers ...int) *Flush {
 	flush := Flush{Process: process, Topic: s.Messages[0].Topic, Token: token, Began: s.tick(), Answered: s.tick()}
 	for _, number := range numbers {
+		if s.known(number) && s.Messages[number].Topic != flush.Topic {
+			flush.Topic = s.Subscription(flush.Topic)
+		}
 		flush.Offers = append(flush.Offers, Offer{Number: number, Accepted: true})
 	}
 	s.Flushes = append(s.Flushes, flush)
@@ -212,6 +217,42 @@ func TestOrder(t *testing.T) {
 			s.deliver(0)
 			s.refuse(0, 1)
 			s.Dead[1] = true
+		}},
+	})
+}
+
+func TestPatterns(t *testing.T) {
+	checkAll(t, []example{
+		{"a mixed batch", none, func(s *story) { s.commit("t.a", ""); s.commit("t.b", ""); s.deliver(0, 1) }},
+		{"a topic that is not the pattern's", Phantom, func(s *story) {
+			s.commit("t.a", "")
+			s.commit("shared", "")
+			s.deliver(0, 1)
+			s.Dead[1] = true
+		}},
+		{"one key in two topics", none, func(s *story) { s.commit("t.a", "k"); s.commit("t.b", "k"); s.deliver(1, 0) }},
+		{"one key in one topic", OutOfOrder, func(s *story) { s.commit("t.a", "k"); s.commit("t.b", "k", "k"); s.deliver(2, 0, 1) }},
+		{"a dead letter that was first skipped for another topic's key", none, func(s *story) {
+			s.commit("t.a", "k")
+			s.commit("t.b", "k", "k")
+			s.refuse(0, 0, 2)
+			s.deliver(0, 1)
+			s.refuse(0, 2)
+			s.Dead[2] = true
+		}},
+		{"held up by the same key in another topic", Starved, func(s *story) {
+			s.commit("t.a", "bad")
+			s.commit("t.b", "bad")
+			s.relieve()
+			s.deliver(0, 1)
+		}},
+		{"behind another topic's retries", Starved, func(s *story) {
+			s.commit("t.a", "bad")
+			s.commit("t.b", "k")
+			for range 4 {
+				s.refuse(0, 0)
+			}
+			s.deliver(1, 0)
 		}},
 	})
 }

@@ -7,7 +7,7 @@ func (c *checker) collectDeliveries() {
 		flush := &c.Flushes[i]
 		for _, offer := range flush.Offers {
 			switch {
-			case !c.known(offer.Number) || c.Messages[offer.Number].Topic != flush.Topic:
+			case !c.known(offer.Number) || !c.mayCarry(flush, c.Messages[offer.Number].Topic):
 				c.found(Phantom, "%v has a message that nobody added to its topic", flush)
 			case c.txOf(offer.Number).Outcome == RolledBack:
 				c.found(Phantom, "%v has the rolled-back %s", flush, c.describe(offer.Number))
@@ -16,6 +16,10 @@ func (c *checker) collectDeliveries() {
 			}
 		}
 	}
+}
+
+func (c *checker) mayCarry(flush *Flush, topic string) bool {
+	return flush.Topic == topic || flush.Topic == c.Subscription(topic)
 }
 
 // checkAtLeastOnce lets a commit of unknown outcome that left no business row

@@ -3,6 +3,7 @@
 package history
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -35,6 +36,9 @@ type History struct {
 // Topic says how a topic is consumed.
 type Topic struct {
 	Exclusive bool
+	// Pattern, unless it is empty, is what consumers subscribe to in place of the topic. The topics of
+	// one pattern share a flusher, so they must agree on Ledger and Detaches.
+	Pattern string
 	// Ledger makes each flush write an [Entry] through its transaction.
 	Ledger bool
 	// Retries gives the topic a retry policy, and lets the destination refuse single messages.
@@ -46,6 +50,9 @@ type Topic struct {
 	// run until [History.Relieved]. Such a topic retries without limit, so that its
 	// trouble cannot end in dead letters. Its other keys are called healthy.
 	Troubled map[string]Trouble
+	// Neighbour is for a topic with no troubled keys, in a pattern that has some. Its
+	// messages must arrive while the trouble lasts, as those of healthy keys must.
+	Neighbour bool
 	// MostRetriesAhead bounds [History.RetriesAhead], unless it is 0. Set it only for
 	// a topic with one flush at a time: while one of several is stalled with a healthy
 	// message, the others rightly go on retrying.
@@ -100,9 +107,10 @@ type Offer struct {
 // Flush is one call of a flusher, as the destination saw it.
 type Flush struct {
 	Process string
-	Topic   string
-	Token   int64
-	Offers  []Offer
+	// Topic is the pattern, if the batch mixes topics.
+	Topic  string
+	Token  int64
+	Offers []Offer
 	// Began is after the claim, and Answered before the commit.
 	Began, Answered Instant
 	// Failed says that the flusher's error undoes even the accepted offers.
@@ -154,6 +162,27 @@ func (t Topic) OrderKey(key string) (_ string, ordered bool) {
 		return "", true
 	}
 	return key, t.Exclusive || key != ""
+}
+
+// NearTrouble reports whether the topic has troubled keys, or is the neighbour of one that has.
+func (t Topic) NearTrouble() bool { return len(t.Troubled) > 0 || t.Neighbour }
+
+// Subscription returns the pattern of a topic that has one. It returns any other name as it is.
+func (h *History) Subscription(name string) string { return cmp.Or(h.Topics[name].Pattern, name) }
+
+// Mixed counts the messages that a pattern delivered in batches of several topics.
+func (h *History) Mixed(pattern string) (messages int) {
+	for _, flush := range h.Flushes {
+		if flush.Topic != pattern || !flush.Acked {
+			continue
+		}
+		for _, offer := range flush.Offers {
+			if offer.Accepted {
+				messages++
+			}
+		}
+	}
+	return messages
 }
 
 func (h *History) known(number int) bool { return number >= 0 && number < len(h.Messages) }

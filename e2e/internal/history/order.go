@@ -44,7 +44,7 @@ func (c *checker) arrivals() []int {
 func (c *checker) wasDelivered(number int) bool { return len(c.deliveries[number]) > 0 }
 
 // leads reports whether the destination tried offer, rather than passing over
-// it because an earlier message of its key had failed.
+// it because an earlier message of its key had failed, in whichever topic.
 func (c *checker) leads(offer Offer, flush Flush) bool {
 	own, _ := c.laneOf(offer.Number)
 	for _, earlier := range flush.Offers {
@@ -52,7 +52,7 @@ func (c *checker) leads(offer Offer, flush Flush) bool {
 			break
 		}
 		if !earlier.Accepted && c.known(earlier.Number) {
-			if other, _ := c.laneOf(earlier.Number); other == own {
+			if other, _ := c.laneOf(earlier.Number); other.key == own.key {
 				return false
 			}
 		}

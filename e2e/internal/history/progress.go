@@ -24,10 +24,10 @@ func (c *checker) checkProgress() {
 func (h *History) troubledAt(at Instant) bool { return h.Relieved == 0 || at < h.Relieved }
 
 // besideTrouble reports whether a message is healthy, and was committed while other
-// keys of its topic were troubled.
+// keys of its subscription were troubled.
 func (h *History) besideTrouble(number int) bool {
 	tx := h.txOf(number)
-	return len(h.Topics[h.Messages[number].Topic].Troubled) > 0 && h.TroubleOf(number) == "" &&
+	return h.Topics[h.Messages[number].Topic].NearTrouble() && h.TroubleOf(number) == "" &&
 		tx.Outcome == Committed && h.troubledAt(tx.Ended)
 }
 
@@ -50,12 +50,12 @@ func (h *History) HealthyWaiting() (waiting int) {
 }
 
 // RetriesAhead counts the retries of troubled messages that a message waited
-// behind: those on its topic between its commit and its own first try, or so far
+// behind: those of its subscription between its commit and its own first try, or so far
 // if it has had none. It leaves out first tries, for which any message must wait.
 func (h *History) RetriesAhead(number int) (retries int) {
 	tried := map[int]bool{}
 	for _, flush := range h.Flushes {
-		if flush.Topic != h.Messages[number].Topic {
+		if h.Subscription(flush.Topic) != h.Subscription(h.Messages[number].Topic) {
 			continue
 		}
 		for _, offer := range flush.Offers {

@@ -96,21 +96,24 @@ func (d *Destination) Flush(request wire.Flush, answer *wire.Answer) error {
 }
 
 // judge stops a key at its first refusal and does not name its later messages:
-// bringing those back is the outbox's job.
+// bringing those back is the outbox's job. Like most flushers, it tells
+// keys apart without looking at their topics.
 func judge(h *history.History, flush *history.Flush, mood Mood) wire.Answer {
 	if mood == Down {
 		flush.Failed = true
 		return wire.Answer{Unavailable: true}
 	}
 	answer := wire.Answer{TimedOut: mood == TimingOut}
-	topic, stopped := h.Topics[flush.Topic], map[string]bool{}
+	ledger, stopped := false, map[string]bool{}
 	for i := range flush.Offers {
 		offer := &flush.Offers[i]
 		if offer.Number < 0 || offer.Number >= len(h.Messages) {
 			continue // for the checker to report
 		}
+		topic := h.Topics[h.Messages[offer.Number].Topic]
+		ledger = topic.Ledger
 		key, ordered := topic.OrderKey(h.Messages[offer.Number].Key)
-		poison := offer.Number%poisonEvery == poisonEvery-1 && len(topic.Troubled) == 0
+		poison := offer.Number%poisonEvery == poisonEvery-1 && !topic.NearTrouble()
 		unlucky := mood == Flaky && (offer.Number+offer.Attempts)%10 == 0
 		trouble := troubleNow(h, offer.Number)
 		switch {
@@ -125,7 +128,7 @@ func judge(h *history.History, flush *history.Flush, mood Mood) wire.Answer {
 			offer.Accepted = true
 		}
 	}
-	flush.Failed = answer.TimedOut || topic.Ledger && len(answer.Refused) > 0
+	flush.Failed = answer.TimedOut || ledger && len(answer.Refused) > 0
 	return answer
 }
 

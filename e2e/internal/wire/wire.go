@@ -29,6 +29,10 @@ type Config struct {
 // Tuning has the options in which the consumers of one run may differ.
 type Tuning struct {
 	FairKeys bool
+	// OneWorker keeps each pattern to one pass at a time, so that more of its topics share a batch.
+	OneWorker bool
+	// ByName is a topic of a pattern's that this consumer gives a subscription of its own.
+	ByName string
 	// PerSecond and Burst limit each topic's rate, unless Burst is 0.
 	PerSecond float64
 	Burst     int
@@ -59,6 +63,7 @@ type End struct {
 
 // Flush offers a batch to the destination.
 type Flush struct {
+	// Topic is the pattern, if the batch mixes topics.
 	Topic  string
 	Token  int64
 	Offers []history.Offer

@@ -58,7 +58,7 @@ func consume(stopping context.Context, config wire.Config, rig net.Conn) error {
 	opts := []pgoutbox.OutboxOpt{pgoutbox.WithObserver(c)}
 	for name, topic := range config.Topics {
 		switch {
-		case len(topic.Troubled) > 0:
+		case topic.NearTrouble():
 			opts = append(opts, pgoutbox.WithTopicRetry(name, endlessRetries))
 		case topic.Retries:
 			opts = append(opts, pgoutbox.WithTopicRetry(name, quickRetries))
@@ -66,15 +66,24 @@ func consume(stopping context.Context, config wire.Config, rig net.Conn) error {
 	}
 	return withOutbox(stopping, config, opts, func(client *pgoutbox.Client, _ *pgxpool.Pool) {
 		var subscribers sync.WaitGroup
+		patterns := map[string]bool{}
 		for name, topic := range config.Topics {
 			var flusher pgoutbox.Flusher = c
 			if topic.Detaches {
 				flusher = c.detaching()
 			}
-			client.AddFlusher(name, flusher)
-			subscribers.Go(func() {
-				persist(stopping, func() error { return client.Subscribe(stopping, name, subscribeOpts(config, topic)...) })
-			})
+			opts := subscribeOpts(config, topic)
+			if topic.Pattern == "" || name == config.Tuning.ByName {
+				client.AddFlusher(name, flusher)
+				subscribers.Go(func() {
+					persist(stopping, func() error { return client.Subscribe(stopping, name, opts...) })
+				})
+			} else if !patterns[topic.Pattern] {
+				patterns[topic.Pattern] = true
+				subscribers.Go(func() {
+					persist(stopping, func() error { return client.SubscribePattern(stopping, topic.Pattern, flusher, opts...) })
+				})
+			}
 		}
 		subscribers.Wait()
 	})
@@ -84,8 +93,13 @@ func subscribeOpts(config wire.Config, topic history.Topic) []pgoutbox.Subscribe
 	mode := pgoutbox.WithConcurrency(config.Workers)
 	if topic.Exclusive {
 		mode = pgoutbox.WithExclusive()
+	} else if topic.Pattern != "" && config.Tuning.OneWorker {
+		mode = pgoutbox.WithConcurrency(1)
 	}
 	pass := []pgoutbox.ProcessOpt{pgoutbox.WithBatchSize(config.BatchSize)}
+	if topic.Detaches {
+		pass = append(pass, pgoutbox.WithFlushTimeout(callTimeout))
+	}
 	if config.Tuning.FairKeys {
 		pass = append(pass, pgoutbox.WithFairKeys())
 	}
@@ -123,6 +137,9 @@ func (c *consumer) offer(token int64, msgs []*pgoutbox.Message, failed func(*pgo
 	request := wire.Flush{Topic: msgs[0].Topic, Token: token, Offers: make([]history.Offer, len(msgs))}
 	for i, msg := range msgs {
 		request.Offers[i] = history.Offer{Number: wire.Number(msg.Payload), Attempts: msg.Attempts}
+		if msg.Topic != msgs[0].Topic {
+			request.Topic = c.config.Topics[msgs[0].Topic].Pattern
+		}
 	}
 	var answer wire.Answer
 	c.call("Destination.Flush", request, &answer)
