@@ -83,7 +83,7 @@ var sabotages = []sabotage{
 	{
 		name: "a skipped message of another topic that counts as delivered",
 		patches: []patch{
-			{"internal/delivery/mixed.go", "skipped, stopped := map[int]bool{}", "failed = nil"},
+			{"internal/delivery/mixed.go", "failedIn := map[string][]string{}", "failed = nil"},
 		},
 		setup:  rig.Config{Topics: numbered(2, history.Topic{Pattern: "tenant.*", Retries: true}), Lease: time.Hour, Workers: 1},
 		script: failOneOfTwoTenants, want: history.Lost,

@@ -36,13 +36,18 @@ func TestGuaranteesHoldUnderAPattern(t *testing.T) {
 		runs++
 		w := &patternWorld{
 			f: producer, t: rt, prefix: fmt.Sprint("run", runs, "."), consumers: consumers, mixed: &mixed,
-			useTx: rapid.Bool().Draw(rt, "flushers use Tx"), scripts: map[string]*script{},
+			useTx: rapid.IntRange(0, 2).Draw(rt, "flushers use Tx") == 2, scripts: map[string]*script{},
 		}
 		for i := range w.histories {
 			w.histories[i] = &history{t: rt, name: fmt.Sprint("t", i), byPayload: map[string]*entry{}}
 		}
 		defer w.abandon()
 		f.exec("DELETE FROM {schema}.effects")
+		// A backlog is found all at once, so the first batches mix its topics.
+		for range 8 {
+			w.addTo(0)
+		}
+		w.end(0, true)
 		for i := range consumers {
 			w.subscribe(i)
 		}
@@ -81,6 +86,8 @@ type script struct {
 	manner string
 	// failures counts the tries that are still to fail.
 	failures int
+	// mayRepeat says that its key has failed in another topic of its batch, which is a cause for a duplicate.
+	mayRepeat bool
 }
 
 const (
@@ -91,7 +98,7 @@ const (
 	isStuck      = "snoozed until the end"
 )
 
-var manners = append(slices.Repeat([]string{isHealthy}, 16), failsByName, failsByName, failsByName, failsInBulk, failsForGood, isStuck)
+var manners = []string{isHealthy, isHealthy, failsByName, isHealthy, isHealthy, isHealthy, isHealthy, isHealthy, failsForGood, isStuck, failsInBulk}
 
 func (w *patternWorld) must(err error) {
 	if err != nil {
@@ -120,7 +127,7 @@ func (w *patternWorld) addTo(i int) {
 	for range rapid.IntRange(1, 6).Draw(w.t, "messages") {
 		h := w.histories[w.pick("topic")]
 		msg := h.added(w.txIDs[i], rapid.SampledFrom([]string{"a", "b", ""}).Draw(w.t, "key"))
-		s := &script{manners[rapid.Uint64().Draw(w.t, "manner")%uint64(len(manners))], 1 + w.pick("failures")%2}
+		s := &script{manner: rapid.SampledFrom(manners).Draw(w.t, "manner"), failures: 1 + w.pick("failures")%2}
 		w.mu.Lock()
 		w.scripts[string(msg.Payload)] = s
 		w.mu.Unlock()
@@ -148,10 +155,10 @@ func (w *patternWorld) end(i int, commit bool) {
 // subscribe starts a consumer. The last one takes the first topic by name, and the others by the pattern.
 func (w *patternWorld) subscribe(i int) {
 	opts := []pgoutbox.SubscribeOpt{
-		pgoutbox.WithPollInterval(tick), pgoutbox.WithConcurrency(1 + w.pick("workers")%2), batchesOf(rapid.IntRange(1, 12).Draw(w.t, "batch size")),
+		pgoutbox.WithPollInterval(tick), pgoutbox.WithConcurrency(1 + w.pick("workers")%2), batchesOf(rapid.SampledFrom([]int{30, 10, 4, 1}).Draw(w.t, "batch size")),
 	}
 	deliver := pgoutbox.FlusherFunc(w.flushBatch)
-	if rapid.Bool().Draw(w.t, "EachMessage") {
+	if w.pick("EachMessage") == 2 {
 		deliver = pgoutbox.EachMessage(func(_ context.Context, m *pgoutbox.Message) error { return w.try(m) }).Flush
 	}
 	flusher := pgoutbox.FlusherFunc(func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
@@ -205,9 +212,20 @@ func (w *patternWorld) flushBatch(_ pgoutbox.FlushContext, msgs []*pgoutbox.Mess
 		if err := w.try(m); err != nil {
 			failures.Add(m, err)
 			stopped[m.Key] = m.Key != ""
+			w.allowRepeats(msgs, m)
 		}
 	}
 	return failures.Err()
+}
+
+func (w *patternWorld) allowRepeats(batch []*pgoutbox.Message, failed *pgoutbox.Message) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, m := range batch {
+		if m.Key != "" && m.Key == failed.Key && m.Topic != failed.Topic {
+			w.scripts[string(m.Payload)].mayRepeat = true
+		}
+	}
 }
 
 func (w *patternWorld) failsItsFlush(m *pgoutbox.Message) bool {
@@ -225,7 +243,8 @@ func (w *patternWorld) failsItsFlush(m *pgoutbox.Message) bool {
 func (w *patternWorld) try(m *pgoutbox.Message) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	switch s := w.scripts[string(m.Payload)]; {
+	s := w.scripts[string(m.Payload)]
+	switch {
 	case s.manner == failsForGood:
 		return pgoutbox.Permanent(errBoom)
 	case s.manner == isStuck:
@@ -235,7 +254,7 @@ func (w *patternWorld) try(m *pgoutbox.Message) error {
 		return errBoom
 	}
 	// A failure undoes all of a flush that has used Tx, and so is a cause for duplicates.
-	if !w.useTx || !slices.Contains(w.accepted, string(m.Payload)) {
+	if mayRepeat := w.useTx || s.mayRepeat; !mayRepeat || !slices.Contains(w.accepted, string(m.Payload)) {
 		w.accepted = append(w.accepted, string(m.Payload))
 	}
 	return nil

@@ -222,7 +222,20 @@ func TestOrder(t *testing.T) {
 }
 
 func TestPatterns(t *testing.T) {
+	// Message 0 has the key "k" in t.a, and comes twice. The first time, message 1 fails beside it.
+	repeated := func(topic, key string) func(*story) {
+		return func(s *story) {
+			s.commit("t.a", "k")
+			s.commit(topic, key)
+			s.deliver(0, 1)
+			s.Flushes[0].Offers[1].Accepted = false
+			s.deliver(0, 1)
+		}
+	}
 	checkAll(t, []example{
+		{"repeated after its key failed in another topic", none, repeated("t.b", "k")},
+		{"repeated after another key failed there", NeedlessRepeat, repeated("t.b", "j")},
+		{"repeated after its key failed in its own topic", NeedlessRepeat, repeated("t.a", "k")},
 		{"a mixed batch", none, func(s *story) { s.commit("t.a", ""); s.commit("t.b", ""); s.deliver(0, 1) }},
 		{"a topic that is not the pattern's", Phantom, func(s *story) {
 			s.commit("t.a", "")

@@ -79,11 +79,20 @@ func (c *checker) checkDuplicates() {
 		}
 		c.report.Duplicates += len(deliveries) - 1
 		last := deliveries[len(deliveries)-1]
-		sound := slices.DeleteFunc(slices.Clone(deliveries), func(f *Flush) bool { return c.undone(f, last) })
+		sound := slices.DeleteFunc(slices.Clone(deliveries), func(f *Flush) bool { return c.undone(f, last) || c.failedElsewhere(number, f) })
 		if len(sound) > 1 {
 			c.found(NeedlessRepeat, "%s was in the %v and in the %v", c.describe(number), sound[0], sound[1])
 		}
 	}
+}
+
+// failedElsewhere reports whether the message's key did not go in another topic of the flush.
+// The outbox cannot know how much of that key the flusher skipped, so all of it comes again.
+func (c *checker) failedElsewhere(number int, flush *Flush) bool {
+	own := c.Messages[number]
+	return own.Key != "" && slices.ContainsFunc(flush.Offers, func(o Offer) bool {
+		return !o.Accepted && c.known(o.Number) && c.Messages[o.Number].Key == own.Key && c.Messages[o.Number].Topic != own.Topic
+	})
 }
 
 // undone reports whether something can have kept flush from committing, by the time of last.
