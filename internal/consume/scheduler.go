@@ -31,7 +31,7 @@ type turn struct {
 	// members, and only then. troubled says that the pass counts among lines.troubledPasses.
 	takes    work
 	troubled bool
-	// backlog says that more topics were waiting in the line than fitted.
+	// backlog says that healthy topics were left waiting in line.
 	backlog bool
 }
 
@@ -177,7 +177,7 @@ func (s *subscription) nextTurn(now time.Time) *turn {
 // begin starts a turn.
 func (s *subscription) begin(t *turn, now time.Time) {
 	ls, first := &s.lines, t.members[0]
-	t.backlog, t.troubled = len(ls.queues[t.line]) > 0, t.line.troubled()
+	t.backlog, t.troubled = len(ls.queues[mixedLine])+len(ls.queues[aloneLine]) > 0, t.line.troubled()
 	switch {
 	case len(t.members) > 1:
 		t.takes = readyWork
