@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -55,8 +54,7 @@ type Consumer struct {
 	rescuer   rescuer
 	// findStrays starts the loop of strays.go, the first time that it is called.
 	findStrays func()
-	// claiming counts the claims that are waiting for the database, over all topics.
-	claiming atomic.Int32
+	gatherer   gatherer
 
 	mu     sync.RWMutex
 	topics map[string]*topic

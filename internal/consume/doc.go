@@ -15,7 +15,8 @@
 //	pattern.go       which topics are a pattern's, and forgetting the idle ones
 //	poller.go        one round trip that looks for work for all idle plain subscriptions
 //	discover.go      the same for a pattern
-//	pace.go          backing off after failed passes, and pausing between small ones
+//	pace.go          backing off after failed passes
+//	gather.go        pausing between small ones, while the database is busy
 //	permits.go       sharing a pool's connections among subscriptions
 //	ratelimit.go     a topic's budget of messages
 //	rescue.go        freeing what dead and frozen clients have

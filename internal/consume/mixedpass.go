@@ -2,6 +2,7 @@ package consume
 
 import (
 	"context"
+	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
@@ -15,7 +16,8 @@ type turnReport struct {
 	results []passResult
 	// failedWhole is the error of a mixed pass that no one topic answers for.
 	failedWhole error
-	claimCost
+	// gap is for [gatherer].
+	gap time.Duration
 }
 
 // mixedPass is [Consumer.pass] for the ready messages of several topics of a pattern.
@@ -43,7 +45,7 @@ func (c *Consumer) mixedPass(ctx context.Context, members []member, order passOr
 	}
 	order.allowance = 0
 	request := c.request(owner, order, rules.Plan{Rows: int(order.BatchSize)}, scope)
-	job.Batch, report.claimCost, err = c.timeClaim(func() (*claim.Claim, error) {
+	job.Batch, report.gap, err = c.gatherer.time(func() (*claim.Claim, error) {
 		limited, cancel := context.WithTimeout(scope, claimLimit)
 		defer cancel()
 		return owner.Claims.OpenMixed(limited, request, shares)

@@ -50,30 +50,3 @@ func (p *pace) record(r delivery.Result, policy *rules.Policy, probe bool, now t
 	p.until = later(p.until, now.Add(wait))
 	return wait
 }
-
-// claimCost is what a claim took, and what it brought.
-type claimCost struct {
-	took time.Duration
-	// trickle counts the new messages of a batch that was under half full.
-	trickle int
-	// crowded says that several of the client's other claims were under way too.
-	crowded bool
-}
-
-// gatherTime is the least time from the start of a worker's pass to the start of its next.
-//
-// When messages stream in, claiming each few as they come would take the database's time from
-// the producers. So they are left to gather: the longer, the slower the claim was and the
-// more it found. While a claim finds one or two, the database has time to spare, and nothing
-// waits. Nor does a backlog.
-func (c claimCost) gatherTime() time.Duration {
-	const mostClaimsPerGap = 12
-	switch {
-	case c.trickle == 0:
-		return 0
-	case c.crowded:
-		return min(mostClaimsPerGap*c.took, dueTolerance)
-	default:
-		return min(time.Duration(min(c.trickle/2, mostClaimsPerGap))*c.took, dueTolerance/4)
-	}
-}

@@ -76,11 +76,11 @@ type passResult struct {
 // nothingToDeliver is the result of a pass that took no message, and met no error.
 var nothingToDeliver = delivery.Result{Ending: delivery.Working}
 
-// pass takes one batch of one topic from claim to commit.
-func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result passResult, cost claimCost) {
+// pass takes one batch of one topic from claim to commit. gap is for [gatherer].
+func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result passResult, gap time.Duration) {
 	scope, err := c.enterPass(ctx, order, t.LastTimedOut())
 	if err != nil {
-		return passResult{err: err}, cost
+		return passResult{err: err}, 0
 	}
 	defer scope.end()
 	job := c.job(ctx, t, order)
@@ -101,11 +101,11 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 		}()
 	}
 
-	job.Batch, cost, err = c.timeClaim(func() (*claim.Claim, error) { return c.claim(scope, t, request, order.mostRows()) })
+	job.Batch, gap, err = c.gatherer.time(func() (*claim.Claim, error) { return c.claim(scope, t, request, order.mostRows()) })
 	if err != nil {
 		t.Record(job.Plan, rules.Unseen, nil)
 		order.owner.noteDatabase(scope, err)
-		return passResult{err: errs.Topic(t.Name, "claim", err), exclusive: isLeaseError(err)}, cost
+		return passResult{err: errs.Topic(t.Name, "claim", err), exclusive: isLeaseError(err)}, 0
 	}
 	batch := job.Batch
 	defer batch.Close(ctx)
@@ -116,11 +116,11 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	if len(batch.Rows) == 0 {
 		t.Record(job.Plan, batch.Backlog, nil)
 		order.owner.noteDatabase(ctx, nil)
-		return result, cost
+		return result, gap
 	}
 	if job.Flusher, err = c.flusherFor(order, batch, held); err != nil {
 		t.Record(job.Plan, rules.Unseen, nil)
-		return passResult{err: err}, claimCost{}
+		return passResult{err: err}, 0
 	}
 
 	result.Result = c.Deliverer.Flush(scope, job).Settle(ctx)
@@ -130,9 +130,9 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	}
 	order.owner.noteDatabase(ctx, result.SettleErr)
 	if result.err = c.afterSettle(t, result.Result); result.err != nil {
-		cost.trickle = 0
+		gap = 0
 	}
-	return result, cost
+	return result, gap
 }
 
 // job returns a job that still lacks its plan, its batch and its flusher.
@@ -182,18 +182,6 @@ func (c *Consumer) request(t *topic, order passOrder, plan rules.Plan, scope *pa
 		request.ProbationRows = 1
 	}
 	return request
-}
-
-// timeClaim runs open, and says what it cost.
-func (c *Consumer) timeClaim(open func() (*claim.Claim, error)) (*claim.Claim, claimCost, error) {
-	started := time.Now()
-	c.claiming.Add(1)
-	batch, err := open()
-	others := c.claiming.Add(-1)
-	if err != nil {
-		return nil, claimCost{}, err
-	}
-	return batch, claimCost{took: time.Since(started), trickle: batch.Trickle(), crowded: others > 1}, nil
 }
 
 // claim returns an open claim with rows to deliver, or an empty one that is

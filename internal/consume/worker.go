@@ -7,7 +7,6 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
-	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
 
@@ -29,8 +28,8 @@ func (s *subscription) work(t *turn) {
 		started := time.Now()
 		report := s.makePass(t)
 		s.finish(t, &report, time.Since(started))
-		if gap := report.gatherTime() - time.Since(started); gap > 0 && !t.backlog {
-			backoff.Sleep(s.waiting, gap)
+		if !t.backlog {
+			s.consumer.gatherer.wait(s.waiting, report.gap-time.Since(started))
 		}
 		s.schedule(func(now time.Time) {
 			if t = s.nextTurn(now); t == nil {
@@ -61,8 +60,8 @@ func (s *subscription) makePass(t *turn) turnReport {
 	if order.allowance = t.members[0].allowance; t.takes == dueWork {
 		order.caller = rules.FreshOnly
 	}
-	result, cost := s.consumer.pass(s.ctx, t.members[0].topic, order)
-	return turnReport{results: []passResult{result}, claimCost: cost}
+	result, gap := s.consumer.pass(s.ctx, t.members[0].topic, order)
+	return turnReport{results: []passResult{result}, gap: gap}
 }
 
 // claimed is told of each member's claim, before the flush. It reports false if a

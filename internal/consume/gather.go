@@ -1,0 +1,74 @@
+package consume
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pgoutbox/pgoutbox/internal/claim"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+)
+
+// When messages stream in, claiming each few as they come takes the database's time from the
+// producers. That matters only if it has none to spare, which shows in claims that take longer
+// than they can. So a worker that has had a small batch lets the next one gather: the longer, the
+// more the client's claims have slowed down, and the more of its workers do the same.
+//
+// On a database that keeps up, the wait is over before the pass is. A backlog never waits.
+
+const (
+	// longestGather is for a client with one or two busy workers. Others may wait for dueTolerance.
+	longestGather = dueTolerance / 4
+	// forgetFastest is how many claims it takes to forget a quick one, by a factor of e. The
+	// database may have moved further away since.
+	forgetFastest = 2000
+)
+
+// gatherer times the claims of one client. The zero value is ready.
+type gatherer struct {
+	// streaming counts the workers that are claiming or gathering.
+	streaming atomic.Int32
+
+	mu sync.Mutex
+	// latest has the times of the last few small claims, and fastest is the least that one takes.
+	latest  [3]time.Duration
+	fastest time.Duration
+}
+
+// time runs open, and returns the least time from the start of its pass to the start of the worker's next.
+func (g *gatherer) time(open func() (*claim.Claim, error)) (_ *claim.Claim, gap time.Duration, _ error) {
+	started := time.Now()
+	g.streaming.Add(1)
+	batch, err := open()
+	others := g.streaming.Add(-1)
+	if err != nil || batch.Trickle() == 0 {
+		return batch, 0, err
+	}
+	return batch, g.gapAfter(time.Since(started), int(others)), nil
+}
+
+func (g *gatherer) gapAfter(took time.Duration, others int) time.Duration {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	copy(g.latest[1:], g.latest[:])
+	if g.latest[0], g.fastest = took, g.fastest+g.fastest/forgetFastest; g.fastest == 0 || took < g.fastest {
+		g.fastest = max(took, 1)
+	}
+	usual, limit := slices.Min(g.latest[:]), longestGather // One slow claim is an accident.
+	if others > 1 {
+		limit = dueTolerance
+	}
+	slowdown := float64(usual) / float64(g.fastest)
+	return time.Duration(min(float64(usual)*slowdown*float64(others+1), float64(limit)))
+}
+
+// wait lets messages gather for d, or until ctx ends.
+func (g *gatherer) wait(ctx context.Context, d time.Duration) {
+	if d > 0 {
+		g.streaming.Add(1)
+		defer g.streaming.Add(-1)
+		backoff.Sleep(ctx, d)
+	}
+}
