@@ -1,0 +1,77 @@
+package integration
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
+)
+
+const sharedTenant = "tenant.a"
+
+var retryEveryTick = pgoutbox.RetryPolicy{MaxAttempts: -1, BaseDelay: tick, MaxDelay: tick}
+
+// subscriptionKinds are the two ways to subscribe to sharedTenant.
+var subscriptionKinds = map[string]func(*fixture, pgoutbox.Flusher, ...pgoutbox.SubscribeOpt){
+	"plain": func(f *fixture, flusher pgoutbox.Flusher, opts ...pgoutbox.SubscribeOpt) {
+		f.AddFlusher(sharedTenant, flusher)
+		f.subscribe(sharedTenant, opts...)
+	},
+	"pattern": func(f *fixture, flusher pgoutbox.Flusher, opts ...pgoutbox.SubscribeOpt) {
+		f.subscribePattern(tenants, flusher, opts...)
+	},
+}
+
+func (f *fixture) waitAllDue() {
+	f.t.Helper()
+	pgtest.Eventually(f.t, "the waiting messages to be due", func() bool {
+		return scalar[bool](f, "SELECT bool_and(due_at < now()) FROM {schema}.waiting")
+	})
+}
+
+func TestARetryDoesNotWaitForADelayedMessageThatAnotherClientHas(t *testing.T) {
+	for name, subscribe := range subscriptionKinds {
+		t.Run(name, func(t *testing.T) {
+			f, retried := setup(t), make(chan struct{}, 1)
+			f.add(sharedTenant, pgoutbox.MessageOpts{Payload: []byte("delayed"), Delay: tick})
+			f.waitAllDue()
+			other := f.gate(sharedTenant)
+			f.goProcess(sharedTenant)
+			await(t, "the other client's flush", other.entered)
+
+			f.add(sharedTenant, plain("fails once")...)
+			subscribe(f.start(pgoutbox.WithRetry(retryEveryTick)), pgoutbox.EachMessage(func(_ context.Context, m *pgoutbox.Message) error {
+				if m.Attempts == 0 {
+					return errBoom
+				}
+				retried <- struct{}{}
+				return nil
+			}))
+			await(t, "the retry", retried)
+		})
+	}
+}
+
+func TestLooksAtARetryThatAnotherClientHasBackOff(t *testing.T) {
+	for name, subscribe := range subscriptionKinds {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t, pgoutbox.WithRetry(retryEveryTick))
+			f.add(sharedTenant, plain("bad")...)
+			f.failOnce(sharedTenant, errBoom, "bad")
+			f.waitAllDue()
+			other := f.gate(sharedTenant)
+			f.goProcess(sharedTenant)
+			await(t, "the other client's flush", other.entered)
+
+			pubsub, _ := f.pgPubSub()
+			consumer := f.withPool(poolSize(4)).start(pgoutbox.WithPubSub(pubsub), pgoutbox.WithRetry(retryEveryTick))
+			subscribe(consumer, &recorder{}, pgoutbox.WithPollInterval(never))
+			time.Sleep(4 * lull) // for the backoff to reach its longest
+			before := consumer.pool.Stat().AcquireCount()
+			time.Sleep(4 * lull) // for passes that must not be made
+			atMost(t, "connections borrowed", consumer.pool.Stat().AcquireCount()-before, 40)
+		})
+	}
+}
