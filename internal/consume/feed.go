@@ -30,6 +30,9 @@ type feed struct {
 	// lockedOut counts the passes in a row that found all its work taken by others.
 	lockedOut int
 
+	// dueSince is from when passes that take no retries have all found something due. They
+	// see only what came due first, so after a while a retry may be hidden behind that.
+	dueSince time.Time
 	// awaitsPlace says that it is among the subscription's placeless.
 	awaitsPlace bool
 
@@ -138,17 +141,25 @@ func (f *feed) planNext(r passResult, took work, heard bool, now time.Time) {
 	if f.wish(dueWork, r.nextDue); took == readyWork && (r.anyDue || r.found == claim.NeedsOwnClaim) {
 		f.wish(dueWork, now)
 	}
+	if f.dueSince = sooner(f.dueSince, now); !r.anyDue || took == retryWork {
+		f.dueSince = time.Time{}
+	}
 	switch {
-	case r.retriesDue && (took == dueWork || r.Claimed > 0):
+	case r.retriesDue && (took == dueWork || r.Claimed > 0), hasCome(f.dueSince, now.Add(-dueTolerance)):
 		f.wish(retryWork, later(r.retriesAt, now))
 	case took == retryWork:
 		f.wish(retryWork, r.retriesAt)
 	}
 
-	if r.found != claim.LockedByOthers {
+	if r.found == claim.LockedByOthers {
+		f.planAfterLockout(r, took, now)
+	} else if took == retryWork || !r.anyDue || r.Claimed > 0 { // Otherwise it did not try what was locked.
 		f.lockedOut = 0
-		return
 	}
+}
+
+// planAfterLockout looks again soon, since the others may roll back without a wake-up.
+func (f *feed) planAfterLockout(r passResult, took work, now time.Time) {
 	f.lockedOut++
 	again := now.Add(backoff.Delay(f.lockedOut, 10*time.Millisecond, dueTolerance))
 	switch {

@@ -33,14 +33,20 @@ func (s *Shares) Full() bool { return s.running > 0 && s.running >= s.limit }
 
 // FullForRetries reports whether [Shares.Fit] would leave no place for a retry or a slow key.
 func (s *Shares) FullForRetries() bool {
-	return (s.lingering > 0 || s.retriesAreSlow) && s.retryRoom() == 0
+	return !s.overdue() && (s.lingering > 0 || s.retriesAreSlow) && s.retryRoom() == 0
 }
+
+// overdue reports whether the retries have been passed over for too long.
+func (s *Shares) overdue() bool { return s.limit > 0 && s.passedOver > s.limit }
 
 // Fit cuts a plan's retries and slow keys down to those that could be started.
 func (s *Shares) Fit(plan *Plan) {
-	switch s.owed = s.limit > 0 && s.passedOver > s.limit; {
+	switch s.owed = s.overdue(); {
 	case s.owed:
-		plan.Places, plan.Turn, s.passedOver = 1, RetriesAlone, 0
+		// A pass that takes no retries may well be of another topic than the one that is owed.
+		if plan.Places, plan.Turn = 1, RetriesAlone; plan.caller != FreshOnly {
+			s.passedOver = 0
+		}
 	case s.lingering > 0 || s.retriesAreSlow:
 		plan.Places = s.retryRoom()
 	}

@@ -155,6 +155,9 @@ func (t *Topic) Record(plan Plan, backlog Backlog, b *Batch, now time.Time) {
 	if plan.probe && t.standing == probing {
 		t.standing = failing
 	}
+	if plan.caller == FreshOnly && backlog != NoneWaiting {
+		backlog = Unseen // It served slow keys at most.
+	}
 	switch backlog {
 	case CrowdedOut:
 		t.crowdedOut++
