@@ -2,7 +2,6 @@ package consume
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,13 +13,16 @@ import (
 // When messages stream in, claiming each few as they come takes the database's time from the
 // producers. That matters only if it has none to spare, which shows in claims that take longer
 // than they can. So a worker that has had a small batch lets the next one gather: the longer, the
-// more the client's claims have slowed down, and the more of its workers do the same.
+// more the client's claims have slowed down, the more has gathered each time, and the more of its
+// workers do the same.
 //
 // On a database that keeps up, the wait is over before the pass is. A backlog never waits.
 
 const (
 	// longestGather is for a client with one or two busy workers. Others may wait for dueTolerance.
 	longestGather = dueTolerance / 4
+	// fewMessages is the most that a claim finds while consumers easily keep up.
+	fewMessages = 8
 	// forgetFastest is how many claims it takes to forget a quick one, by a factor of e. The
 	// database may have moved further away since.
 	forgetFastest = 2000
@@ -32,9 +34,14 @@ type gatherer struct {
 	streaming atomic.Int32
 
 	mu sync.Mutex
-	// latest has the times of the last few small claims, and fastest is the least that one takes.
-	latest  [3]time.Duration
+	// latest has the last few small claims, and fastest is the least time that one takes.
+	latest  [3]smallClaim
 	fastest time.Duration
+}
+
+type smallClaim struct {
+	took     time.Duration
+	messages int
 }
 
 // time runs open, and returns the least time from the start of its pass to the start of the worker's next.
@@ -43,25 +50,32 @@ func (g *gatherer) time(open func() (*claim.Claim, error)) (_ *claim.Claim, gap 
 	g.streaming.Add(1)
 	batch, err := open()
 	others := g.streaming.Add(-1)
-	if err != nil || batch.Trickle() == 0 {
-		return batch, 0, err
+	if err != nil {
+		return nil, 0, err
 	}
-	return batch, g.gapAfter(time.Since(started), int(others)), nil
+	if messages := batch.Trickle(); messages > 0 {
+		gap = g.gapAfter(smallClaim{time.Since(started), messages}, int(others))
+	}
+	return batch, gap, nil
 }
 
-func (g *gatherer) gapAfter(took time.Duration, others int) time.Duration {
+func (g *gatherer) gapAfter(last smallClaim, others int) time.Duration {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	copy(g.latest[1:], g.latest[:])
-	if g.latest[0], g.fastest = took, g.fastest+g.fastest/forgetFastest; g.fastest == 0 || took < g.fastest {
-		g.fastest = max(took, 1)
+	if g.latest[0], g.fastest = last, g.fastest+g.fastest/forgetFastest; g.fastest == 0 || last.took < g.fastest {
+		g.fastest = max(last.took, 1)
 	}
-	usual, limit := slices.Min(g.latest[:]), longestGather // One slow claim is an accident.
+	usual := last // One slow claim, or one burst, is an accident.
+	for _, c := range g.latest {
+		usual = smallClaim{min(usual.took, c.took), min(usual.messages, c.messages)}
+	}
+	slowdown, crowd := float64(usual.took)/float64(g.fastest), max(float64(usual.messages)/fewMessages, 1)
+	limit := longestGather
 	if others > 1 {
 		limit = dueTolerance
 	}
-	slowdown := float64(usual) / float64(g.fastest)
-	return time.Duration(min(float64(usual)*slowdown*float64(others+1), float64(limit)))
+	return time.Duration(min(float64(usual.took)*slowdown*crowd*float64(others+1), float64(limit)))
 }
 
 // wait lets messages gather for d, or until ctx ends.
