@@ -6,26 +6,31 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/pattern"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 // storePatternSession writes what a client with these patterns has stored. With a negative
 // lifetime, that client has died.
 func (f *fixture) storePatternSession(lifetime time.Duration, probation int, patterns ...string) {
 	f.t.Helper()
-	id := scalar[int64](f, `INSERT INTO {schema}.sessions (id, host, pid, expires_at, locked, maintains, default_ttl)
-		VALUES (pg_current_xact_id()::text::bigint, 'elsewhere', 1, now() + $1, false, false, '0') RETURNING id`, lifetime)
+	var likes []string
 	for _, text := range patterns {
 		p, err := pattern.Parse(text)
 		noError(f.t, err)
-		f.exec("INSERT INTO {schema}.pattern_consumers VALUES ($1, $2, $3, 1, $4)", id, text, p.Like(), probation)
+		likes = append(likes, p.Like())
 	}
+	// One statement, since any of the test's clients may remove a dead session at any time.
+	f.exec(`WITH s AS (INSERT INTO {schema}.sessions (id, host, pid, expires_at, locked, maintains, default_ttl)
+			VALUES (pg_current_xact_id()::text::bigint, 'elsewhere', 1, now() + $1, false, false, '0') RETURNING id)
+		INSERT INTO {schema}.pattern_consumers SELECT s.id, unnest($2::text[]), unnest($3::text[]), 1, $4 FROM s`,
+		lifetime, patterns, likes, probation)
 }
 
 // reap has a new client clear up after the dead ones, as it does before its first pass.
 func (f *fixture) reap() {
 	f.t.Helper()
 	f.start(pgoutbox.WithMaintenance(false)).drain("unrelated")
-	equal(f.t, "patterns left of dead clients", f.rows("pattern_consumers"), 0)
+	pgtest.Eventually(f.t, "the dead clients' patterns to go", func() bool { return f.rows("pattern_consumers") == 0 })
 }
 
 func TestCrashUnderAPatternCountsForTheTopicsThatWereClaimed(t *testing.T) {

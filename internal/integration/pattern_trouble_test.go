@@ -13,6 +13,25 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
+// skippingKeys is the endpoint behind a flusher that goes oldest first, stops a key at its first
+// failure, and knows nothing of topics.
+func (e *endpoint) skippingKeys() pgoutbox.Flusher {
+	return pgoutbox.FlusherFunc(func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
+		var failures pgoutbox.Failures
+		stopped := map[string]bool{}
+		for _, m := range slices.SortedFunc(slices.Values(msgs), func(a, b *pgoutbox.Message) int { return cmp.Compare(a.ID, b.ID) }) {
+			if stopped[m.Key] {
+				continue
+			}
+			if err := e.send(ctx, m); err != nil {
+				failures.Add(m, err)
+				stopped[m.Key] = true
+			}
+		}
+		return failures.Err()
+	})
+}
+
 func TestSameKeyInTwoTopicsIsTwoKeys(t *testing.T) {
 	renaming := func(next pgoutbox.Flusher) pgoutbox.Flusher {
 		return pgoutbox.FlusherFunc(func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
@@ -22,27 +41,10 @@ func TestSameKeyInTwoTopicsIsTwoKeys(t *testing.T) {
 			return next.Flush(ctx, msgs)
 		})
 	}
-	// This one stops a key at its first failure, and knows nothing of topics.
-	skipping := func(e *endpoint) pgoutbox.Flusher {
-		return pgoutbox.FlusherFunc(func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-			var failures pgoutbox.Failures
-			stopped := map[string]bool{}
-			for _, m := range msgs {
-				if stopped[m.Key] {
-					continue
-				}
-				if err := e.send(ctx, m); err != nil {
-					failures.Add(m, err)
-					stopped[m.Key] = true
-				}
-			}
-			return failures.Err()
-		})
-	}
 	for name, flusher := range map[string]func(*endpoint) pgoutbox.Flusher{
 		"EachMessage":                   (*endpoint).oneByOne,
 		"EachMessage, topics rewritten": func(e *endpoint) pgoutbox.Flusher { return renaming(e.oneByOne()) },
-		"a flusher that skips by key":   skipping,
+		"a flusher that skips by key":   (*endpoint).skippingKeys,
 	} {
 		t.Run(name, func(t *testing.T) {
 			f, e := setup(t, pgoutbox.WithRetry(retryLater)), rejecting(errBoom)
@@ -224,20 +226,7 @@ func TestAKeySkippedAcrossTopicsComesAgainWhateverTheFlushersOrder(t *testing.T)
 	f, e := setup(t, pgoutbox.WithRetry(retryLater)), rejecting(errBoom)
 	f.add("tenant.b", oneKey("bad")...)
 	f.add("tenant.a", oneKey("a1")...)
-	f.subscribePattern(tenants, pgoutbox.FlusherFunc(func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-		var failures pgoutbox.Failures
-		stopped := map[string]bool{}
-		for _, m := range slices.SortedFunc(slices.Values(msgs), func(a, b *pgoutbox.Message) int { return cmp.Compare(a.ID, b.ID) }) {
-			if stopped[m.Key] {
-				continue
-			}
-			if err := e.send(ctx, m); err != nil {
-				failures.Add(m, err)
-				stopped[m.Key] = true
-			}
-		}
-		return failures.Err()
-	}))
+	f.subscribePattern(tenants, e.skippingKeys())
 	f.waitPending(1)
 	sequence(t, "deliveries", e.payloads(), "a1")
 }
