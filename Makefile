@@ -12,7 +12,7 @@ test: servers
 # The core's tests on another PostgreSQL: make test-postgres PG=14
 test-postgres: servers
 	bin=$$(scripts/tool postgres-$(PG)) && "$$bin" --version && \
-		PGOUTBOX_POSTGRES_BIN=$$(dirname "$$bin") go test -race -count=1 . ./internal/... ./outboxtest
+		PGOUTBOX_POSTGRES_BIN=$$(dirname "$$bin") go test -race -count=1 -timeout 20m . ./internal/... ./outboxtest
 
 lint:
 	scripts/lint

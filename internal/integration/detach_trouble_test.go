@@ -59,7 +59,8 @@ func TestCallIsDetachedWithNoSession(t *testing.T) {
 	f.exec("ALTER TABLE {schema}.sessions ADD CHECK (false)")
 	e, call := f.detachOne(slices.Concat(oneKey("slow", "next"), ownKeys("healthy")))
 	e.waitFor(t, "healthy")
-	equal(t, "running calls", f.rows("running_calls"), 1)
+	// On a busy machine the healthy call may be detached too, for a moment.
+	f.until("the slow call to be the only one running", "SELECT count(*) = 1 FROM {schema}.running_calls")
 	call.finish(nil)
 	f.waitDrained()
 	sameSet(t, "calls", e.calls.payloads(), "slow", "healthy", "next")

@@ -50,6 +50,17 @@ func setup(t *testing.T, opts ...pgoutbox.OutboxOpt) *fixture {
 	return bare(t).start(opts...)
 }
 
+// setupForManyRuns is setup for a property test. Beside the other tests, its runs together can
+// outlast the usual context, though none of its waits does.
+func setupForManyRuns(t *testing.T) *fixture {
+	t.Helper()
+	f := bare(t)
+	ctx, cancel := context.WithTimeout(context.Background(), 10*patience)
+	t.Cleanup(cancel)
+	f.ctx = ctx
+	return f.start()
+}
+
 // bare is setup with no client and no tables yet.
 func bare(t *testing.T, tune ...func(*pgxpool.Config)) *fixture {
 	t.Helper()

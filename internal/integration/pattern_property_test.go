@@ -19,7 +19,7 @@ import (
 // A pattern has no single passes to drive, so the subscriptions run freely. What is drawn is how
 // each message fails, and when transactions end, flushes stall and subscriptions restart.
 func TestGuaranteesHoldUnderAPattern(t *testing.T) {
-	f := setup(t)
+	f := setupForManyRuns(t)
 	f.createEffects()
 	var consumers [3]*fixture
 	for i := range consumers {

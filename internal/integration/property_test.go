@@ -16,7 +16,7 @@ import (
 // TestGuaranteesHoldInAnyInterleaving keeps producer transactions and flushes open while other things happen.
 // Try other histories with -rapid.seed=0 -rapid.checks=1000.
 func TestGuaranteesHoldInAnyInterleaving(t *testing.T) {
-	f := setup(t)
+	f := setupForManyRuns(t)
 	f.createEffects()
 	var consumers []*fixture
 	for range 3 {
