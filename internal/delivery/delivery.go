@@ -96,6 +96,9 @@ type Delivery struct {
 func (dr *Deliverer) Flush(ctx context.Context, job Job) *Delivery {
 	d := dr.newDelivery(job)
 	d.stuck = d.Batch.Stuck()
+	if d.Calls != nil && d.Plan.Turn == rules.RetriesAlone && d.Batch.Rows[0].Group == rules.Retries {
+		d.Calls.share((*rules.Shares).RetryClaimed)
+	}
 	d.verdicts.Flush = func(p rules.Piece) rules.Outcome {
 		if d.watches(&d.Batch.Rows[p[0]]) {
 			return d.flushWatched(ctx, p[0])

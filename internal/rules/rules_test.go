@@ -93,7 +93,7 @@ func TestSlowKeysLeaveAQuarterFree(t *testing.T) {
 			slow++
 		}
 		plan := Plan{Places: probeSize}
-		shares.Fit(&plan)
+		shares.Fit(&plan, false)
 		for shares.Start(limit, false) != nil {
 			usual++
 		}
@@ -114,7 +114,7 @@ func TestEndlessNewSlowKeysDoNotStarveRetries(t *testing.T) {
 		}
 		shares.End(last)
 		plan := Plan{Places: probeSize}
-		if shares.Fit(&plan); plan.Turn == RetriesAlone && shares.Start(limit, true) != nil {
+		if shares.Fit(&plan, false); plan.Turn == RetriesAlone && shares.Start(limit, true) != nil {
 			return
 		}
 	}
@@ -125,7 +125,7 @@ func TestAnotherWorkersUsualCallsLeaveRetriesTheirShare(t *testing.T) {
 	var shares Shares
 	shares.Start(2, false)
 	plan := Plan{Places: probeSize}
-	if shares.Fit(&plan); plan.Places == 0 || shares.Start(2, true) == nil {
+	if shares.Fit(&plan, false); plan.Places == 0 || shares.Start(2, true) == nil {
 		t.Errorf("%d places planned, and a retry may not start", plan.Places)
 	}
 }
@@ -139,8 +139,28 @@ func TestSlowRetriesAreClaimedOnlyAsTheyCanStart(t *testing.T) {
 		}
 		shares.End(place)
 		plan := Plan{Places: probeSize}
-		if shares.Fit(&plan); (plan.Places == 1) != detached {
+		if shares.Fit(&plan, false); (plan.Places == 1) != detached {
 			t.Errorf("%d places planned after a retry that was detached: %t", plan.Places, detached)
 		}
+	}
+}
+
+func TestTheRetriesTurnIsKeptUntilSomeTopicTakesIt(t *testing.T) {
+	var shares Shares
+	for range 5 {
+		place := shares.Start(4, false)
+		shares.Detach(place)
+		shares.End(place)
+	}
+	owed := func() bool {
+		var plan Plan
+		shares.Fit(&plan, true)
+		return plan.Turn == RetriesAlone
+	}
+	if first, second := owed(), owed(); !first || !second {
+		t.Errorf("the first pass was offered the turn: %t; the second: %t", first, second)
+	}
+	if shares.RetryClaimed(); owed() {
+		t.Error("the turn was offered again after a retry had it")
 	}
 }

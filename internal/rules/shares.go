@@ -40,17 +40,20 @@ func (s *Shares) FullForRetries() bool {
 func (s *Shares) overdue() bool { return s.limit > 0 && s.passedOver > s.limit }
 
 // Fit cuts a plan's retries and slow keys down to those that could be started.
-func (s *Shares) Fit(plan *Plan) {
+func (s *Shares) Fit(plan *Plan, severalTopics bool) {
 	switch s.owed = s.overdue(); {
 	case s.owed:
-		// A pass that takes no retries may well be of another topic than the one that is owed.
-		if plan.Places, plan.Turn = 1, RetriesAlone; plan.caller != FreshOnly {
-			s.passedOver = 0
+		// Among several topics, this pass may well be of one that has no retry.
+		if plan.Places, plan.Turn = 1, RetriesAlone; !severalTopics {
+			s.RetryClaimed()
 		}
 	case s.lingering > 0 || s.retriesAreSlow:
 		plan.Places = s.retryRoom()
 	}
 }
+
+// RetryClaimed notes that the retries have had their turn.
+func (s *Shares) RetryClaimed() { s.passedOver = 0 }
 
 // Start takes one of limit places, or returns nil. A call for a key that is known
 // to be slow counts as a retry.
