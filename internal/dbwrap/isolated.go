@@ -1,6 +1,7 @@
 package dbwrap
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -62,6 +63,31 @@ func (i isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows,
 	if i.limit > 0 {
 		ctx, cancel = Uninterrupted(ctx, i.limit)
 	}
+	end := func(err error) error {
+		defer cancel()
+		Rollback(ctx, conn)
+		giveBack(err)
+		return err
+	}
+	var results batchResults
+	err = untilPrepared(ctx, conn, func() (err error) {
+		results, err = i.start(ctx, conn, sql, args)
+		return err
+	})
+	if err != nil {
+		return nil, end(err)
+	}
+
+	finish := func(err error) error { return end(cmp.Or(err, results.Close())) }
+	rows, err := results.Query()
+	if err != nil {
+		return nil, finish(err)
+	}
+	return &committingRows{Rows: rows, finish: finish}, nil
+}
+
+// start sends the statement in its transaction, and reads the results that come before its own.
+func (i isolated) start(ctx context.Context, conn *pgx.Conn, sql string, args []any) (batchResults, error) {
 	batch := &pgx.Batch{}
 	batch.Queue(Begin)
 	_ = i.schema.On(queuing{batch}).SetLocal(ctx, i.settings) // Its error only says that it is queued.
@@ -69,19 +95,7 @@ func (i isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows,
 	batch.Queue("COMMIT")
 	results, err := i.send(ctx, conn, batch)
 	if err != nil {
-		cancel()
-		giveBack(err)
 		return nil, err
-	}
-
-	finish := func(err error) error {
-		defer cancel()
-		if closeErr := results.Close(); err == nil {
-			err = closeErr
-		}
-		Rollback(ctx, conn)
-		giveBack(err)
-		return err
 	}
 	for range 2 { // The results of Begin and SetLocal.
 		rows, err := results.Query()
@@ -90,14 +104,11 @@ func (i isolated) Query(ctx context.Context, sql string, args ...any) (pgx.Rows,
 			err = rows.Err()
 		}
 		if err != nil {
-			return nil, finish(err)
+			_ = results.Close() // The first error is the cause.
+			return nil, err
 		}
 	}
-	rows, err := results.Query()
-	if err != nil {
-		return nil, finish(err)
-	}
-	return &committingRows{Rows: rows, finish: finish}, nil
+	return results, nil
 }
 
 func (i isolated) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {

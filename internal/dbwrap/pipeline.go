@@ -28,6 +28,10 @@ type Step struct {
 
 // Pipeline sends the steps in one round trip, and returns the first error.
 func (s *Schema) Pipeline(ctx context.Context, conn *pgx.Conn, steps ...Step) error {
+	return untilPrepared(ctx, conn, func() error { return s.sendSteps(ctx, conn, steps) })
+}
+
+func (s *Schema) sendSteps(ctx context.Context, conn *pgx.Conn, steps []Step) error {
 	batch := &pgx.Batch{}
 	queue := s.On(queuing{batch})
 	for _, step := range steps {

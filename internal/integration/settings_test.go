@@ -35,11 +35,11 @@ func (f *fixture) slowOnce(table string) {
 		CREATE TRIGGER slow AFTER INSERT ON {schema}.%s EXECUTE FUNCTION {schema}.slow()`, overTimeout.Seconds(), table))
 }
 
-// lockBriefly keeps others from writing to a table for overTimeout.
-func (f *fixture) lockBriefly(table string) {
+// lockBriefly locks a table in the given mode for overTimeout.
+func (f *fixture) lockBriefly(table, mode string) {
 	f.t.Helper()
 	tx := f.begin()
-	_, err := tx.Exec(f.ctx, f.sql("LOCK {schema}."+table+" IN SHARE MODE"))
+	_, err := tx.Exec(f.ctx, f.sql("LOCK {schema}."+table+" IN "+mode+" MODE"))
 	noError(f.t, err)
 	unlocked := async(func() error {
 		time.Sleep(overTimeout)
@@ -58,7 +58,7 @@ func TestEverythingWorksUnderEachSetting(t *testing.T) {
 		inFlush func(*fixture)
 	}{
 		{setting: "statement_timeout", value: usersTimeout},
-		{setting: "lock_timeout", value: usersTimeout, inFlush: func(f *fixture) { f.lockBriefly("archive") }},
+		{setting: "lock_timeout", value: usersTimeout, inFlush: func(f *fixture) { f.lockBriefly("archive", "SHARE") }},
 		{setting: "idle_in_transaction_session_timeout", value: usersTimeout, inFlush: slowFlush},
 		{setting: "idle_session_timeout", value: usersTimeout, inFlush: slowFlush},
 		{setting: "transaction_timeout", value: usersTimeout, since: 17, inFlush: slowFlush},
@@ -101,6 +101,43 @@ func TestEverythingWorksUnderEachSetting(t *testing.T) {
 				for line := range strings.Lines(log.String()) {
 					if !strings.Contains(line, "will be retried") && !strings.Contains(line, "messages expired") && !strings.Contains(line, "client_encoding") {
 						t.Errorf("logged: %s", line)
+					}
+				}
+			})
+		}
+	}
+}
+
+// pgx prepares a statement the first time that a connection is to run it, and that too waits for locks.
+func TestUsersTimeoutsSpareAStatementThatIsNewToItsConnection(t *testing.T) {
+	t.Parallel()
+	calls := map[string]func(*fixture) error{
+		"a claim": func(f *fixture) error {
+			f.AddFlusher(topic, pgoutbox.NewNopFlusher())
+			_, err := f.ProcessMessages(f.ctx, topic)
+			return err
+		},
+		"several statements": func(f *fixture) error {
+			_, err := f.HasWork(f.ctx, topic)
+			return err
+		},
+		"one statement": func(f *fixture) error { return f.Pause(f.ctx, topic) },
+	}
+	for _, setting := range []string{"lock_timeout", "statement_timeout"} {
+		for _, mode := range []pgx.QueryExecMode{pgx.QueryExecModeCacheStatement, pgx.QueryExecModeDescribeExec} {
+			t.Run(fmt.Sprint(setting, ", ", mode), func(t *testing.T) {
+				admin := setup(t)
+				clients, results := map[string]*fixture{}, map[string]<-chan error{}
+				for name := range calls {
+					clients[name] = admin.withPool(queryMode(mode), runtimeParam(setting, usersTimeout)).start(pgoutbox.WithMaintenance(false))
+				}
+				admin.lockBriefly("topics", "ACCESS EXCLUSIVE")
+				for name, call := range calls {
+					results[name] = async(func() error { return call(clients[name]) })
+				}
+				for name, result := range results {
+					if err := await(t, name, result); err != nil {
+						t.Errorf("%s: %v", name, err)
 					}
 				}
 			})

@@ -9,6 +9,25 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
+// In most query modes pgx prepares all the new statements of a batch before it runs the first.
+// To prepare one takes the locks on its tables. So that wait comes before the batch's BEGIN and
+// its settings, and the user's timeouts apply to it in place of the library's. Work that wants
+// no limit uses untilPrepared, and work that wants a short one uses sendUnprepared.
+
+// untilPrepared calls send, and again whenever one of the user's timeouts ends the wait to
+// prepare its batch. That is safe, since none of the batch has run.
+func untilPrepared(ctx context.Context, conn *pgx.Conn, send func() error) error {
+	for {
+		err := send()
+		_, preparing := errors.AsType[pgx.ErrPreprocessingBatch](err)
+		timedOut := Code(err) == LockNotAvailable || Code(err) == QueryCanceled
+		// A transaction that was already open has been lost with the error.
+		if !preparing || !timedOut || ctx.Err() != nil || conn.PgConn().TxStatus() != 'I' {
+			return err
+		}
+	}
+}
+
 // batchResults is the part of pgx.BatchResults that an isolated statement reads.
 type batchResults interface {
 	Query() (pgx.Rows, error)
@@ -19,8 +38,7 @@ func sendAsConfigured(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch) (ba
 	return conn.SendBatch(ctx, batch), nil
 }
 
-// sendUnprepared keeps pgx from preparing statements ahead of their transaction. That would
-// wait for a locked table with no limit, since the transaction has not yet set one.
+// sendUnprepared keeps pgx from preparing statements ahead of their transaction.
 //
 // pgx cannot choose a query mode for one batch. And the connection must keep the pool's,
 // which the user's AfterConnect hook was written for. So this goes by way of pgconn.
