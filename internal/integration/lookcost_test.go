@@ -28,20 +28,27 @@ func (m *meter) inPool(f *fixture) func(*pgxpool.Config) {
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			var now int64
-			err := conn.QueryRow(ctx, f.sql(readSoFar)).Scan(&now)
+			if err := conn.QueryRow(ctx, f.sql(readSoFar)).Scan(&now); err != nil {
+				return false, err
+			}
 			if now > before { // Otherwise nothing was read, or the counters were reported and began again.
 				m.costs = append(m.costs, now-before)
 			}
-			before = now
+			// The server reports them after any statement, if it has not for half a second or so. When
+			// uses are that far apart, the statement is always the one above. So they are read again.
+			err := conn.QueryRow(ctx, f.sql(readSoFar)).Scan(&before)
 			return err == nil, err
 		}
 	}
 }
 
-// awaitCheap calls look until thirty uses in a row, from now on, have each read no more than limit.
-func (m *meter) awaitCheap(t *testing.T, limit int64, look func()) {
+// How many uses of a connection take in a few polls, and a few rounds of anything else. A
+// pattern's polls are seconds apart on a loaded machine, since each rests for longer than it took.
+const fewPolls, fewRounds = 5, 30
+
+// awaitCheap calls look until inARow uses in a row, from now on, have each read no more than limit.
+func (m *meter) awaitCheap(t *testing.T, inARow int, limit int64, look func()) {
 	t.Helper()
-	const inARow = 30
 	m.mu.Lock()
 	m.costs = nil
 	m.mu.Unlock()
@@ -102,29 +109,30 @@ func TestLooksAtATopicStopPassingItsDeadRows(t *testing.T) {
 	}
 	for _, c := range []struct {
 		name        string
+		uses        int
 		limit       int64
 		opts        []pgoutbox.OutboxOpt
 		begin, look func(*fixture)
 	}{
-		{"statistics of the topic", byName, nil, idle, stats(topic)},
-		{"statistics of every topic", costLimit, nil, idle, stats()},
-		{"statistics of many topics", dead / 20, nil, idle, stats(append(numbered("t", 70), topic)...)},
-		{"HasWork", byName, nil, idle, func(f *fixture) {
+		{"statistics of the topic", fewRounds, byName, nil, idle, stats(topic)},
+		{"statistics of every topic", fewRounds, costLimit, nil, idle, stats()},
+		{"statistics of many topics", fewRounds, dead / 20, nil, idle, stats(append(numbered("t", 70), topic)...)},
+		{"HasWork", fewRounds, byName, nil, idle, func(f *fixture) {
 			has, err := f.HasWork(f.ctx, topic)
 			noError(f.t, err)
 			equal(f.t, "HasWork", has, false)
 		}},
-		{"a poll", byName, nil, func(f *fixture) { f.AddFlusher(topic, pgoutbox.NewNopFlusher()); f.subscribe(topic) }, idle},
-		{"a pattern's poll", costLimit, nil, func(f *fixture) { f.subscribePattern("ord*", pgoutbox.NewNopFlusher()) }, idle},
-		{"expiry by default", costLimit, expiring(pgoutbox.WithDefaultExpiration(time.Hour)), idle, idle},
-		{"expiry of the topic", byName, expiring(pgoutbox.WithTopicExpiration(topic, time.Hour)), idle, idle},
+		{"a poll", fewRounds, byName, nil, func(f *fixture) { f.AddFlusher(topic, pgoutbox.NewNopFlusher()); f.subscribe(topic) }, idle},
+		{"a pattern's poll", fewPolls, costLimit, nil, func(f *fixture) { f.subscribePattern("ord*", pgoutbox.NewNopFlusher()) }, idle},
+		{"expiry by default", fewRounds, costLimit, expiring(pgoutbox.WithDefaultExpiration(time.Hour)), idle, idle},
+		{"expiry of the topic", fewRounds, byName, expiring(pgoutbox.WithTopicExpiration(topic, time.Hour)), idle, idle},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			own, m := *f, &meter{}
 			own.t = t
 			client := own.withPool(m.inPool(f)).start(append([]pgoutbox.OutboxOpt{pgoutbox.WithMaintenance(false)}, c.opts...)...)
 			c.begin(client)
-			m.awaitCheap(t, c.limit, func() { c.look(client) })
+			m.awaitCheap(t, c.uses, c.limit, func() { c.look(client) })
 		})
 	}
 }
@@ -135,7 +143,7 @@ func TestPatternsFirstClaimOfATopicSkipsItsDeadRows(t *testing.T) {
 	f.leaveDeadRows(deadRows)
 	m := &meter{}
 	f.withPool(m.inPool(f)).start(pgoutbox.WithMaintenance(false)).subscribePattern("*", pgoutbox.NewNopFlusher())
-	m.awaitCheap(t, costLimit, func() {})
+	m.awaitCheap(t, fewRounds, costLimit, func() {})
 
 	m.mu.Lock()
 	m.costs = nil
@@ -157,7 +165,7 @@ func TestExpiryWithNoConsumerSkipsDeadRowsAndFindsALateCommit(t *testing.T) {
 	f.leaveDeadRows(deadRows)
 	m := &meter{}
 	f.withPool(m.inPool(f)).start(pgoutbox.WithTopicExpiration(topic, tick))
-	m.awaitCheap(t, costLimit, func() {})
+	m.awaitCheap(t, fewRounds, costLimit, func() {})
 	noError(t, late.Commit(f.ctx))
 	f.waitDrained()
 }

@@ -155,7 +155,7 @@ func TestOpenProducerGoesFirstInAMixedBatch(t *testing.T) {
 	stop, m, delivered := newStop(), &meter{}, &recorder{}
 	f.withPool(m.inPool(f), stop.beforeSending(f.ctx, "name: TakeMixed "), sendingEveryStatement).
 		start(pgoutbox.WithMaintenance(false)).subscribePattern("*", delivered)
-	m.awaitCheap(t, costLimit, func() {})
+	m.awaitCheap(t, fewRounds, costLimit, func() {})
 
 	stop.armed.Store(true)
 	both := f.openProducer(topic, keyed("k", "meanwhile")...)
