@@ -2,6 +2,7 @@ package claim
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
@@ -11,7 +12,7 @@ import (
 
 // A survey must learn the first id in each of a topic's 36 lanes. To probe each lane costs more
 // than taking a small batch. But while consumers keep up, a topic has only a few messages, and one
-// scan across its lanes sees them all. That is a glance. The lanes are probed only if it falls short.
+// scan across its lanes sees them all. That is a glance. Only the lanes that it falls short of are probed.
 //
 // A glance cannot skip to each lane's floor, so it passes the index entries of dead rows. The
 // survey counts the pages that it read. If they were many, the topic gets no glance for a while.
@@ -36,28 +37,28 @@ func (t *Topic) mayGlance() bool {
 	return !t.deep.Load() && time.Since(t.made) >= time.Duration(t.glanceFrom.Load())
 }
 
-// readGlance sets the heads of the lanes, if the glance saw all there is.
-func (s *survey) readGlance(t *Topic) {
+// readGlance sets the heads of the lanes that the glance got to.
+func (s *survey) readGlance() {
 	if extra := s.PagesAfter - s.PagesBefore - usualPages; extra > 0 {
-		t.glanceFrom.Store(int64(time.Since(t.made) + time.Duration(extra)*restPerPage))
+		s.topic.glanceFrom.Store(int64(time.Since(s.topic.made) + time.Duration(extra)*restPerPage))
 	}
-	if len(s.Glance) > 2*glanceRows {
-		return
-	}
-	s.heads, s.all = make([]int64, lane.Count), make([]glanced, 0, len(s.Glance)/2)
+	seen := make([]glanced, 0, len(s.Glance)/2)
 	for i := 0; i < len(s.Glance); i += 2 {
 		m := glanced{int16(s.Glance[i]), s.Glance[i+1]}
 		// No take would find a row below its floor: see consume/strays.go.
 		if m.lane < 0 || m.lane >= lane.Count || m.id < s.from.IDs[m.lane] {
 			continue
 		}
-		if s.all = append(s.all, m); s.heads[m.lane] == 0 {
-			s.heads[m.lane] = m.id
+		if seen = append(seen, m); s.heads[m.lane] == 0 {
+			s.heads[m.lane], s.lanesRead = m.id, int(m.lane)+1
 		}
+	}
+	if len(s.Glance) <= 2*glanceRows {
+		s.all, s.lanesRead = seen, lane.Count
 	}
 }
 
-// probingLanes returns the step that reads the heads of the surveys, or none if there are no surveys.
+// probingLanes returns the step that reads the heads which the surveys lack, or none if there are no surveys.
 func probingLanes(ctx context.Context, surveys []*survey) []dbwrap.Step {
 	if len(surveys) == 0 {
 		return nil
@@ -65,12 +66,18 @@ func probingLanes(ctx context.Context, surveys []*survey) []dbwrap.Step {
 	var topics []string
 	var floors []int64
 	for _, s := range surveys {
-		topics, floors = append(topics, s.topic.name), append(floors, s.from.IDs[:]...)
+		from := s.from.IDs
+		for l := range s.lanesRead {
+			from[l] = math.MaxInt64 // The glance has passed their dead rows, and once is enough.
+		}
+		topics, floors = append(topics, s.topic.name), append(floors, from[:]...)
 	}
 	return []dbwrap.Step{call(func(q *dbsqlc.Queries) error {
 		heads, err := q.Heads(ctx, topics, floors)
 		for i := 0; i < len(surveys) && err == nil; i++ {
-			surveys[i].heads = heads[i*lane.Count : (i+1)*lane.Count]
+			s := surveys[i]
+			copy(s.heads[s.lanesRead:], heads[i*lane.Count+s.lanesRead:])
+			s.lanesRead = lane.Count
 		}
 		return err
 	})}

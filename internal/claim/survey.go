@@ -12,6 +12,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/floor"
+	"github.com/pgoutbox/pgoutbox/internal/lane"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
@@ -26,6 +27,8 @@ type survey struct {
 	// are only a few, and is nil otherwise. See glance.go.
 	heads []int64
 	all   []glanced
+	// lanesRead is how many of the heads, from lane 0 on, have been read so far.
+	lanesRead int
 	// from holds the floors that the reading started at.
 	from *floor.View
 	// safe is the horizon as it was known before the reading.
@@ -73,7 +76,7 @@ func (c *Claim) surveys(ctx context.Context, parts []*Claim, floors []*floor.Vie
 	var params dbsqlc.SurveyParams
 	var unglanced []*survey
 	for i, part := range parts {
-		s, limit := &survey{topic: part.topic, from: floors[i]}, int32(glanceRows+1)
+		s, limit := &survey{topic: part.topic, from: floors[i], heads: make([]int64, lane.Count)}, int32(glanceRows+1)
 		if surveys[i] = s; !s.topic.mayGlance() {
 			unglanced, limit = append(unglanced, s), 0
 		}
@@ -109,10 +112,10 @@ func (c *Claim) surveys(ctx context.Context, parts []*Claim, floors []*floor.Vie
 	}
 	var tooMany []*survey
 	for i, s := range surveys {
-		if s.SurveyRow, s.safe = rows[i], safe; s.heads == nil {
-			s.readGlance(s.topic)
+		if s.SurveyRow, s.safe = rows[i], safe; s.lanesRead == 0 {
+			s.readGlance()
 		}
-		if parts[i].noteState(s); s.heads == nil {
+		if parts[i].noteState(s); s.lanesRead < lane.Count {
 			tooMany = append(tooMany, s)
 		}
 	}

@@ -56,6 +56,20 @@ func (f *fixture) checkClaimCost(when string) {
 	}
 }
 
+func TestNewClientPassesDeadRowsOnlyOnce(t *testing.T) {
+	for name, key := range map[string]string{"unkeyed": "", "keyed": "k"} {
+		t.Run(name, func(t *testing.T) {
+			f := withOldSnapshot(t)
+			f.fill(topic, key, deadRows)
+			f.drain(topic)
+			f.fill(topic, key, 2*costBatch)
+			if cost := f.metered().claimCost(); cost < deadRows || cost > deadRows+costLimit {
+				t.Errorf("behind %d dead rows, the first claim read %d rows and pages", deadRows, cost)
+			}
+		})
+	}
+}
+
 func TestClaimCostsOneBatchWithStatisticsOfAnEmptyTable(t *testing.T) {
 	f := setup(t, pgoutbox.WithMaintenance(false))
 	f.exec("ALTER TABLE {schema}.messages SET (autovacuum_enabled = off); ANALYZE {schema}.messages, {schema}.waiting")
