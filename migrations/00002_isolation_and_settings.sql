@@ -8,19 +8,23 @@ SET LOCAL lock_timeout = '100ms';
 -- A row per detached call. Its message is in waiting meanwhile, due at ends_at,
 -- so a client that does not know this table still delivers it in the end.
 CREATE TABLE outbox.calls (
-    id         bigint      PRIMARY KEY, -- the message
-    session_id bigint      NOT NULL, -- 0 if its client has none, or has lost it: then only ends_at frees it
-    token      bigint      NOT NULL, -- tells this call from a later one for the same message
-    ends_at    timestamptz NOT NULL,
-    lane       smallint    NOT NULL,
-    topic      text        COLLATE "C" NOT NULL,
-    key        text        COLLATE "C" NOT NULL
+    id          bigint      PRIMARY KEY, -- the message
+    session_id  bigint      NOT NULL, -- 0 if its client has none, or has lost it
+    token       bigint      NOT NULL, -- tells this call from a later one for the same message
+    ends_at     timestamptz NOT NULL,
+    lane        smallint    NOT NULL,
+    topic       text        COLLATE "C" NOT NULL,
+    key         text        COLLATE "C" NOT NULL,
+    -- With no session to show that its client lives, the client keeps moving this time on.
+    -- NULL once the client is taken for dead: ends_at is then only moments away.
+    alive_until timestamptz
 ) WITH (vacuum_truncate = false);
 
 CREATE VIEW outbox.running_calls AS
 SELECT c.id FROM outbox.calls c
 WHERE c.ends_at > statement_timestamp()
-  AND (c.session_id = 0 OR (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id));
+  AND CASE WHEN c.session_id = 0 THEN c.alive_until IS NULL OR c.alive_until > statement_timestamp()
+           ELSE (SELECT true FROM outbox.live_sessions s WHERE s.id = c.session_id) END;
 
 -- A row per client and pattern that it subscribes to. It stands in for a row of
 -- consumers for each topic that matches, of which there may be very many.

@@ -20,6 +20,7 @@ func (c *Claim) startingCalls(ctx context.Context, placements []Placement) []dbw
 	params := dbsqlc.StartCallsParams{Topic: c.topic.name, SessionID: c.CallsSession}
 	for _, p := range placements {
 		if p.Call != 0 {
+			params.Lease = p.CallLease // It is the same for all.
 			params.Ids, params.Tokens = append(params.Ids, p.Row.ID), append(params.Tokens, int64(p.Call))
 			params.Delays, params.Lanes, params.Keys = append(params.Delays, p.Delay), append(params.Lanes, p.Row.Lane), append(params.Keys, p.Row.Key)
 		}

@@ -49,6 +49,8 @@ type Placement struct {
 	Delay time.Duration
 	// Call is set, with one of those places, for a message whose call is still running.
 	Call CallToken
+	// CallLease is how long that call counts as running if it has no session, and is not renewed.
+	CallLease time.Duration
 }
 
 // WithCommit has [Claim.Commit] run one more query.

@@ -9,16 +9,6 @@ import (
 	"time"
 )
 
-const adoptCall = `-- name: AdoptCall :exec
-UPDATE outbox.calls SET session_id = $1::bigint WHERE id = $2::bigint AND token = $3::bigint AND session_id = 0
-`
-
-// Gives a session to a call that was stored with none.
-func (q *Queries) AdoptCall(ctx context.Context, sessionID int64, iD int64, token int64) error {
-	_, err := q.db.Exec(ctx, adoptCall, sessionID, iD, token)
-	return err
-}
-
 const dropOverdueCalls = `-- name: DropOverdueCalls :exec
 WITH dropped AS (
     DELETE FROM outbox.calls c WHERE c.id = ANY (ARRAY(
@@ -39,7 +29,8 @@ const freeCalls = `-- name: FreeCalls :many
 WITH orphans AS MATERIALIZED (
     SELECT c.id, c.topic, c.lane, c.key, statement_timestamp() + $1::interval AS ends_at FROM outbox.calls c
     WHERE c.ends_at > statement_timestamp()
-      AND c.session_id <> 0 AND (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL
+      AND CASE WHEN c.session_id = 0 THEN c.alive_until <= statement_timestamp()
+               ELSE (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL END
     LIMIT $2::integer FOR UPDATE SKIP LOCKED
 ), held AS (
     UPDATE outbox.holds h SET due_at = o.ends_at
@@ -55,15 +46,15 @@ WITH orphans AS MATERIALIZED (
             WHERE o.key = '' AND x.topic = o.topic AND x.lane = o.lane AND x.id = o.id FOR UPDATE SKIP LOCKED) locked))
     RETURNING w.id
 ), cut_short AS (
-    UPDATE outbox.calls c SET session_id = 0, ends_at = statement_timestamp() + $1::interval
+    UPDATE outbox.calls c SET session_id = 0, alive_until = NULL, ends_at = statement_timestamp() + $1::interval
     WHERE c.id = ANY (ARRAY(SELECT h.id FROM held h UNION ALL SELECT t.id FROM timed t))
     RETURNING c.topic
 )
 SELECT DISTINCT s.topic::text FROM cut_short s
 `
 
-// Cuts short the calls that have lost their session, and returns their topics. The
-// client may have lost only a connection. So it is given a moment to notice, cancel the
+// Cuts short the calls that have lost their session or, having none, their lease. It returns their
+// topics. The client may have lost only a connection. So it is given a moment to notice, cancel the
 // calls and store their results. One whose row or hold is locked is left for the next time.
 func (q *Queries) FreeCalls(ctx context.Context, notice time.Duration, maxRows int32) ([]string, error) {
 	rows, err := q.db.Query(ctx, freeCalls, notice, maxRows)
@@ -96,21 +87,50 @@ func (q *Queries) ReleaseHold(ctx context.Context, slow bool, topic string, key 
 	return err
 }
 
+const renewCall = `-- name: RenewCall :execrows
+UPDATE outbox.calls SET session_id = $1::bigint, alive_until = clock_timestamp() + $2::interval
+WHERE id = $3::bigint AND token = $4::bigint AND alive_until > clock_timestamp()
+`
+
+type RenewCallParams struct {
+	SessionID int64
+	Lease     time.Duration
+	ID        int64
+	Token     int64
+}
+
+// Renews the lease of a call that was stored with no session, unless it has run out.
+// session_id is the session that its client has by now, or 0.
+func (q *Queries) RenewCall(ctx context.Context, arg RenewCallParams) (int64, error) {
+	result, err := q.db.Exec(ctx, renewCall,
+		arg.SessionID,
+		arg.Lease,
+		arg.ID,
+		arg.Token,
+	)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected(), nil
+}
+
 const startCalls = `-- name: StartCalls :exec
 WITH counted AS (
     INSERT INTO outbox.crash_counts AS n (topic, id, in_flight)
-    SELECT c.topic, c.id, true FROM outbox.calls c WHERE c.id = ANY ($3::bigint[]) ORDER BY c.id
+    SELECT c.topic, c.id, true FROM outbox.calls c WHERE c.id = ANY ($4::bigint[]) ORDER BY c.id
     ON CONFLICT (topic, id, in_flight) DO UPDATE SET crashes = n.crashes + 1, counted_at = excluded.counted_at
 )
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key)
-SELECT i.id, $1::bigint, i.token, clock_timestamp() + i.delay, i.lane, $2::text, i.key
-FROM (SELECT unnest($3::bigint[]) AS id, unnest($4::bigint[]) AS token, unnest($5::interval[]) AS delay,
-             unnest($6::smallint[]) AS lane, unnest($7::text[]) AS key) i
-ON CONFLICT (id) DO UPDATE SET session_id = excluded.session_id, token = excluded.token, ends_at = excluded.ends_at
+INSERT INTO outbox.calls (id, session_id, token, ends_at, alive_until, lane, topic, key)
+SELECT i.id, $1::bigint, i.token, clock_timestamp() + i.delay, clock_timestamp() + $2::interval, i.lane, $3::text, i.key
+FROM (SELECT unnest($4::bigint[]) AS id, unnest($5::bigint[]) AS token, unnest($6::interval[]) AS delay,
+             unnest($7::smallint[]) AS lane, unnest($8::text[]) AS key) i
+ON CONFLICT (id) DO UPDATE SET
+    session_id = excluded.session_id, token = excluded.token, ends_at = excluded.ends_at, alive_until = excluded.alive_until
 `
 
 type StartCallsParams struct {
 	SessionID int64
+	Lease     time.Duration
 	Topic     string
 	Ids       []int64
 	Tokens    []int64
@@ -123,6 +143,7 @@ type StartCallsParams struct {
 func (q *Queries) StartCalls(ctx context.Context, arg StartCallsParams) error {
 	_, err := q.db.Exec(ctx, startCalls,
 		arg.SessionID,
+		arg.Lease,
 		arg.Topic,
 		arg.Ids,
 		arg.Tokens,

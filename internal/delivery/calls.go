@@ -121,6 +121,8 @@ type call struct {
 	unlink func() bool
 	// token is 0 until the call is detached.
 	token claim.CallToken
+	// lease is nil unless the call is stored with no session.
+	lease *callLease
 	// endTrial is nil unless its message is on trial. See crashes.go.
 	endTrial func()
 

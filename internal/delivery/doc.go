@@ -14,6 +14,7 @@
 //	coverage.go   what such a flusher tells the flush, past any middleware
 //	detach.go     not waiting for its slow calls; calls.go keeps count of them
 //	handover.go   storing the result of a call that has outlived its batch
+//	lease.go      keeping such a call's key held while the client has no session
 //
 // # Invariants
 //
@@ -28,7 +29,7 @@
 // # Lock order
 //
 // A [Delivery] belongs to one goroutine. FlushContext.mu is held across statements
-// on the claim's connection, and for a moment while the session is started. Suspects are
+// on the claim's connection. Suspects are
 // recorded on the session's connection while the claim is open. That cannot deadlock, since
 // the claim locks the rows that this needs only in the round trip that commits it.
 //

@@ -11,15 +11,14 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
-	"github.com/pgoutbox/pgoutbox/internal/session"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
 // What a batch does with its detached calls, and how their results are stored.
 
 // bindCalls ties the batch's detached calls to the client's session, so that others
-// free their messages soon if it dies. If no session is to be had they are detached
-// all the same, and adoptCall ties them to the next one.
+// free their messages soon if it dies. If it has none just now they are detached
+// all the same, and each gets a lease of its own: see lease.go.
 func (d *Delivery) bindCalls() {
 	if d.bound {
 		return
@@ -27,7 +26,7 @@ func (d *Delivery) bindCalls() {
 	if d.bound, d.pinned = true, d.deliverer.Life.Pin(); !d.pinned {
 		return
 	}
-	if term := d.deliverer.Session.TermForCalls(min(time.Second, d.Timeout/10)); term != nil {
+	if term := d.deliverer.Session.TermForCalls(); term != nil {
 		d.Batch.CallsSession, d.CallsEndWith = term.ID, append(d.CallsEndWith, term)
 	}
 }
@@ -66,7 +65,6 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 	var left atomic.Int32
 	left.Store(int32(len(d.detached)) + 1)
 	life, pinned := d.deliverer.Life, d.pinned
-	needSession := committed && pinned && d.Batch.CallsSession == 0
 	unpin := func() {
 		if left.Add(-1) == 0 && pinned {
 			life.Unpin()
@@ -84,8 +82,8 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 		job.Topic, job.Batch, job.Parts = d.topicOf(&row), nil, nil
 		job.Calls.settlers.Go(func() {
 			defer unpin()
-			if needSession {
-				job.CallsEndWith = slices.Concat(job.CallsEndWith, dr.adoptCall(ctx, job.Calls, row.ID, call))
+			if committed && call.lease != nil {
+				job.CallsEndWith = slices.Concat(job.CallsEndWith, dr.keepLease(ctx, job.Calls, row.ID, call, pinned))
 			}
 			<-call.done
 			cancelled := !committed || slices.ContainsFunc(job.CallsEndWith, func(end context.Context) bool { return end.Err() != nil })
@@ -99,35 +97,6 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 	for _, call := range d.detached {
 		if !committed {
 			<-call.done
-		}
-	}
-}
-
-// adoptCall waits for the client to have a session, and ties a running call to it. Otherwise a
-// crash would leave its key held until the flush timeout. It returns what now cancels the call.
-func (dr *Deliverer) adoptCall(ctx context.Context, calls *Calls, id int64, call *call) (ends []context.Context) {
-	var term *session.Term
-	for tries := 1; ; tries++ {
-		if term == nil {
-			if term = dr.Session.Current(); term != nil {
-				ends = append(ends, term)
-				call.endWith(ends)
-			}
-		}
-		if term != nil {
-			calls.settling.Lock()
-			limited, cancel := dbwrap.Uninterrupted(ctx, statementLimit)
-			err := dr.DB.AdoptCall(limited, term.ID, id, int64(call.token))
-			cancel()
-			calls.settling.Unlock()
-			if err == nil {
-				return ends
-			}
-		}
-		select {
-		case <-call.done:
-			return ends
-		case <-time.After(backoff.Delay(tries, 50*time.Millisecond, time.Second)):
 		}
 	}
 }

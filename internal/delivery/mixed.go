@@ -51,6 +51,7 @@ func (dr *Deliverer) DeliverMixed(ctx, flushCtx context.Context, job Job) ([]Res
 		}
 	}
 	whole.recall(ctx, func(i int) bool { return whole.fate(i).State == rules.Detached || whole.txErr != nil })
+	whole.startLeases()
 	committed := judged && whole.storeParts(ctx, parts)
 	job.Batch.Close(ctx)
 	defer whole.handOver(ctx, committed)

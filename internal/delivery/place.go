@@ -27,6 +27,7 @@ func (d *Delivery) place() (moved, unmoved []claim.Placement) {
 		case fate.State.HoldsKey():
 			if running := d.detached[i]; running != nil {
 				p.Call, fate.Delay = running.token, max(time.Until(running.deadline), 0)+SettleGrace // A later flush may have taken long.
+				p.CallLease = d.deliverer.Session.Lifetime()
 			}
 			if p.Place = waitingPlace(p.Row, held); p.Place != claim.Behind || p.Call != 0 {
 				p.Delay = fate.Delay

@@ -50,6 +50,7 @@ type Result struct {
 func (d *Delivery) Settle(ctx context.Context) Result {
 	defer d.Batch.Recycle()
 	d.recall(ctx, func(i int) bool { return d.fate(i).State == rules.Detached || d.txErr != nil })
+	d.startLeases()
 	var stored bool
 	if d.txErr == nil {
 		stored = d.store(ctx)

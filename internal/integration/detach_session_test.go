@@ -43,6 +43,55 @@ func TestCallIsCancelledBeforeItsMessageComesAgain(t *testing.T) {
 	sequence(t, "accepted", e.payloads(), "slow", "next")
 }
 
+func TestCallWithNoSessionDoesNotOutliveItsConsumer(t *testing.T) {
+	t.Parallel()
+	for name, messages := range map[string]maker{"keyed": oneKey, "unkeyed": plain} {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t, pgoutbox.WithMaintenance(false))
+			f.exec("ALTER TABLE {schema}.sessions ADD CHECK (false)")
+			var freezer freezer
+			gone := f.withPool(freezer.tune).start(pgoutbox.WithMaintenance(false), pgoutbox.WithLeaseDuration(2*time.Second))
+			f.add(topic, messages("slow")...)
+			started := gone.slowEndpoint(8)
+			gone.subscribe(topic, flushTimeout(never))
+			first := started.next()
+			f.waitDetached(first)
+			freezer.freeze(t) // The database hears no more from it, as if it had died.
+
+			e := f.slowEndpoint(8)
+			f.subscribe(topic)
+			again := e.next()
+			isError(t, first.ctx.Err(), context.Canceled)
+			equal(t, "attempts", again.msg.Attempts, 0)
+			again.finish(nil)
+			f.waitDrained()
+		})
+	}
+}
+
+func TestCallWithNoSessionKeepsItsKeyWhileItsConsumerLives(t *testing.T) {
+	f := setup(t, pgoutbox.WithMaintenance(false), pgoutbox.WithLeaseDuration(2*time.Second))
+	f.exec("ALTER TABLE {schema}.sessions ADD CHECK (false)")
+	e, call := f.detachOne(oneKey("slow", "next"))
+	firstEnd := scalar[time.Time](f, "SELECT alive_until FROM {schema}.calls")
+	pgtest.Eventually(t, "a renewal after the first lease would have run out", func() bool {
+		return scalar[bool](f, "SELECT EXISTS (SELECT FROM {schema}.calls WHERE alive_until - interval '2 s' > $1)", firstEnd)
+	})
+	noError(t, call.ctx.Err())
+	call.finish(nil)
+	f.waitDrained()
+	sequence(t, "calls", e.calls.payloads(), "slow", "next")
+}
+
+func TestCallWithNoSessionIsCancelledOnceItsRowIsGone(t *testing.T) {
+	f := setup(t, pgoutbox.WithMaintenance(false), pgoutbox.WithLeaseDuration(never))
+	f.exec("ALTER TABLE {schema}.sessions ADD CONSTRAINT refuse CHECK (false)")
+	_, call := f.detachOne(oneKey("slow", "next"))
+	f.exec("DELETE FROM {schema}.calls") // as after a failover to a replica that was behind
+	f.exec("ALTER TABLE {schema}.sessions DROP CONSTRAINT refuse")
+	await(t, "the call's context to end", call.ctx.Done())
+}
+
 func TestDeliveryDoesNotWaitForASessionThatHangs(t *testing.T) {
 	f := setup(t, pgoutbox.WithMaintenance(false))
 	var hang atomic.Bool

@@ -36,23 +36,9 @@ func (s *Session) watchForCalls() {
 	}
 }
 
-// TermForCalls is [Session.Term] for a caller that is about to detach calls, which
-// Config.HasCalls must show already. That caller can do without a term. So it gets nil
-// after patience, and at once while an earlier caller's heartbeat is still under way.
-func (s *Session) TermForCalls(patience time.Duration) *Term {
+// TermForCalls is [Session.Current] for a caller that is about to detach calls, which
+// Config.HasCalls must show already. It starts the close watch.
+func (s *Session) TermForCalls() *Term {
 	s.callsBegun.Send()
-	if term := s.Current(); term != nil || s.starting.Swap(true) {
-		return term
-	}
-	tried := make(chan struct{})
-	go func() {
-		defer close(tried)
-		defer s.starting.Store(false)
-		_, _ = s.Term(s.life) // The loop tries again, and reports a failure.
-	}()
-	select {
-	case <-tried:
-	case <-time.After(patience):
-	}
 	return s.Current()
 }

@@ -28,7 +28,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -90,8 +89,6 @@ type Session struct {
 	nudge nudge.Nudge
 	// callsBegun wakes watchForCalls, which sleeps while the client has none.
 	callsBegun nudge.Nudge
-	// starting is set while TermForCalls' heartbeat is under way.
-	starting atomic.Bool
 
 	// line, connFree and beating are locks that can be waited for with a context.
 	line     chan struct{} // full while anyone but the heartbeat has conn, or is next for it
@@ -183,6 +180,16 @@ func (s *Session) beat(ctx context.Context, needed func() bool) (*Term, error) {
 	return term, err
 }
 
+// Lifetime is how long the session outlasts its last heartbeat.
+func (s *Session) Lifetime() time.Duration { return s.config.Lifetime }
+
+// SafeUntil is how long the client may trust a renewal that it is about to send. The database
+// counts the lifetime from when the request arrives. Counting from before it is sent, and a
+// tenth short, makes sure that it ends here first.
+func (s *Session) SafeUntil() time.Time {
+	return time.Now().Add(s.config.Lifetime - s.config.Lifetime/10)
+}
+
 // patience is how long one use of the connection may take.
 func (s *Session) patience() time.Duration {
 	return min(max(s.config.Lifetime/3, 5*time.Second), 15*time.Second)
@@ -215,9 +222,7 @@ func (s *Session) renew(ctx context.Context) (*Term, error) {
 	lossesBefore := s.losses
 	s.mu.Unlock()
 	host, _ := os.Hostname() // It is only shown to operators.
-	// The database counts the lifetime from when the request arrives. Counting from
-	// before it is sent, and a tenth short, makes sure that the term ends here first.
-	safeUntil := time.Now().Add(s.config.Lifetime - s.config.Lifetime/10)
+	safeUntil := s.SafeUntil()
 	lent := func(context.Context) (*pgx.Conn, func(error), error) { return conn, giveBack, nil }
 	queries := s.config.DB.Schema.Impatient(lent, s.lockWait(), s.patience())
 	row, err := queries.Heartbeat(ctx, dbsqlc.HeartbeatParams{

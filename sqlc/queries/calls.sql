@@ -5,15 +5,18 @@ WITH counted AS (
     SELECT c.topic, c.id, true FROM outbox.calls c WHERE c.id = ANY (@ids::bigint[]) ORDER BY c.id
     ON CONFLICT (topic, id, in_flight) DO UPDATE SET crashes = n.crashes + 1, counted_at = excluded.counted_at
 )
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key)
-SELECT i.id, @session_id::bigint, i.token, clock_timestamp() + i.delay, i.lane, @topic::text, i.key
+INSERT INTO outbox.calls (id, session_id, token, ends_at, alive_until, lane, topic, key)
+SELECT i.id, @session_id::bigint, i.token, clock_timestamp() + i.delay, clock_timestamp() + @lease::interval, i.lane, @topic::text, i.key
 FROM (SELECT unnest(@ids::bigint[]) AS id, unnest(@tokens::bigint[]) AS token, unnest(@delays::interval[]) AS delay,
              unnest(@lanes::smallint[]) AS lane, unnest(@keys::text[]) AS key) i
-ON CONFLICT (id) DO UPDATE SET session_id = excluded.session_id, token = excluded.token, ends_at = excluded.ends_at;
+ON CONFLICT (id) DO UPDATE SET
+    session_id = excluded.session_id, token = excluded.token, ends_at = excluded.ends_at, alive_until = excluded.alive_until;
 
--- name: AdoptCall :exec
--- Gives a session to a call that was stored with none.
-UPDATE outbox.calls SET session_id = @session_id::bigint WHERE id = @id::bigint AND token = @token::bigint AND session_id = 0;
+-- name: RenewCall :execrows
+-- Renews the lease of a call that was stored with no session, unless it has run out.
+-- session_id is the session that its client has by now, or 0.
+UPDATE outbox.calls SET session_id = @session_id::bigint, alive_until = clock_timestamp() + @lease::interval
+WHERE id = @id::bigint AND token = @token::bigint AND alive_until > clock_timestamp();
 
 -- name: TakeCall :execrows
 -- Takes the message of a call that has ended, if it is still that call's. Once the
@@ -33,13 +36,14 @@ UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = CASE WHEN @sl
 WHERE h.topic = @topic::text AND h.key = @key::text;
 
 -- name: FreeCalls :many
--- Cuts short the calls that have lost their session, and returns their topics. The
--- client may have lost only a connection. So it is given a moment to notice, cancel the
+-- Cuts short the calls that have lost their session or, having none, their lease. It returns their
+-- topics. The client may have lost only a connection. So it is given a moment to notice, cancel the
 -- calls and store their results. One whose row or hold is locked is left for the next time.
 WITH orphans AS MATERIALIZED (
     SELECT c.id, c.topic, c.lane, c.key, statement_timestamp() + @notice::interval AS ends_at FROM outbox.calls c
     WHERE c.ends_at > statement_timestamp()
-      AND c.session_id <> 0 AND (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL
+      AND CASE WHEN c.session_id = 0 THEN c.alive_until <= statement_timestamp()
+               ELSE (SELECT true FROM outbox.sessions s WHERE s.id = c.session_id) IS NULL END
     LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED
 ), held AS (
     UPDATE outbox.holds h SET due_at = o.ends_at
@@ -55,7 +59,7 @@ WITH orphans AS MATERIALIZED (
             WHERE o.key = '' AND x.topic = o.topic AND x.lane = o.lane AND x.id = o.id FOR UPDATE SKIP LOCKED) locked))
     RETURNING w.id
 ), cut_short AS (
-    UPDATE outbox.calls c SET session_id = 0, ends_at = statement_timestamp() + @notice::interval
+    UPDATE outbox.calls c SET session_id = 0, alive_until = NULL, ends_at = statement_timestamp() + @notice::interval
     WHERE c.id = ANY (ARRAY(SELECT h.id FROM held h UNION ALL SELECT t.id FROM timed t))
     RETURNING c.topic
 )
