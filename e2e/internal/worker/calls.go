@@ -15,9 +15,6 @@ const (
 	callsAtOnce = 32
 	// detachAfter is so short that on a busy machine some healthy calls are detached too.
 	detachAfter = 20 * time.Millisecond
-	// A call that is detached while the database is failing over may have no session. If its consumer
-	// then ends, only the flush timeout frees its key. The default is longer than the rig would wait.
-	callTimeout = 30 * time.Second
 )
 
 // detaching returns the flusher of the topics that detach their slow calls.

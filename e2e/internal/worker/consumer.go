@@ -97,9 +97,6 @@ func subscribeOpts(config wire.Config, topic history.Topic) []pgoutbox.Subscribe
 		mode = pgoutbox.WithConcurrency(1)
 	}
 	pass := []pgoutbox.ProcessOpt{pgoutbox.WithBatchSize(config.BatchSize)}
-	if topic.Detaches {
-		pass = append(pass, pgoutbox.WithFlushTimeout(callTimeout))
-	}
 	if config.Tuning.FairKeys {
 		pass = append(pass, pgoutbox.WithFairKeys())
 	}
