@@ -69,7 +69,7 @@ const (
 	anyTopics company = iota
 	// otherSuspects is for one that was in a batch that failed as a whole.
 	otherSuspects
-	// noTopics is for one whose failures have put a whole batch back.
+	// noTopics is for one that a mixed batch has found to need its own: see [delivery.TryAlone].
 	noTopics
 	// ownSubscription is for every plain subscription's topic.
 	ownSubscription

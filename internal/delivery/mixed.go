@@ -19,15 +19,16 @@ import (
 // that. If the flush does not say whose messages failed, the whole batch is put back, and
 // nobody is charged. The subscription then tries those topics apart from the others.
 
-// Doubt says why a part of a mixed batch was put back.
+// Doubt says why a topic should be kept from its usual company after a mixed batch.
 type Doubt uint8
 
 const (
-	// NoDoubt was not put back, or only for another topic's sake.
+	// NoDoubt may go on sharing batches.
 	NoDoubt Doubt = iota
 	// OneOfSeveral was in a batch that failed as a whole. Any of its topics may be the cause.
 	OneOfSeveral
-	// TryAlone would cost the other topics too much if it did the same again.
+	// TryAlone needs batches of its own. Either its failure cost the other topics too much,
+	// or its messages were skipped for another topic's failure, and might be every time.
 	TryAlone
 )
 
@@ -66,7 +67,9 @@ func (dr *Deliverer) DeliverMixed(ctx, flushCtx context.Context, job Job) ([]Res
 			part.Topic.Record(part.Plan, part.Batch.Backlog, nil)
 			results[n].Ending = Working
 		case judged && !failedWhole:
-			results[n] = part.conclude(ctx, committed && part.changed)
+			if results[n] = part.conclude(ctx, committed && part.changed); part.skippedForOthers() {
+				results[n].Doubt = TryAlone
+			}
 		default:
 			results[n] = whole.doubt(part, out, failedWhole)
 		}
@@ -134,6 +137,23 @@ func (p *part) hear(out rules.Outcome) {
 	if p.lastErr != nil { // A timeout says nothing of the topics that it did not fail.
 		p.outcome.End = out.End
 	}
+}
+
+// skippedForOthers reports whether a message comes again though nothing of its key failed in this topic.
+func (p *part) skippedForOthers() bool {
+	if len(p.outcome.Unsent) == 0 {
+		return false
+	}
+	failed := map[string]bool{}
+	for i := range p.outcome.Named {
+		failed[p.Batch.Rows[i].Key] = true
+	}
+	for i := range p.outcome.Unsent {
+		if !failed[p.Batch.Rows[i].Key] {
+			return true
+		}
+	}
+	return false
 }
 
 // judge gives the part's messages their fates. They are all new, and fit in one flush,
