@@ -43,6 +43,9 @@ type feed struct {
 	// contended says that its own batches have locked it out of its due messages. Until that
 	// is over, every pass takes those too, as a plain subscription's does.
 	contended bool
+	// leftBehind counts the mixed batches that have left messages of its undelivered since it was
+	// last first in one. When places for calls are scarce, only a batch's first messages get any.
+	leftBehind int
 	// used says that it has had a pass since the last sweep. See pattern.go.
 	used bool
 	// dropped says that the subscription has let go of it.
@@ -170,6 +173,16 @@ func (f *feed) planAfterLockout(r passResult, took work, now time.Time) {
 		f.wish(dueWork, again)
 	default:
 		f.wish(readyWork, again)
+	}
+}
+
+// notePosition follows a mixed batch in which the topic had the given position.
+func (f *feed) notePosition(position int, r passResult) {
+	switch {
+	case position > 0 && r.Claimed > r.Delivered:
+		f.leftBehind++
+	case position == 0, r.Claimed > 0:
+		f.leftBehind = 0
 	}
 }
 

@@ -181,6 +181,7 @@ func (s *subscription) begin(t *turn, now time.Time) {
 	switch {
 	case len(t.members) > 1:
 		t.takes = readyWork
+		slices.SortStableFunc(t.members, func(a, b member) int { return b.leftBehind - a.leftBehind })
 	case t.troubled, first.company == ownSubscription:
 		t.takes = retryWork
 	case first.contended && ls.troubledPasses < ls.mostTroubled:

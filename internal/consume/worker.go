@@ -109,6 +109,9 @@ func (s *subscription) finish(t *turn, report *turnReport, took time.Duration) {
 			if s.pattern != nil {
 				m.judgeCompany(*r, t.takes)
 			}
+			if len(t.members) > 1 {
+				m.notePosition(i, *r)
+			}
 			if r.noPlace && r.anyDue {
 				s.awaitPlace(m.feed)
 			}
