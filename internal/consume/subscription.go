@@ -70,7 +70,7 @@ func (s *subscription) run(ctx context.Context, serve func() error) error {
 	s.waiting, s.stop = context.WithCancelCause(ctx)
 	defer s.stop(nil)
 	defer context.AfterFunc(c.Life.Closing, func() { s.stop(errs.ErrClosed) })()
-	s.calls = delivery.Calls{Workers: s.Workers, SeveralTopics: s.pattern != nil, Freed: s.resume, Ended: s.callEnded}
+	s.calls = delivery.Calls{Workers: s.Workers, Freed: s.resume, Ended: s.callEnded}
 
 	err := serve()
 	if ctx.Err() != nil {

@@ -22,8 +22,6 @@ type Calls struct {
 	// Workers is how many flushes the subscription runs at once. Each brings its
 	// flusher's concurrency.
 	Workers int
-	// SeveralTopics says that the subscription is to a pattern.
-	SeveralTopics bool
 	// Ended is told the result of each detached call, once its place is free.
 	Ended func(*Topic, Result)
 	// Freed is called when a place comes free after [Calls.Full] or [Calls.FullForRetries] has said yes.

@@ -35,7 +35,7 @@ func (t *Topic) Plan(caller rules.Caller, calls *Calls) rules.Plan {
 	plan := t.rules.Plan(caller, time.Now())
 	t.mu.Unlock()
 	if calls != nil {
-		calls.share(func(s *rules.Shares) { s.Fit(&plan, calls.SeveralTopics) })
+		calls.share(func(s *rules.Shares) { s.Fit(&plan) })
 	}
 	return plan
 }

@@ -93,7 +93,7 @@ func TestSlowKeysLeaveAQuarterFree(t *testing.T) {
 			slow++
 		}
 		plan := Plan{Places: probeSize}
-		shares.Fit(&plan, false)
+		shares.Fit(&plan)
 		for shares.Start(limit, false) != nil {
 			usual++
 		}
@@ -114,7 +114,12 @@ func TestEndlessNewSlowKeysDoNotStarveRetries(t *testing.T) {
 		}
 		shares.End(last)
 		plan := Plan{Places: probeSize}
-		if shares.Fit(&plan, false); plan.Turn == RetriesAlone && shares.Start(limit, true) != nil {
+		if shares.Fit(&plan); plan.Turn == RetriesAlone {
+			shares.RetryClaimed()
+			shares.Fit(&Plan{}) // Another worker begins a pass meanwhile.
+			if shares.Start(limit, true) == nil {
+				t.Error("the retry that was claimed got no place")
+			}
 			return
 		}
 	}
@@ -125,7 +130,7 @@ func TestAnotherWorkersUsualCallsLeaveRetriesTheirShare(t *testing.T) {
 	var shares Shares
 	shares.Start(2, false)
 	plan := Plan{Places: probeSize}
-	if shares.Fit(&plan, false); plan.Places == 0 || shares.Start(2, true) == nil {
+	if shares.Fit(&plan); plan.Places == 0 || shares.Start(2, true) == nil {
 		t.Errorf("%d places planned, and a retry may not start", plan.Places)
 	}
 }
@@ -139,7 +144,7 @@ func TestSlowRetriesAreClaimedOnlyAsTheyCanStart(t *testing.T) {
 		}
 		shares.End(place)
 		plan := Plan{Places: probeSize}
-		if shares.Fit(&plan, false); (plan.Places == 1) != detached {
+		if shares.Fit(&plan); (plan.Places == 1) != detached {
 			t.Errorf("%d places planned after a retry that was detached: %t", plan.Places, detached)
 		}
 	}
@@ -154,7 +159,7 @@ func TestTheRetriesTurnIsKeptUntilSomeTopicTakesIt(t *testing.T) {
 	}
 	owed := func() bool {
 		var plan Plan
-		shares.Fit(&plan, true)
+		shares.Fit(&plan)
 		return plan.Turn == RetriesAlone
 	}
 	if first, second := owed(), owed(); !first || !second {

@@ -39,21 +39,24 @@ func (s *Shares) FullForRetries() bool {
 // overdue reports whether the retries have been passed over for too long.
 func (s *Shares) overdue() bool { return s.limit > 0 && s.passedOver > s.limit }
 
-// Fit cuts a plan's retries and slow keys down to those that could be started.
-func (s *Shares) Fit(plan *Plan, severalTopics bool) {
-	switch s.owed = s.overdue(); {
-	case s.owed:
-		// Among several topics, this pass may well be of one that has no retry.
-		if plan.Places, plan.Turn = 1, RetriesAlone; !severalTopics {
-			s.RetryClaimed()
-		}
+// Fit cuts a plan's retries and slow keys down to those that could be started. Once they
+// are overdue, every plan puts one first, until some pass finds one to claim.
+func (s *Shares) Fit(plan *Plan) {
+	switch {
+	case s.overdue():
+		plan.Places, plan.Turn = 1, RetriesAlone
 	case s.lingering > 0 || s.retriesAreSlow:
 		plan.Places = s.retryRoom()
 	}
 }
 
-// RetryClaimed notes that the retries have had their turn.
-func (s *Shares) RetryClaimed() { s.passedOver = 0 }
+// RetryClaimed notes that a pass has claimed a retry ahead of new messages. If the
+// retries were overdue, that is their turn.
+func (s *Shares) RetryClaimed() {
+	if s.overdue() {
+		s.passedOver, s.owed = 0, true
+	}
+}
 
 // Start takes one of limit places, or returns nil. A call for a key that is known
 // to be slow counts as a retry.
