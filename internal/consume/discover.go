@@ -68,13 +68,14 @@ func (s *subscription) discover(ctx context.Context, ready bool) error {
 		depth = census.AnyLane
 	}
 	heads, err := s.pattern.census.List(ctx, depth)
+	var exclusive []string
 	s.schedule(func(now time.Time) {
 		for row := range heads.Work {
 			switch {
 			case row.DueIn > s.foresight():
 			case row.Exclusive:
 				if s.pattern.Match(row.Topic) && s.owns(row.Topic) {
-					s.noteExclusive(row.Topic)
+					exclusive = append(exclusive, row.Topic)
 				}
 			case row.Ready:
 				s.ask(row.Topic, readyWork, now, now)
@@ -86,6 +87,9 @@ func (s *subscription) discover(ctx context.Context, ready bool) error {
 			s.sweep(now)
 		}
 	})
+	for _, name := range exclusive {
+		s.logExclusive(name)
+	}
 	return err
 }
 

@@ -46,6 +46,8 @@ type feed struct {
 	// leftBehind counts the mixed batches that have left messages of its undelivered since it was
 	// last first in one. When places for calls are scarce, only a batch's first messages get any.
 	leftBehind int
+	// skipUntil is set when a claim finds the topic exclusive. It may be made shared again.
+	skipUntil time.Time
 	// used says that it has had a pass since the last sweep. See pattern.go.
 	used bool
 	// dropped says that the subscription has let go of it.
@@ -102,12 +104,13 @@ func (f *feed) wish(w work, at time.Time) { f.wishes[w] = sooner(f.wishes[w], at
 // blocked reports whether the feed must wait for a pass that is under way.
 func (f *feed) blocked() bool { return f.probing || f.limit != nil && f.limit.claiming }
 
-// notBefore is when the backoff and the rate limit next allow a pass.
+// notBefore is when the topic may next have a pass, whatever it wishes.
 func (f *feed) notBefore(now time.Time) time.Time {
+	at := later(f.pace.until, f.skipUntil)
 	if f.limit == nil {
-		return f.pace.until
+		return at
 	}
-	return later(f.pace.until, f.limit.opensAt(now))
+	return later(at, f.limit.opensAt(now))
 }
 
 // waitsIn reports whether the feed could have a pass of the line's kind now.

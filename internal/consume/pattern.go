@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/census"
@@ -33,11 +34,12 @@ type patternState struct {
 	// lookNow asks for a poll ahead of time, and polls counts those that failed.
 	lookNow nudge.Nudge
 	polls   health.Streak
+	// skipped has the names of the exclusive topics that have been logged.
+	skipped sync.Map
 
 	// The scheduler's lock guards these.
 	sweptAt    time.Time
-	remembered int             // how many topics have had their first pass since then
-	skipped    map[string]bool // the exclusive topics that have been logged
+	remembered int // how many topics have had their first pass since then
 }
 
 // SubscribePattern keeps the topics that match drained, until ctx ends or the client is closed.
@@ -56,7 +58,7 @@ func (c *Consumer) patternSubscription(p pattern.Pattern, flusher delivery.Flush
 	return &subscription{
 		SubscribeOptions: opts, consumer: c, owner: c.standIn(p, flusher), feeds: map[string]*feed{},
 		pattern: &patternState{
-			Pattern: p, census: c.Census.WithPrefix(p.Prefix()), lookNow: nudge.New(), sweptAt: time.Now(), skipped: map[string]bool{},
+			Pattern: p, census: c.Census.WithPrefix(p.Prefix()), lookNow: nudge.New(), sweptAt: time.Now(),
 		},
 	}
 }
@@ -96,6 +98,13 @@ func (s *subscription) servePattern() error {
 	defer stopListening()
 	defer s.countWorkersIn()()
 	return s.whileOpen(s.keepDiscovering)
+}
+
+// logExclusive says that the pattern skips a topic, unless it has said so before.
+func (s *subscription) logExclusive(name string) {
+	if _, logged := s.pattern.skipped.LoadOrStore(name, true); !logged {
+		s.consumer.Log.Warn().Str("pattern", s.owner.Name).Str("topic", name).Msg("pgoutbox: the topic is exclusive, so the pattern skips it")
+	}
 }
 
 // The methods below need the scheduler's lock.
@@ -140,22 +149,6 @@ func (s *subscription) sweep(now time.Time) {
 		return !used && f.passes == 0 && !f.awaitsPlace && !slices.ContainsFunc(f.wishes[:], func(at time.Time) bool { return hasCome(at, farOff) }) &&
 			!f.pace.until.After(now) && (f.limit == nil || f.limit.isFull(now))
 	})
-}
-
-// skipExclusive follows a claim that found the topic exclusive. It may be made shared again.
-func (s *subscription) skipExclusive(f *feed, now time.Time) {
-	f.pace.until = now.Add(exclusiveRest)
-	s.noteExclusive(f.name)
-}
-
-func (s *subscription) noteExclusive(name string) {
-	if !s.pattern.skipped[name] {
-		s.pattern.skipped[name] = true
-		// Not under the lock, since the log is the user's code.
-		s.running.Go(func() {
-			s.consumer.Log.Warn().Str("pattern", s.owner.Name).Str("topic", name).Msg("pgoutbox: the topic is exclusive, so the pattern skips it")
-		})
-	}
 }
 
 // lookAgain has every pattern poll now.

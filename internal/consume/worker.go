@@ -100,8 +100,7 @@ func (s *subscription) finish(t *turn, report *turnReport, took time.Duration) {
 				m.probing = false
 			}
 			if s.pattern != nil && r.exclusive {
-				s.skipExclusive(m.feed, now)
-				r.err = nil
+				m.skipUntil = now.Add(exclusiveRest)
 			} else {
 				waits[i] = m.pace.record(r.Result, m.topic.Policy, m.probe, now)
 				m.planNext(*r, t.takes, s.consumer.WakeUps.Enabled(), now)
@@ -131,7 +130,11 @@ func (s *subscription) finish(t *turn, report *turnReport, took time.Duration) {
 		return
 	}
 	for i, m := range t.members {
-		s.logFailure(m.name, report.results[i], waits[i])
+		if r := report.results[i]; s.pattern != nil && r.exclusive {
+			s.logExclusive(m.name)
+		} else {
+			s.logFailure(m.name, r, waits[i])
+		}
 	}
 }
 
