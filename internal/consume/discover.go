@@ -2,9 +2,16 @@ package consume
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/pgoutbox/pgoutbox/internal/census"
+	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/floor"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
@@ -13,6 +20,8 @@ const (
 	// least discoveryRest times as long as it took.
 	discoveryRest  = 4
 	discoveryLimit = 5 * time.Minute
+	// mostLookedBehind bounds what topics with overdue retries add to a poll.
+	mostLookedBehind = 256
 )
 
 // keepDiscovering polls for a pattern, until the subscription ends. It is the [poller]'s work,
@@ -69,6 +78,7 @@ func (s *subscription) discover(ctx context.Context, ready bool) error {
 	}
 	heads, err := s.pattern.census.List(ctx, depth)
 	var exclusive []string
+	var hiding []*topic
 	s.schedule(func(now time.Time) {
 		for row := range heads.Work {
 			switch {
@@ -81,6 +91,8 @@ func (s *subscription) discover(ctx context.Context, ready bool) error {
 				s.ask(row.Topic, readyWork, now, now)
 			case row.DueIn > 0 || !s.hasRetriesInLine(row.Topic):
 				s.ask(row.Topic, dueWork, now.Add(row.DueIn), now)
+			default:
+				hiding = append(hiding, s.feeds[row.Topic].topic)
 			}
 		}
 		if now.Sub(s.pattern.sweptAt) >= sweepEvery {
@@ -90,11 +102,54 @@ func (s *subscription) discover(ctx context.Context, ready bool) error {
 	for _, name := range exclusive {
 		s.logExclusive(name)
 	}
-	return err
+	if err != nil || len(hiding) == 0 {
+		return err
+	}
+	return s.lookBehindRetries(ctx, hiding)
 }
 
-// hasRetriesInLine reports whether it is known that a topic's retries are overdue. To look at each
-// such topic again after every poll would keep the healthy ones' delayed messages waiting.
+// lookBehindRetries has those of the topics want a pass in which something is due that has never
+// failed. A poll sees only each topic's earliest due time, so an overdue retry hides the rest.
+//
+// What it finds is only a hint, so it need not check the floors as a claim does.
+func (s *subscription) lookBehindRetries(ctx context.Context, topics []*topic) error {
+	topics = s.pattern.nextToLookBehind(topics)
+	steps, found := make([]dbwrap.Step, len(topics)), make([]dbsqlc.SurveyUntriedRow, len(topics))
+	for i, t := range topics {
+		floors := t.Claims.Floors.View().UntriedDues()
+		steps[i].Call = func(q *dbsqlc.Queries) (err error) {
+			found[i], err = q.SurveyUntried(ctx, t.Name, floors)
+			return err
+		}
+	}
+	if err := s.consumer.DB.Together(ctx, steps...); err != nil {
+		return err
+	}
+	s.schedule(func(now time.Time) {
+		for i, t := range topics {
+			// A slow key that is due is waiting for a place, and will be offered one.
+			if slices.ContainsFunc(found[i].Dues[:floor.SlowHolds], func(at pgtype.Timestamptz) bool { return at.Valid }) {
+				s.ask(t.Name, dueWork, now, now)
+			}
+		}
+	})
+	return nil
+}
+
+// nextToLookBehind picks up to mostLookedBehind of the topics, going round them by name from poll to poll.
+func (p *patternState) nextToLookBehind(topics []*topic) []*topic {
+	if len(topics) <= mostLookedBehind {
+		return topics
+	}
+	slices.SortFunc(topics, func(a, b *topic) int { return strings.Compare(a.Name, b.Name) })
+	first := max(slices.IndexFunc(topics, func(t *topic) bool { return t.Name > p.lookedBehind }), 0)
+	topics = slices.Concat(topics[first:], topics[:first])[:mostLookedBehind]
+	p.lookedBehind = topics[len(topics)-1].Name
+	return topics
+}
+
+// hasRetriesInLine reports whether it is known that a topic's retries are overdue. To give each
+// such topic a pass after every poll would keep the healthy ones' delayed messages waiting.
 func (s *subscription) hasRetriesInLine(name string) bool {
 	f := s.feeds[name]
 	return f != nil && !f.wishes[retryWork].IsZero()

@@ -36,6 +36,8 @@ type patternState struct {
 	polls   health.Streak
 	// skipped has the names of the exclusive topics that have been logged.
 	skipped sync.Map
+	// lookedBehind is the last topic whose retries a poll looked behind. Only polls use it.
+	lookedBehind string
 
 	// The scheduler's lock guards these.
 	sweptAt    time.Time
