@@ -10,6 +10,7 @@
 //	scheduler.go     which topics get the next pass; read this second
 //	feed.go          when one topic wants a pass, and with which others
 //	lines.go         the queues in which topics wait for one
+//	places.go        which topic gets a place that a detached call has left
 //	worker.go        making the passes, and taking in how they went
 //	subscription.go  a subscription's start and end
 //	pattern.go       which topics are a pattern's, and forgetting the idle ones

@@ -33,7 +33,7 @@ type feed struct {
 	// dueSince is from when passes that take no retries have all found something due. They
 	// see only what came due first, so after a while a retry may be hidden behind that.
 	dueSince time.Time
-	// awaitsPlace says that it is among the subscription's placeless.
+	// awaitsPlace says that it waits for a place among the detached calls. See [places].
 	awaitsPlace bool
 
 	// The rest matters under a pattern only.

@@ -47,6 +47,8 @@ type passOrder struct {
 	workers int
 	// calls are the subscription's detached ones.
 	calls *delivery.Calls
+	// leavesPlace says that one of their free places is kept for another pass. See [places].
+	leavesPlace bool
 	// allowance, unless it is 0, is how many messages the rate limit lets through.
 	allowance int32
 	// claimed, if set, is called before the flush with each topic's claim. If it
@@ -84,7 +86,9 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	}
 	defer scope.end()
 	job := c.job(ctx, t, order)
-	job.Plan = t.Plan(order.caller, order.calls)
+	if job.Plan = t.Plan(order.caller, order.calls); order.leavesPlace {
+		job.Plan.Places = max(job.Plan.Places-1, 0)
+	}
 	request := c.request(t, order, job.Plan, scope)
 	var held *lease.Lease
 	if order.owner == t { // A pattern takes from no exclusive topic.

@@ -33,6 +33,8 @@ type turn struct {
 	troubled bool
 	// backlog says that healthy topics were left waiting in line.
 	backlog bool
+	// leavesPlace says that a free place among the detached calls is kept for another pass.
+	leavesPlace bool
 }
 
 // member is one topic of a turn.
@@ -189,7 +191,7 @@ func (s *subscription) begin(t *turn, now time.Time) {
 	default:
 		t.takes = dueWork
 	}
-	if t.troubled {
+	if t.leavesPlace = t.takes != retryWork && s.keepsPlace(); t.troubled {
 		ls.troubledPasses++
 	}
 	for i := range t.members {
@@ -218,27 +220,6 @@ func (s *subscription) spend(m *member, claimed int, now time.Time) {
 		if f := other.feeds[m.name]; other != s && f.limit == m.limit {
 			other.place(f, now)
 			other.dispatch(now)
-		}
-	}
-}
-
-// awaitPlace has a feed wait until a detached call has left a place for its retries or slow keys.
-func (s *subscription) awaitPlace(f *feed) {
-	if !f.awaitsPlace {
-		f.awaitsPlace, s.placeless = true, append(s.placeless, f)
-	}
-}
-
-// offerPlace gives a pass to the feed that has waited longest for a place, if there is one now.
-// The end of that pass offers the next.
-func (s *subscription) offerPlace(now time.Time) {
-	for len(s.placeless) > 0 && !s.calls.FullForRetries() {
-		f := s.placeless[0]
-		if f.awaitsPlace, s.placeless = false, s.placeless[1:]; !f.dropped {
-			f.wish(dueWork, now)
-			if s.place(f, now); f.waitsIn(f.lineFor(dueWork), now) {
-				return
-			}
 		}
 	}
 }

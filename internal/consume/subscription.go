@@ -45,8 +45,7 @@ type subscription struct {
 	feeds   map[string]*feed
 	lines   lines
 	workers int // how many are running
-	// placeless are the feeds that wait for a place among the detached calls, oldest first.
-	placeless []*feed
+	places  places
 }
 
 // Subscribe keeps the topic drained until ctx ends or the client is closed.

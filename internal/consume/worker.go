@@ -51,7 +51,7 @@ func (s *subscription) abandon(t *turn) {
 // makePass makes the pass of a turn.
 func (s *subscription) makePass(t *turn) turnReport {
 	order := passOrder{
-		PassOptions: s.Pass, owner: s.owner, caller: rules.Subscriber, workers: s.Workers, calls: &s.calls,
+		PassOptions: s.Pass, owner: s.owner, caller: rules.Subscriber, workers: s.Workers, calls: &s.calls, leavesPlace: t.leavesPlace,
 		claimed: func(parts []*claim.Claim) bool { return s.claimed(t, parts) },
 	}
 	if t.takes == readyWork {
@@ -111,9 +111,7 @@ func (s *subscription) finish(t *turn, report *turnReport, took time.Duration) {
 			if len(t.members) > 1 {
 				m.notePosition(i, *r)
 			}
-			if r.noPlace && r.anyDue {
-				s.awaitPlace(m.feed)
-			}
+			s.places.note(t, m.feed, *r)
 			if s.place(m.feed, now); m.dropped {
 				r.err = nil
 			}
