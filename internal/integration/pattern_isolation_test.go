@@ -11,29 +11,43 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
-func TestRetriesThatHangNeverGetTheLastWorker(t *testing.T) {
-	failing := []string{"tenant.a", "tenant.b"}
-	// The endpoint fails a bad message, and hangs on its retry.
-	start := func(t *testing.T) (f *fixture, e *endpoint, hanging chan string) {
-		f, hanging = setup(t, pgoutbox.WithRetry(retryLater)), make(chan string, 8)
-		return f, &endpoint{answer: func(_ context.Context, m *pgoutbox.Message) error {
-			if !startsWith(m, "bad") {
-				return nil
-			}
-			if m.Attempts > 0 {
-				hanging <- m.Topic
-				<-t.Context().Done()
-			}
-			return errBoom
-		}}, hanging
-	}
-	failEach := func(f *fixture) {
-		for i, name := range failing {
-			f.add(name, plain("bad")...)
-			pgtest.Eventually(f.t, "its failure", func() bool { return f.rows("waiting") == i+1 })
+var twoTenants = []string{"tenant.a", "tenant.b"}
+
+// failingTenants has an endpoint that fails a bad message, and hangs on its retry. hanging is sent the retry's topic.
+func failingTenants(t *testing.T) (f *fixture, e *endpoint, hanging chan string) {
+	f, hanging = setup(t, pgoutbox.WithRetry(retryLater)), make(chan string, 8)
+	return f, &endpoint{answer: func(_ context.Context, m *pgoutbox.Message) error {
+		if !startsWith(m, "bad") {
+			return nil
 		}
+		if m.Attempts > 0 {
+			hanging <- m.Topic
+			<-t.Context().Done()
+		}
+		return errBoom
+	}}, hanging
+}
+
+// failEach gives each of twoTenants a bad message, and waits for it to fail.
+func (f *fixture) failEach(keying maker) {
+	f.t.Helper()
+	for i, name := range twoTenants {
+		f.add(name, keying("bad")...)
+		pgtest.Eventually(f.t, "its failure", func() bool { return f.rows("waiting") == i+1 })
 	}
-	makeDue := func(f *fixture) { f.exec("UPDATE {schema}.waiting SET due_at = clock_timestamp()") }
+}
+
+// awaitOneRetry returns the one of twoTenants whose retry waits in line, while the other's hangs.
+func (f *fixture) awaitOneRetry(hanging chan string) (other string) {
+	f.t.Helper()
+	if other = twoTenants[0]; await(f.t, "a retry", hanging) == other {
+		other = twoTenants[1]
+	}
+	quiet(f.t, "second retry", hanging)
+	return other
+}
+
+func TestRetriesThatHangNeverGetTheLastWorker(t *testing.T) {
 	stillServes := func(f *fixture, e *endpoint, hanging chan string) {
 		quiet(f.t, "retry on the last worker", hanging)
 		f.add("tenant.healthy", plain("healthy")...)
@@ -41,45 +55,40 @@ func TestRetriesThatHangNeverGetTheLastWorker(t *testing.T) {
 	}
 
 	t.Run("after a restart", func(t *testing.T) {
-		f, e, hanging := start(t)
+		f, e, hanging := failingTenants(t)
 		stop := f.subscribePattern(tenants, e.oneByOne())
-		failEach(f)
+		f.failEach(plain)
 		stop()
-		makeDue(f)
+		f.makeRetriesDue()
 		f.start(pgoutbox.WithRetry(retryLater)).subscribePattern(tenants, e.oneByOne(), pgoutbox.WithConcurrency(2))
 		await(t, "a retry", hanging)
 		stillServes(f, e, hanging)
 	})
 	t.Run("after each topic has delivered another message", func(t *testing.T) {
-		f, e, hanging := start(t)
+		f, e, hanging := failingTenants(t)
 		f.subscribePattern(tenants, e.oneByOne(), pgoutbox.WithConcurrency(2))
-		failEach(f)
-		for _, name := range failing {
+		f.failEach(plain)
+		for _, name := range twoTenants {
 			f.add(name, plain("good")...)
-			f.waitPending(len(failing))
+			f.waitPending(len(twoTenants))
 		}
-		makeDue(f)
+		f.makeRetriesDue()
 		await(t, "a retry", hanging)
 		stillServes(f, e, hanging)
 	})
 	t.Run("in the pass for a new message", func(t *testing.T) {
-		f, e, hanging := start(t)
+		f, e, hanging := failingTenants(t)
 		f.subscribePattern(tenants, e.oneByOne(), pgoutbox.WithConcurrency(2))
-		failEach(f)
-		makeDue(f)
-		other := failing[0]
-		if await(t, "a retry", hanging) == other {
-			other = failing[1]
-		}
-		quiet(t, "second retry", hanging)
-		f.add(other, plain("good")...)
+		f.failEach(plain)
+		f.makeRetriesDue()
+		f.add(f.awaitOneRetry(hanging), plain("good")...)
 		stillServes(f, e, hanging)
 	})
 	t.Run("when the pool has fewer connections than there are workers", func(t *testing.T) {
-		f, e, hanging := start(t)
+		f, e, hanging := failingTenants(t)
 		f.withPool(poolSize(3)).start(pgoutbox.WithRetry(retryLater)).subscribePattern(tenants, e.oneByOne(), pgoutbox.WithConcurrency(4))
-		failEach(f)
-		makeDue(f)
+		f.failEach(plain)
+		f.makeRetriesDue()
 		await(t, "a retry", hanging)
 		stillServes(f, e, hanging)
 	})
@@ -213,9 +222,7 @@ func TestSlowKeysOfTwoTopicsTakeTurns(t *testing.T) {
 	calls := map[string]int{}
 	for range each {
 		call := e.next()
-		pgtest.Eventually(t, "the call to be detached", func() bool {
-			return scalar[bool](f, "SELECT EXISTS (SELECT FROM {schema}.calls WHERE id = $1)", call.msg.ID)
-		})
+		f.waitStored(call)
 		calls[call.msg.Topic]++
 		call.finish(nil)
 	}

@@ -96,9 +96,7 @@ func TestARetryGetsItsTurnAmongNewKeysThatAreAllSlow(t *testing.T) {
 			var running []*slowCall
 			first := 0
 			for call := e.next(); call.msg.Attempts == 0; call = e.next() {
-				pgtest.Eventually(t, "the call to be detached", func() bool {
-					return scalar[bool](f, "SELECT EXISTS (SELECT FROM {schema}.calls WHERE id = $1)", call.msg.ID)
-				})
+				f.waitStored(call)
 				if first++; first == 4 {
 					f.exec("UPDATE {schema}.holds SET due_at = clock_timestamp() WHERE key = 'k'")
 				}

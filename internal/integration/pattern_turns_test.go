@@ -1,0 +1,86 @@
+package integration
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
+)
+
+// In each of these, one tenant has a backlog of something that another tenant must not wait out.
+
+// waitStored returns once a running call is detached, and its batch has committed.
+func (f *fixture) waitStored(call *slowCall) {
+	f.t.Helper()
+	pgtest.Eventually(f.t, "the call to be detached", func() bool {
+		return scalar[bool](f, "SELECT EXISTS (SELECT FROM {schema}.calls WHERE id = $1)", call.msg.ID)
+	})
+}
+
+func TestTheFirstTopicOfAMixedBatchDoesNotTakeEveryPlaceThatComesFree(t *testing.T) {
+	const slow = 20
+	f := setup(t)
+	e := f.slowEndpoint(1)
+	f.add("tenant.a", ownKeys(numbered("slow a", slow)...)...)
+	f.add("tenant.b", ownKeys("slow b")...)
+	f.subscribePattern(tenants, pgoutbox.EachMessage(e.send, pgoutbox.WithDetachAfter(tick)))
+	first := 0
+	for call := e.next(); call.msg.Topic == "tenant.a"; call = e.next() {
+		first++
+		atMost(t, "calls of the backlog that went first", first, 2)
+		f.waitStored(call)
+		call.finish(nil)
+	}
+}
+
+func TestAKeyThatKeepsFailingInOneTopicDoesNotHoldBackItsNamesake(t *testing.T) {
+	const bad = 50
+	f, e := setup(t, pgoutbox.WithRetry(retryLater)), rejecting(pgoutbox.Permanent(errBoom))
+	f.add("tenant.a", oneKey(numbered("bad", bad)...)...)
+	f.add("tenant.b", oneKey("healthy")...)
+	f.subscribePattern(tenants, e.skippingKeys())
+	atMost(t, "calls of the backlog that went first", len(e.callsBefore(t, "healthy")), 3)
+}
+
+func TestRetriesGetPlacesAmongAnotherTopicsSlowKeys(t *testing.T) {
+	const retries, slow = 8, 100
+	f := setup(t, pgoutbox.WithRetry(retryLater))
+	e := f.slowEndpoint(1)
+	for n := range retries {
+		name := fmt.Sprint("tenant.", n)
+		f.add(name, ownKeys("slow retry")...)
+		f.failOnce(name, errBoom, "slow retry")
+	}
+	f.add(sharedTenant, oneKey(numbered("slow a", slow)...)...)
+	// Each worker brings one place. Of the two, retries and slow keys get one.
+	f.start(pgoutbox.WithRetry(retryEveryTick)).subscribePattern(tenants,
+		pgoutbox.EachMessage(e.send, pgoutbox.WithDetachAfter(tick)), pgoutbox.WithConcurrency(2))
+	for retried, others := 0, 0; retried < retries; {
+		call := e.next()
+		f.waitStored(call)
+		if call.msg.Attempts > 0 {
+			retried++
+		} else if others++; others == 1 {
+			f.makeRetriesDue()
+		}
+		atMost(t, "calls of the slow key that went first", others, 4*retries)
+		time.Sleep(2 * tick) // so that the other passes end before the call does
+		call.finish(nil)
+	}
+}
+
+func TestPollsFindADelayedMessageBehindAnOverdueRetry(t *testing.T) {
+	for name, keying := range unrelated {
+		t.Run(name, func(t *testing.T) {
+			f, e, hanging := failingTenants(t)
+			f.subscribePattern(tenants, e.oneByOne(), pgoutbox.WithConcurrency(2))
+			f.failEach(keying)
+			f.makeRetriesDue()
+			other := f.awaitOneRetry(hanging)
+			f.add(other, pgoutbox.MessageOpts{Payload: []byte("delayed"), Delay: tick})
+			e.waitFor(t, "delayed")
+		})
+	}
+}
