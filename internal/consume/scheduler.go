@@ -154,7 +154,7 @@ func (s *subscription) nextTurn(now time.Time) *turn {
 	if !s.isOpen || s.waiting.Err() != nil || s.calls.Full() { // The end of a call dispatches.
 		return nil
 	}
-	ls := &s.lines
+	ls, anyLeft := &s.lines, false
 	for range lineCount {
 		l := (ls.last + 1) % lineCount
 		if ls.last = l; len(ls.queues[l]) == 0 || !ls.mayServe(l, now) {
@@ -166,6 +166,7 @@ func (s *subscription) nextTurn(now time.Time) *turn {
 				t.members = append(t.members, member{feed: f})
 			} else {
 				s.place(f, now)
+				anyLeft = true
 			}
 		}
 		if len(t.members) > 0 {
@@ -173,7 +174,12 @@ func (s *subscription) nextTurn(now time.Time) *turn {
 			return t
 		}
 	}
-	return nil
+	if !anyLeft {
+		return nil
+	}
+	// A topic that has left its line without a pass may be the one that was offered a place.
+	s.offerPlace(now)
+	return s.nextTurn(now)
 }
 
 // begin starts a turn.

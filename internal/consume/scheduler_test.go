@@ -117,3 +117,42 @@ func TestBackloggedTopicsTakeTurns(t *testing.T) {
 		}
 	}
 }
+
+func TestAPlaceGoesToTheNextTopicIfTheOneThatWasOfferedItCannotComeForIt(t *testing.T) {
+	for name, retries := range map[string]bool{"slow keys": false, "retries": true} {
+		t.Run(name, func(t *testing.T) {
+			s := byHand(t)
+			s.schedule(func(now time.Time) {
+				for _, name := range []string{"a", "b"} {
+					s.places.note(&turn{troubled: retries}, s.feedOf(name), passResult{noPlace: true, anyDue: true, retriesDue: retries})
+				}
+				s.offerPlace(now)
+				s.feeds["a"].pace.until = now.Add(time.Hour)
+			})
+			if got := s.play(foundNothing); !slices.Equal(got, []string{"b"}) {
+				t.Errorf("the next turn has %q", got)
+			}
+		})
+	}
+}
+
+func TestPollsGoRoundTheTopicsWithOverdueRetries(t *testing.T) {
+	var p patternState
+	topics, seen := make([]*topic, 2*mostLookedBehind+1), map[*topic]bool{}
+	for i := range topics {
+		topics[i] = &topic{}
+		topics[i].Name = fmt.Sprint(i)
+	}
+	for range 3 {
+		picked := p.nextToLookBehind(topics)
+		if len(picked) != mostLookedBehind {
+			t.Fatalf("a poll picked %d topics", len(picked))
+		}
+		for _, topic := range picked {
+			seen[topic] = true
+		}
+	}
+	if len(seen) != len(topics) {
+		t.Errorf("three polls looked at %d of %d topics", len(seen), len(topics))
+	}
+}
