@@ -30,8 +30,9 @@ type feed struct {
 	// lockedOut counts the passes in a row that found all its work taken by others.
 	lockedOut int
 
-	// dueSince is from when passes that take no retries have all found something due. They
-	// see only what came due first, so after a while a retry may be hidden behind that.
+	// dueSince is when the topic's passes began to find something due every time, without
+	// taking retries. Such a pass sees only the earliest due time. If that stays a delayed
+	// message's, as when another client has it, a retry behind it would never be noticed.
 	dueSince time.Time
 	// awaitsPlace says that it waits for a place among the detached calls. See [places].
 	awaitsPlace bool
@@ -40,8 +41,9 @@ type feed struct {
 	company company
 	// hung says that its last flush timed out.
 	hung bool
-	// contended says that its own batches have locked it out of its due messages. Until that
-	// is over, every pass takes those too, as a plain subscription's does.
+	// contended says that a pass for its due messages found their slots locked by another of its
+	// own passes. That could go on for ever, so until it is over the topic joins no mixed batch,
+	// and each of its passes takes due messages too, as a plain subscription's does.
 	contended bool
 	// leftBehind counts the mixed batches that have left messages of its undelivered since it was
 	// last first in one. When places for calls are scarce, only a batch's first messages get any.
@@ -126,7 +128,8 @@ func (f *feed) waitsIn(l line, now time.Time) bool {
 	return false
 }
 
-// begin starts a pass that takes so much. It will see whatever the wishes so far were for.
+// begin starts a pass for the kinds of work up to takes, and clears the wishes that it meets.
+// It reports whether the pass is a probe: see [pace].
 func (f *feed) begin(takes work, now time.Time) (probe bool) {
 	for w := range takes + 1 {
 		if hasCome(f.wishes[w], now) {
@@ -137,7 +140,8 @@ func (f *feed) begin(takes work, now time.Time) (probe bool) {
 	return f.probing
 }
 
-// planNext sets the wishes that follow from a pass that took so much. heard says that wake-ups are on.
+// planNext sets the wishes that follow from a pass for the kinds of work up to took. heard
+// says that wake-ups are on.
 func (f *feed) planNext(r passResult, took work, heard bool, now time.Time) {
 	// A pass that took all there was needs no other, if whatever was added during its
 	// flush sends a wake-up. After a failure, the backoff does the waiting.
@@ -145,11 +149,13 @@ func (f *feed) planNext(r passResult, took work, heard bool, now time.Time) {
 		f.wish(readyWork, now)
 	}
 	if f.wish(dueWork, r.nextDue); took == readyWork && (r.anyDue || r.found == claim.NeedsOwnClaim) {
-		f.wish(dueWork, now)
+		f.wish(dueWork, now) // A mixed batch has left what only a pass of the topic alone can take.
 	}
 	if f.dueSince = sooner(f.dueSince, now); !r.anyDue || took == retryWork {
 		f.dueSince = time.Time{}
 	}
+	// Retries get a pass if this one left some that are due, or may have hidden one for too long.
+	// After a pass that could take them and took nothing, another at once would only spin.
 	switch {
 	case r.retriesDue && (took == dueWork || r.Claimed > 0), hasCome(f.dueSince, now.Add(-dueTolerance)):
 		f.wish(retryWork, later(r.retriesAt, now))
@@ -200,7 +206,7 @@ func (f *feed) judgeCompany(r passResult, took work) {
 		f.company = noTopics
 	case r.Doubt == delivery.OneOfSeveral:
 		f.company = max(f.company, otherSuspects)
-	case alone && r.err != nil:
+	case alone && r.err != nil: // It is still failing, so it stays where it is.
 	case r.Delivered > 0, f.company == otherSuspects && r.found == claim.NothingReady && r.nextDue.IsZero() && !r.anyDue:
 		f.company = anyTopics
 	}

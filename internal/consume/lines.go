@@ -64,6 +64,7 @@ func (ls *lines) pop(l line) *feed {
 	return f
 }
 
+// mayServe is false for a troubled line that is resting, or has all the passes that it may.
 func (ls *lines) mayServe(l line, now time.Time) bool {
 	return !l.troubled() || !ls.restUntil.After(now) && ls.troubledPasses < ls.mostTroubled
 }

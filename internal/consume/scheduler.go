@@ -27,8 +27,8 @@ type scheduler struct {
 type turn struct {
 	line    line
 	members []member
-	// takes is the last kind of work that the pass takes. It is readyWork if there are several
-	// members, and only then. troubled says that the pass counts among lines.troubledPasses.
+	// takes is the last kind of work that the pass takes. A mixed batch takes readyWork, and a
+	// pass of one topic at least dueWork. troubled says that it counts among lines.troubledPasses.
 	takes    work
 	troubled bool
 	// backlog says that healthy topics were left waiting in line.
@@ -182,7 +182,7 @@ func (s *subscription) nextTurn(now time.Time) *turn {
 	return s.nextTurn(now)
 }
 
-// begin starts a turn.
+// begin decides what a turn takes, and starts it for each of its topics.
 func (s *subscription) begin(t *turn, now time.Time) {
 	ls, first := &s.lines, t.members[0]
 	t.backlog, t.troubled = len(ls.queues[mixedLine])+len(ls.queues[aloneLine]) > 0, t.line.troubled()
@@ -192,7 +192,7 @@ func (s *subscription) begin(t *turn, now time.Time) {
 		slices.SortStableFunc(t.members, func(a, b member) int { return b.leftBehind - a.leftBehind })
 	case t.troubled, first.company == ownSubscription:
 		t.takes = retryWork
-	case first.contended && ls.troubledPasses < ls.mostTroubled:
+	case first.contended && ls.troubledPasses < ls.mostTroubled: // Its retries could not get their slots otherwise.
 		t.takes, t.troubled = retryWork, true
 	default:
 		t.takes = dueWork
