@@ -69,9 +69,10 @@ func TestLooksAtARetryThatAnotherClientHasBackOff(t *testing.T) {
 			consumer := f.withPool(poolSize(4)).start(pgoutbox.WithPubSub(pubsub), pgoutbox.WithRetry(retryEveryTick))
 			subscribe(consumer, &recorder{}, pgoutbox.WithPollInterval(never))
 			time.Sleep(4 * lull) // for the backoff to reach its longest
-			before := consumer.pool.Stat().AcquireCount()
+			started, before := time.Now(), consumer.pool.Stat().AcquireCount()
 			time.Sleep(4 * lull) // for passes that must not be made
-			atMost(t, "connections borrowed", consumer.pool.Stat().AcquireCount()-before, 40)
+			borrowed := consumer.pool.Stat().AcquireCount() - before
+			atMost(t, "connections borrowed per second", float64(borrowed)/time.Since(started).Seconds(), 40)
 		})
 	}
 }
