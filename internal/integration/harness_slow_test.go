@@ -62,6 +62,14 @@ func (f *fixture) waitDetached(call *slowCall) {
 	})
 }
 
+// waitStored is waitDetached for any call, also that of a message which was waiting already.
+func (f *fixture) waitStored(call *slowCall) {
+	f.t.Helper()
+	pgtest.Eventually(f.t, "the call to be detached", func() bool {
+		return scalar[bool](f, "SELECT EXISTS (SELECT FROM {schema}.calls WHERE id = $1)", call.msg.ID)
+	})
+}
+
 // detachOne subscribes, and returns when the call for the first of msgs is detached.
 func (f *fixture) detachOne(msgs []pgoutbox.MessageOpts) (*slowEndpoint, *slowCall) {
 	f.t.Helper()

@@ -6,18 +6,9 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 // In each of these, one tenant has a backlog of something that another tenant must not wait out.
-
-// waitStored returns once a running call is detached, and its batch has committed.
-func (f *fixture) waitStored(call *slowCall) {
-	f.t.Helper()
-	pgtest.Eventually(f.t, "the call to be detached", func() bool {
-		return scalar[bool](f, "SELECT EXISTS (SELECT FROM {schema}.calls WHERE id = $1)", call.msg.ID)
-	})
-}
 
 func TestTheFirstTopicOfAMixedBatchDoesNotTakeEveryPlaceThatComesFree(t *testing.T) {
 	const slow = 20
