@@ -77,6 +77,7 @@ var All = []Scenario{
 			{whenIdle.name, onlyOurs, whenIdle.measure},
 			{"load", everyone, latencyUnderLoad(0)},
 			{"load-keyed", onlyOurs, latencyUnderLoad(busyKeys)},
+			{"load-pattern", onlyOurs, tenantsUnderLoad},
 		},
 		Rows: []report.Row{
 			compared(rate("Offered a quarter of pgoutbox's top rate", "load")),
@@ -84,6 +85,8 @@ var All = []Scenario{
 			charted(cost("At that rate, commit to flush, p99", "load.p99", "ms", report.TimesBestPeer(1))),
 			orElse("load.p50", compared(cost("At that rate with keys, p50", "load-keyed.p50", "ms", report.TimesOwn(3.5, "latency.p50", "idle")))),
 			orElse("load.p99", compared(cost("At that rate with keys, p99", "load-keyed.p99", "ms", report.TimesBestPeer(1)))),
+			cost("A quarter of the top rate with keys, one pattern over 1,000 topics, p50", "load-pattern.p50", "ms"),
+			cost("A quarter of the top rate with keys, one pattern over 1,000 topics, p99", "load-pattern.p99", "ms"),
 		},
 	},
 	{

@@ -71,10 +71,28 @@ func latencyUnderLoad(keys int) measureFunc {
 		if err != nil {
 			return nil, err
 		}
-		p := t.producers(queue, oneTopic.Topics, 32, 1)
-		p.pace = time.Duration(float64(time.Second) / (t.given / 4))
-		return t.timeEndToEnd(ctx, queue, p)
+		return t.timeEndToEnd(ctx, queue, t.pacedProducers(queue, oneTopic.Topics))
 	}
+}
+
+// tenantsUnderLoad is latencyUnderLoad with the messages spread over 1,000 topics, under one pattern.
+func tenantsUnderLoad(ctx context.Context, t *trial) (metrics, error) {
+	topics := topicNames(tenant, t.size(1000, 2))
+	outbox, err := t.openFreshOutbox(ctx, contender.Options{Topics: topics, Keys: busyKeys})
+	if err != nil {
+		return nil, err
+	}
+	outbox.Pattern = allTenants
+	return t.timeEndToEnd(ctx, outbox, t.pacedProducers(outbox, topics))
+}
+
+// pacedProducers offer a quarter of pgoutbox's top rate. They run for longer than others,
+// or one slow write to the disk would be the whole of the slowest hundredth.
+func (t *trial) pacedProducers(queue contender.Adder, topics []string) *producers {
+	p := t.producers(queue, topics, 32, 1)
+	p.pace = time.Duration(float64(time.Second) / (t.given / 4))
+	p.warmUp, p.timeBox = 6*warmUp, 4*timeBox
+	return p
 }
 
 // latencies sums up waits as their median and their 99th percentile.

@@ -29,8 +29,8 @@ type producers struct {
 	topics []string
 	count  int
 	perTx  int64
-	// warmUp lets every connection open and prepare its statements.
-	warmUp time.Duration
+	// warmUp lets every connection open and prepare its statements. timeBox is how long is measured after it.
+	warmUp, timeBox time.Duration
 	// pace, if set, is the time from one transaction to the next, over all producers.
 	pace time.Duration
 	// watch, if set, is started for a transaction's messages just before it commits.
@@ -42,7 +42,7 @@ type producers struct {
 func (t *trial) producers(queue contender.Adder, topics []string, count int, perTx int64) *producers {
 	// Even a tiny run has several, but does not spend its time opening connections.
 	count = min(count, int(t.size(int64(count)*100, 2)))
-	return &producers{pool: t.pool, queue: queue, topics: topics, count: count, perTx: perTx, warmUp: warmUp}
+	return &producers{pool: t.pool, queue: queue, topics: topics, count: count, perTx: perTx, warmUp: warmUp, timeBox: timeBox}
 }
 
 // added is how many messages have been committed, once run has returned nil.

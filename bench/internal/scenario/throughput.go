@@ -72,10 +72,15 @@ func (t *trial) timeProducers(ctx context.Context, p *producers, settled func(ad
 		}
 		return p.added() - first, settled(p.added())
 	}
-	if _, err := run(p.warmUp); err != nil {
+	stopStirring := func() {}
+	if p.pace > 0 {
+		stopStirring = stir(ctx, p.pool)
+	}
+	_, err := run(p.warmUp)
+	if stopStirring(); err != nil {
 		return nil, 0, err
 	}
-	result, err := t.timed(ctx, func() (int64, error) { return run(timeBox) })
+	result, err := t.timed(ctx, func() (int64, error) { return run(p.timeBox) })
 	return result, first, err
 }
 
