@@ -2,6 +2,8 @@ package consume
 
 import (
 	"context"
+	"math/bits"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,6 +28,8 @@ const (
 	// forgetFastest is how many claims it takes to forget a quick one, by a factor of e. The
 	// database may have moved further away since.
 	forgetFastest = 2000
+	// sizes is how many sizes of claim are told apart. All that have over 127 messages count as one.
+	sizes = 9
 )
 
 // gatherer times the claims of one client. The zero value is ready.
@@ -34,9 +38,12 @@ type gatherer struct {
 	streaming atomic.Int32
 
 	mu sync.Mutex
-	// latest has the last few small claims, and fastest is the least time that one takes.
-	latest  [3]smallClaim
-	fastest time.Duration
+	// latest has the gap that each of the last few small claims called for.
+	latest [3]float64
+	// fastest is the least time that a claim takes, by the number of bits in its count of messages.
+	// A wait makes the next claim larger, and so longer. If that passed for a slowdown, it would
+	// bring on another wait, and so on for ever.
+	fastest [sizes]time.Duration
 }
 
 type smallClaim struct {
@@ -62,20 +69,20 @@ func (g *gatherer) time(open func() (*claim.Claim, error)) (_ *claim.Claim, gap 
 func (g *gatherer) gapAfter(last smallClaim, others int) time.Duration {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	fastest := &g.fastest[min(bits.Len(uint(last.messages)), sizes-1)]
+	if *fastest += *fastest / forgetFastest; *fastest == 0 || last.took < *fastest {
+		*fastest = max(last.took, 1)
+	}
+	slowdown, crowd := float64(last.took)/float64(*fastest), max(float64(last.messages)/fewMessages, 1)
 	copy(g.latest[1:], g.latest[:])
-	if g.latest[0], g.fastest = last, g.fastest+g.fastest/forgetFastest; g.fastest == 0 || last.took < g.fastest {
-		g.fastest = max(last.took, 1)
-	}
-	usual := last // One slow claim, or one burst, is an accident.
-	for _, c := range g.latest {
-		usual = smallClaim{min(usual.took, c.took), min(usual.messages, c.messages)}
-	}
-	slowdown, crowd := float64(usual.took)/float64(g.fastest), max(float64(usual.messages)/fewMessages, 1)
+	g.latest[0] = float64(last.took) * slowdown * crowd
+	usual := slices.Min(g.latest[:]) // One slow claim, or one burst, is an accident.
+
 	limit := longestGather
 	if others > 1 {
 		limit = dueTolerance
 	}
-	return time.Duration(min(float64(usual.took)*slowdown*crowd*float64(others+1), float64(limit)))
+	return time.Duration(min(usual*float64(others+1), float64(limit)))
 }
 
 // wait lets messages gather for d, or until ctx ends.
