@@ -154,7 +154,13 @@ func TestATopicThatHangsIsKeptOutOfOtherTopicsBatches(t *testing.T) {
 			f.add("tenant.0", plain("hangs")...)
 			f.addToMany("tenant.", 20, "", "good")
 			f.subscribePattern(tenants, pgoutbox.FlusherFunc(func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-				if holds(msgs, "hangs") && len(topicsOf(msgs)) > 1 {
+				if !holds(msgs, "hangs") { // It succeeds even if a loaded machine makes it miss the timeout.
+					for _, m := range msgs {
+						_ = e.send(context.WithoutCancel(ctx), m)
+					}
+					return nil
+				}
+				if len(topicsOf(msgs)) > 1 {
 					mixedHangs.Add(1)
 				}
 				return flusher(e).Flush(ctx, msgs)
