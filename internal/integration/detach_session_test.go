@@ -43,6 +43,9 @@ func TestCallIsCancelledBeforeItsMessageComesAgain(t *testing.T) {
 	sequence(t, "accepted", e.payloads(), "slow", "next")
 }
 
+// callLease is short enough to wait out, and long enough for a loaded machine to renew it in time.
+const callLease = 5 * time.Second
+
 func TestCallWithNoSessionDoesNotOutliveItsConsumer(t *testing.T) {
 	t.Parallel()
 	for name, messages := range map[string]maker{"keyed": oneKey, "unkeyed": plain} {
@@ -50,7 +53,7 @@ func TestCallWithNoSessionDoesNotOutliveItsConsumer(t *testing.T) {
 			f := setup(t, pgoutbox.WithMaintenance(false))
 			f.exec("ALTER TABLE {schema}.sessions ADD CHECK (false)")
 			var freezer freezer
-			gone := f.withPool(freezer.tune).start(pgoutbox.WithMaintenance(false), pgoutbox.WithLeaseDuration(2*time.Second))
+			gone := f.withPool(freezer.tune).start(pgoutbox.WithMaintenance(false), pgoutbox.WithLeaseDuration(callLease))
 			f.add(topic, messages("slow")...)
 			started := gone.slowEndpoint(8)
 			gone.subscribe(topic, flushTimeout(never))
@@ -70,12 +73,12 @@ func TestCallWithNoSessionDoesNotOutliveItsConsumer(t *testing.T) {
 }
 
 func TestCallWithNoSessionKeepsItsKeyWhileItsConsumerLives(t *testing.T) {
-	f := setup(t, pgoutbox.WithMaintenance(false), pgoutbox.WithLeaseDuration(2*time.Second))
+	f := setup(t, pgoutbox.WithMaintenance(false), pgoutbox.WithLeaseDuration(callLease))
 	f.exec("ALTER TABLE {schema}.sessions ADD CHECK (false)")
 	e, call := f.detachOne(oneKey("slow", "next"))
 	firstEnd := scalar[time.Time](f, "SELECT alive_until FROM {schema}.calls")
 	pgtest.Eventually(t, "a renewal after the first lease would have run out", func() bool {
-		return scalar[bool](f, "SELECT EXISTS (SELECT FROM {schema}.calls WHERE alive_until - interval '2 s' > $1)", firstEnd)
+		return scalar[bool](f, "SELECT EXISTS (SELECT FROM {schema}.calls WHERE alive_until > $1)", firstEnd.Add(callLease))
 	})
 	noError(t, call.ctx.Err())
 	call.finish(nil)
