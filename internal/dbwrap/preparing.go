@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -18,14 +19,23 @@ import (
 // prepare its batch. That is safe, since none of the batch has run.
 func untilPrepared(ctx context.Context, conn *pgx.Conn, send func() error) error {
 	for {
+		started := time.Now()
 		err := send()
-		_, preparing := errors.AsType[pgx.ErrPreprocessingBatch](err)
-		timedOut := Code(err) == LockNotAvailable || Code(err) == QueryCanceled
 		// A transaction that was already open has been lost with the error.
-		if !preparing || !timedOut || ctx.Err() != nil || conn.PgConn().TxStatus() != 'I' {
+		if err == nil || !timedOutWaiting(err, time.Since(started)) || ctx.Err() != nil || conn.PgConn().TxStatus() != 'I' {
 			return err
 		}
 	}
+}
+
+// longestPrepare is the most that it should take to prepare a statement whose locks are free.
+// Under a shorter statement_timeout, no number of tries might succeed.
+const longestPrepare = 50 * time.Millisecond
+
+// timedOutWaiting reports whether a batch that failed after took was waiting for a lock, to be prepared.
+func timedOutWaiting(err error, took time.Duration) bool {
+	_, preparing := errors.AsType[pgx.ErrPreprocessingBatch](err)
+	return preparing && (Code(err) == LockNotAvailable || Code(err) == QueryCanceled && took >= longestPrepare)
 }
 
 // batchResults is the part of pgx.BatchResults that an isolated statement reads.
