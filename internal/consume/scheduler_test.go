@@ -136,6 +136,38 @@ func TestAPlaceGoesToTheNextTopicIfTheOneThatWasOfferedItCannotComeForIt(t *test
 	}
 }
 
+func TestEveryOtherPlaceIsKeptForARetryThatFoundNone(t *testing.T) {
+	s := byHand(t)
+	// slowKeyMayGo starts and ends a pass for the slow key, while the retries' line rests.
+	slowKeyMayGo := func() bool {
+		var next *turn
+		s.schedule(func(now time.Time) {
+			s.lines.restUntil = now.Add(time.Hour)
+			s.ask("slow", dueWork, now, now)
+			next = s.nextTurn(now)
+		})
+		s.finish(next, &turnReport{results: []passResult{foundNothing("slow")}}, time.Millisecond)
+		return !next.leavesPlace
+	}
+	for round := range 3 {
+		if !slowKeyMayGo() {
+			t.Fatalf("round %d: a place is kept, though no retry has been refused one", round)
+		}
+		s.schedule(func(now time.Time) {
+			s.places.note(&turn{troubled: true}, s.feedOf("retrying"), passResult{noPlace: true, anyDue: true, retriesDue: true})
+			s.offerPlace(now)
+		})
+		if slowKeyMayGo() || slowKeyMayGo() {
+			t.Fatalf("round %d: the slow key may take the place before the retry has had its pass", round)
+		}
+		if got := s.play(foundNothing); !slices.Equal(got, []string{"retrying"}) {
+			t.Fatalf("round %d: the next turn has %q", round, got)
+		}
+		for s.play(foundNothing) != nil {
+		}
+	}
+}
+
 func TestPollsGoRoundTheTopicsWithOverdueRetries(t *testing.T) {
 	var p patternState
 	topics, seen := make([]*topic, 2*mostLookedBehind+1), map[*topic]bool{}

@@ -3,7 +3,6 @@ package integration
 import (
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/pgoutbox/pgoutbox"
 )
@@ -35,8 +34,9 @@ func TestAKeyThatKeepsFailingInOneTopicDoesNotHoldBackItsNamesake(t *testing.T) 
 	atMost(t, "calls of the backlog that went first", len(e.callsBefore(t, "healthy")), 3)
 }
 
-func TestRetriesGetPlacesAmongAnotherTopicsSlowKeys(t *testing.T) {
-	const retries, slow = 8, 100
+// Whose turn it is, is tested in package consume. This shows that keeping a place stalls neither side.
+func TestRetriesAndAnotherTopicsSlowKeyShareOnePlace(t *testing.T) {
+	const retries, slow = 8, 20
 	f := setup(t, pgoutbox.WithRetry(retryLater))
 	e := f.slowEndpoint(1)
 	for n := range retries {
@@ -48,18 +48,19 @@ func TestRetriesGetPlacesAmongAnotherTopicsSlowKeys(t *testing.T) {
 	// Each worker brings one place. Of the two, retries and slow keys get one.
 	f.start(pgoutbox.WithRetry(retryEveryTick)).subscribePattern(tenants,
 		pgoutbox.EachMessage(e.send, pgoutbox.WithDetachAfter(tick)), pgoutbox.WithConcurrency(2))
-	for retried, others := 0, 0; retried < retries; {
+	retried := 0
+	for n := range retries + slow {
 		call := e.next()
-		f.waitStored(call)
-		if call.msg.Attempts > 0 {
-			retried++
-		} else if others++; others == 1 {
+		if f.waitStored(call); n == 0 {
 			f.makeRetriesDue()
 		}
-		atMost(t, "calls of the slow key that went first", others, 4*retries)
-		time.Sleep(2 * tick) // so that the other passes end before the call does
+		if call.msg.Attempts > 0 {
+			retried++
+		}
 		call.finish(nil)
 	}
+	f.waitDrained()
+	equal(t, "retries", retried, retries)
 }
 
 func TestPollsFindADelayedMessageBehindAnOverdueRetry(t *testing.T) {
