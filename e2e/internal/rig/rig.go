@@ -151,8 +151,12 @@ func (r *Rig) Drain() {
 // it saw. That is -1 if count always failed.
 func awaitNone(count func() (int, error)) int {
 	fewest, progressed := -1, time.Now()
-	for ; time.Since(progressed) < Patience; time.Sleep(100 * time.Millisecond) {
+	for pause := time.Duration(0); time.Since(progressed) < Patience; {
+		time.Sleep(pause)
+		started := time.Now()
 		n, err := count()
+		// A count of a long history takes up to a second, and the destination answers nobody meanwhile.
+		pause = min(max(10*time.Since(started), 100*time.Millisecond), Patience/4)
 		if err != nil {
 			continue // a pooled connection from before a crash
 		}
