@@ -41,9 +41,10 @@ func TestGatheringEndsSoonAfterAHiccup(t *testing.T) {
 	for name, perMessage := range map[string]time.Duration{"one topic": 50 * time.Microsecond, "a topic each": 150 * time.Microsecond} {
 		var g gatherer
 		var gap time.Duration
-		claim := func(slowdown time.Duration) {
+		claim := func(slowdown int) {
 			messages := max(int(gap/arrivesEvery), 1)
-			gap = g.gapAfter(smallClaim{slowdown * (time.Millisecond + time.Duration(messages)*perMessage), messages}, 0)
+			usual := time.Millisecond + time.Duration(messages)*perMessage
+			gap = g.gapAfter(smallClaim{time.Duration(slowdown) * usual, messages}, 0)
 		}
 		for range 10 {
 			claim(1)

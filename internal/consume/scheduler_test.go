@@ -157,8 +157,10 @@ func TestEveryOtherPlaceIsKeptForARetryThatFoundNone(t *testing.T) {
 			s.places.note(&turn{troubled: true}, s.feedOf("retrying"), passResult{noPlace: true, anyDue: true, retriesDue: true})
 			s.offerPlace(now)
 		})
-		if slowKeyMayGo() || slowKeyMayGo() {
-			t.Fatalf("round %d: the slow key may take the place before the retry has had its pass", round)
+		for range 2 {
+			if slowKeyMayGo() {
+				t.Fatalf("round %d: the slow key may take the place before the retry has had its pass", round)
+			}
 		}
 		if got := s.play(foundNothing); !slices.Equal(got, []string{"retrying"}) {
 			t.Fatalf("round %d: the next turn has %q", round, got)
