@@ -149,6 +149,10 @@ func TestDuplicatesNeedACause(t *testing.T) {
 		{"clean shutdown", NeedlessRepeat, twice(func(s *story, _ *Flush) { s.fault("b", false) })},
 		{"crash after the commit", NeedlessRepeat, twice(func(s *story, f *Flush) { f.Acked = true; s.fault("b", true) })},
 		{"lost lease", none, twice(func(s *story, _ *Flush) { s.LeaseLosses = []LeaseLoss{{"b", "shared", s.tick()}} })},
+		{"a later write was cancelled", none, twice(func(s *story, _ *Flush) { s.CutWrites = []CutWrite{{"b", "shared", s.tick()}} })},
+		{"another's write was cancelled", NeedlessRepeat, twice(func(s *story, _ *Flush) { s.CutWrites = []CutWrite{{"c", "shared", s.tick()}} })},
+		{"a write of another topic was cancelled", NeedlessRepeat, twice(func(s *story, _ *Flush) { s.CutWrites = []CutWrite{{"b", "retried", s.tick()}} })},
+		{"an earlier write was cancelled", NeedlessRepeat, twice(func(s *story, _ *Flush) { s.CutWrites = []CutWrite{{"b", "shared", 0}} })},
 		{"crash before the add", NeedlessRepeat, func(s *story) { s.fault("b", true); twice(func(*story, *Flush) {})(s) }},
 		{"crash after the repeat", NeedlessRepeat, func(s *story) { twice(func(*story, *Flush) {})(s); s.fault("b", true) }},
 		{"a thawed consumer comes last", none, func(s *story) {

@@ -111,7 +111,10 @@ func (c *checker) undone(flush, last *Flush) bool {
 	deposed := last.Token != flush.Token && slices.ContainsFunc(c.LeaseLosses, func(l LeaseLoss) bool {
 		return l.Process == flush.Process && l.Topic == flush.Topic && l.At > claimed
 	})
-	return severed || deposed
+	cut := slices.ContainsFunc(c.CutWrites, func(w CutWrite) bool {
+		return w.Process == flush.Process && c.Subscription(w.Topic) == c.Subscription(flush.Topic) && w.At > flush.Began
+	})
+	return severed || deposed || cut
 }
 
 // earliestClaim bounds the time of a claim, which the destination does not see.

@@ -25,6 +25,7 @@ type History struct {
 	Calls       []Call
 	Faults      []Fault
 	LeaseLosses []LeaseLoss
+	CutWrites   []CutWrite
 	// Relieved is when the troubled keys turned healthy, or 0 if they have not.
 	Relieved Instant
 
@@ -150,6 +151,14 @@ type Fault struct {
 
 // LeaseLoss is a consumer's report that it lost an exclusive topic.
 type LeaseLoss struct {
+	Process, Topic string
+	At             Instant
+}
+
+// CutWrite is a consumer's report that its own shutdown cancelled a write to the ledger.
+// That is a failed flush which the destination never sees. pgx closes the connection of a
+// cancelled statement, so the earlier flushes of the same batch are undone with it.
+type CutWrite struct {
 	Process, Topic string
 	At             Instant
 }

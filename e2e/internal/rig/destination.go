@@ -149,3 +149,11 @@ func (d *Destination) LeaseLost(topic string, _ *struct{}) error {
 	})
 	return nil
 }
+
+// WriteCut records that the consumer's shutdown cancelled a flush of topic before it got here.
+func (d *Destination) WriteCut(topic string, _ *struct{}) error {
+	d.rig.record(func(h *history.History, now history.Instant) {
+		h.CutWrites = append(h.CutWrites, history.CutWrite{Process: d.process, Topic: topic, At: now})
+	})
+	return nil
+}

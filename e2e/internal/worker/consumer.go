@@ -118,6 +118,9 @@ func (c *consumer) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) er
 		}
 		const write = "INSERT INTO ledger (process, token, numbers) VALUES ($1, $2, $3)"
 		if _, err := ctx.Tx().Exec(ctx, write, c.config.Name, token, numbers); err != nil {
+			if conn := ctx.Tx().Conn(); c.stopping.Err() != nil && conn != nil && conn.IsClosed() {
+				c.call("Destination.WriteCut", msgs[0].Topic, &struct{}{})
+			}
 			return err
 		}
 	}
