@@ -145,6 +145,7 @@ DECLARE
     lane smallint;
     due timestamptz;
     id bigint;
+    hush bigint;
 BEGIN
     -- The row is missing after a test suite has truncated every table.
     SELECT coalesce(max(s.max_payload), 67108864) AS max_payload, coalesce(max(s.dedup_window), '24 hours') AS dedup_window
@@ -216,8 +217,12 @@ BEGIN
         INSERT INTO outbox.waiting (id, queued_at, due_at, event_id, lane, topic, headers, payload)
         VALUES (id, greatest(due, clock_timestamp()), greatest(due, clock_timestamp()), event_id, lane, topic, packed, payload);
     END IF;
-    IF channel <> '' AND pg_notification_queue_usage() < 0.5 THEN -- See wake.
-        PERFORM pg_notify(channel, json_build_object('topic', topic)::text);
+    IF channel <> '' THEN
+        hush := hashtextextended((channel || ' ' || topic) COLLATE "C", floor(date_part('epoch', clock_timestamp()))::bigint);
+        IF (CASE WHEN pg_current_xact_id()::text::bigint % 61 = 0 THEN true
+                 WHEN pg_try_advisory_lock_shared(hush) THEN pg_advisory_unlock_shared(hush) ELSE false END) THEN
+            PERFORM pg_notify(channel, json_build_object('topic', topic)::text) WHERE pg_notification_queue_usage() < 0.5; -- See wake.
+        END IF;
     END IF;
     RETURN id;
 END

@@ -13,19 +13,22 @@ import (
 const addMany = `-- name: AddMany :one
 WITH added AS (
     INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
-    SELECT $4::text, unnest($5::smallint[]), unnest($6::uuid[]),
-           unnest($7::text[]), nullif(unnest($8::bytea[]), ''), unnest($9::bytea[])
+    SELECT coalesce(u.topic, $5::text) AS topic, coalesce(u.lane, 0::smallint) AS lane, u.event_id,
+           coalesce(u.key, '') AS key, nullif(u.headers, '') AS headers, u.payload
+    FROM (SELECT unnest($6::text[]) AS topic, unnest($7::smallint[]) AS lane, unnest($8::uuid[]) AS event_id,
+               unnest($9::text[]) AS key, unnest($10::bytea[]) AS headers, unnest($11::bytea[]) AS payload) u
     RETURNING id
 )
-SELECT ARRAY(SELECT id FROM added ORDER BY id)::bigint[] AS ids,
-       outbox.wake($1::text, $2::text, $3::bigint)::bigint AS follow_up
+SELECT ARRAY(SELECT id FROM added WHERE $1::boolean ORDER BY id)::bigint[] AS ids, outbox.wake($2::text, $3::text, $4::bigint)::bigint AS follow_up
 `
 
 type AddManyParams struct {
+	WithIds  bool
 	Channel  string
 	Note     string
 	WakeLock int64
 	Topic    string
+	Topics   []string
 	Lanes    []int16
 	EventIds []pgtype.UUID
 	Keys     []string
@@ -38,14 +41,15 @@ type AddManyRow struct {
 	FollowUp int64
 }
 
-// unnest reads each array from its start, so ids are drawn in the caller's order.
 // RETURNING promises no order, hence the ORDER BY.
 func (q *Queries) AddMany(ctx context.Context, arg AddManyParams) (AddManyRow, error) {
 	row := q.db.QueryRow(ctx, addMany,
+		arg.WithIds,
 		arg.Channel,
 		arg.Note,
 		arg.WakeLock,
 		arg.Topic,
+		arg.Topics,
 		arg.Lanes,
 		arg.EventIds,
 		arg.Keys,
@@ -80,8 +84,6 @@ type AddOneRow struct {
 	FollowUp int64
 }
 
-// Each add carries its wake-up, to save a round trip. follow_up is 0, or the id of
-// the transaction if the wake-up is left for the client to send after commit.
 func (q *Queries) AddOne(ctx context.Context, arg AddOneParams) (AddOneRow, error) {
 	row := q.db.QueryRow(ctx, addOne,
 		arg.Topic,
@@ -101,30 +103,31 @@ func (q *Queries) AddOne(ctx context.Context, arg AddOneParams) (AddOneRow, erro
 
 const addScheduled = `-- name: AddScheduled :one
 WITH input AS (
-    SELECT generate_subscripts($4::smallint[], 1) AS position, unnest($4::smallint[]) AS lane,
-           unnest($5::uuid[]) AS event_id, unnest($6::text[]) AS key,
-           nullif(unnest($7::bytea[]), '') AS headers, unnest($8::bytea[]) AS payload,
-           unnest($9::interval[]) AS delay, unnest($10::timestamptz[]) AS deliver_at,
-           unnest($11::text[]) AS dedup_key
+    SELECT coalesce(u.topic, $4::text) AS topic, coalesce(u.lane, 0::smallint) AS lane, u.event_id,
+           coalesce(u.key, '') AS key, nullif(u.headers, '') AS headers, u.payload, u.position, u.delay, u.deliver_at, coalesce(u.dedup_key, '') AS dedup_key
+    FROM (SELECT unnest($5::text[]) AS topic, unnest($6::smallint[]) AS lane, unnest($7::uuid[]) AS event_id,
+               unnest($8::text[]) AS key, unnest($9::bytea[]) AS headers, unnest($10::bytea[]) AS payload,
+               generate_subscripts($7::uuid[], 1) AS position, unnest($11::interval[]) AS delay,
+               unnest($12::timestamptz[]) AS deliver_at, unnest($13::text[]) AS dedup_key) u
 ), fresh AS (
     INSERT INTO outbox.dedup AS d (topic, key)
-    SELECT $12::text, i.dedup_key FROM input i WHERE i.dedup_key <> '' ORDER BY i.dedup_key COLLATE "C"
+    SELECT i.topic, i.dedup_key FROM input i WHERE i.dedup_key <> '' ORDER BY i.topic COLLATE "C", i.dedup_key COLLATE "C"
     ON CONFLICT (topic, key) DO UPDATE SET added_at = clock_timestamp()
     WHERE d.added_at <= clock_timestamp() - (SELECT s.dedup_window FROM outbox.settings s)
-    RETURNING d.key
+    RETURNING d.topic, d.key
 ), kept AS MATERIALIZED (
-    SELECT nextval('outbox.message_ids') AS id, o.lane, o.event_id, o.key, o.headers, o.payload,
+    SELECT nextval('outbox.message_ids') AS id, o.position, o.topic, o.lane, o.event_id, o.key, o.headers, o.payload,
            CASE WHEN o.deliver_at > '-infinity' THEN greatest(o.deliver_at, clock_timestamp())
                 WHEN o.delay > interval '0' THEN clock_timestamp() + o.delay END AS due_at
-    FROM (SELECT position, lane, event_id, key, headers, payload, delay, deliver_at, dedup_key FROM input i WHERE i.dedup_key = '' OR i.dedup_key IN (SELECT f.key FROM fresh f) ORDER BY i.position) o
+    FROM (SELECT topic, lane, event_id, key, headers, payload, position, delay, deliver_at, dedup_key FROM input i WHERE i.dedup_key = '' OR (i.topic, i.dedup_key) IN (SELECT f.topic, f.key FROM fresh f) ORDER BY i.position) o
 ), ready AS (
     INSERT INTO outbox.messages (id, topic, lane, event_id, key, headers, payload)
-    SELECT k.id, $12::text, k.lane, k.event_id, k.key, k.headers, k.payload FROM kept k WHERE k.due_at IS NULL
+    SELECT k.id, k.topic, k.lane, k.event_id, k.key, k.headers, k.payload FROM kept k WHERE k.due_at IS NULL
 ), delayed AS (
     INSERT INTO outbox.waiting (id, topic, lane, event_id, headers, payload, queued_at, due_at)
-    SELECT k.id, $12::text, k.lane, k.event_id, k.headers, k.payload, k.due_at, k.due_at FROM kept k WHERE k.due_at IS NOT NULL
+    SELECT k.id, k.topic, k.lane, k.event_id, k.headers, k.payload, k.due_at, k.due_at FROM kept k WHERE k.due_at IS NOT NULL
 )
-SELECT ARRAY(SELECT k.id FROM kept k ORDER BY k.id)::bigint[] AS ids,
+SELECT ARRAY(SELECT k.id FROM kept k ORDER BY k.id)::bigint[] AS ids, ARRAY(SELECT k.position::bigint FROM kept k ORDER BY k.id)::bigint[] AS positions,
        outbox.wake($1::text, $2::text, $3::bigint)::bigint AS follow_up
 `
 
@@ -132,6 +135,8 @@ type AddScheduledParams struct {
 	Channel    string
 	Note       string
 	WakeLock   int64
+	Topic      string
+	Topics     []string
 	Lanes      []int16
 	EventIds   []pgtype.UUID
 	Keys       []string
@@ -140,21 +145,23 @@ type AddScheduledParams struct {
 	Delays     []time.Duration
 	DeliverAts []pgtype.Timestamptz
 	DedupKeys  []string
-	Topic      string
 }
 
 type AddScheduledRow struct {
-	Ids      []int64
-	FollowUp int64
+	Ids       []int64
+	Positions []int64
+	FollowUp  int64
 }
 
-// For messages with a delay or a dedup key. Dedup keys go in sorted, so that
-// two calls cannot deadlock on them.
+// For messages with a delay or a dedup key. Dedup keys go in sorted, so that two calls
+// cannot deadlock on them. positions says which of the messages were kept, counting from 1.
 func (q *Queries) AddScheduled(ctx context.Context, arg AddScheduledParams) (AddScheduledRow, error) {
 	row := q.db.QueryRow(ctx, addScheduled,
 		arg.Channel,
 		arg.Note,
 		arg.WakeLock,
+		arg.Topic,
+		arg.Topics,
 		arg.Lanes,
 		arg.EventIds,
 		arg.Keys,
@@ -163,26 +170,73 @@ func (q *Queries) AddScheduled(ctx context.Context, arg AddScheduledParams) (Add
 		arg.Delays,
 		arg.DeliverAts,
 		arg.DedupKeys,
-		arg.Topic,
 	)
 	var i AddScheduledRow
-	err := row.Scan(&i.Ids, &i.FollowUp)
+	err := row.Scan(&i.Ids, &i.Positions, &i.FollowUp)
 	return i, err
 }
 
-const recordHandled = `-- name: RecordHandled :one
-WITH recorded AS (
-    INSERT INTO outbox.inbox (receiver, event_id) VALUES ($1::text, $2::uuid)
-    ON CONFLICT DO NOTHING
-    RETURNING 1
-)
-SELECT EXISTS (SELECT 1 FROM recorded) AS first
+const insertMany = `-- name: InsertMany :exec
+INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
+    SELECT coalesce(u.topic, $1::text) AS topic, coalesce(u.lane, 0::smallint) AS lane, u.event_id,
+           coalesce(u.key, '') AS key, nullif(u.headers, '') AS headers, u.payload
+    FROM (SELECT unnest($2::text[]) AS topic, unnest($3::smallint[]) AS lane, unnest($4::uuid[]) AS event_id,
+               unnest($5::text[]) AS key, unnest($6::bytea[]) AS headers, unnest($7::bytea[]) AS payload) u
 `
 
-// Returns false if the receiver has handled the event before.
-func (q *Queries) RecordHandled(ctx context.Context, receiver string, eventID pgtype.UUID) (bool, error) {
-	row := q.db.QueryRow(ctx, recordHandled, receiver, eventID)
-	var first bool
-	err := row.Scan(&first)
-	return first, err
+type InsertManyParams struct {
+	Topic    string
+	Topics   []string
+	Lanes    []int16
+	EventIds []pgtype.UUID
+	Keys     []string
+	Headers  [][]byte
+	Payloads [][]byte
+}
+
+func (q *Queries) InsertMany(ctx context.Context, arg InsertManyParams) error {
+	_, err := q.db.Exec(ctx, insertMany,
+		arg.Topic,
+		arg.Topics,
+		arg.Lanes,
+		arg.EventIds,
+		arg.Keys,
+		arg.Headers,
+		arg.Payloads,
+	)
+	return err
+}
+
+const insertOne = `-- name: InsertOne :exec
+
+
+
+
+
+
+
+INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
+VALUES ($1::text, $2::smallint, $3::uuid, $4::text, nullif($5::bytea, ''), $6::bytea)
+`
+
+type InsertOneParams struct {
+	Topic   string
+	Lane    int16
+	EventID pgtype.UUID
+	Key     string
+	Headers []byte
+	Payload []byte
+}
+
+// Code generated from ../templates/add.sql by make generate. DO NOT EDIT.
+func (q *Queries) InsertOne(ctx context.Context, arg InsertOneParams) error {
+	_, err := q.db.Exec(ctx, insertOne,
+		arg.Topic,
+		arg.Lane,
+		arg.EventID,
+		arg.Key,
+		arg.Headers,
+		arg.Payload,
+	)
+	return err
 }

@@ -7,6 +7,21 @@ import (
 	"context"
 )
 
+const commitsAreQueueing = `-- name: CommitsAreQueueing :one
+SELECT EXISTS (
+    SELECT 1 FROM pg_catalog.pg_locks l
+    WHERE l.locktype = 'object' AND l.classid = 'pg_catalog.pg_database'::regclass AND l.objid = 0 AND NOT l.granted
+) AS queueing
+`
+
+// Whether a transaction that has run NOTIFY is waiting to commit. They take turns at a lock on "database 0".
+func (q *Queries) CommitsAreQueueing(ctx context.Context) (bool, error) {
+	row := q.db.QueryRow(ctx, commitsAreQueueing)
+	var queueing bool
+	err := row.Scan(&queueing)
+	return queueing, err
+}
+
 const currentTransaction = `-- name: CurrentTransaction :one
 SELECT pg_current_xact_id()::text::bigint
 `
@@ -49,6 +64,41 @@ func (q *Queries) FollowUp(ctx context.Context, channel string, xids []int64, no
 	return i, err
 }
 
+const hush = `-- name: Hush :many
+WITH wanted AS MATERIALIZED (
+    SELECT t.topic, hashtextextended(($1::text || ' ' || t.topic) COLLATE "C", floor(date_part('epoch', statement_timestamp()))::bigint + s.ahead) AS key
+    FROM unnest($2::text[]) AS t (topic), generate_series(0, 1) AS s (ahead)
+)
+SELECT w.topic::text AS topic, w.key::bigint AS key FROM wanted w WHERE pg_try_advisory_lock(w.key)
+`
+
+type HushRow struct {
+	Topic string
+	Key   int64
+}
+
+// Takes the locks that keep the SQL function add_message from notifying, for this second
+// and the next, and returns those that it got. add_message works out the key in the same way.
+func (q *Queries) Hush(ctx context.Context, channel string, topics []string) ([]HushRow, error) {
+	rows, err := q.db.Query(ctx, hush, channel, topics)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []HushRow
+	for rows.Next() {
+		var i HushRow
+		if err := rows.Scan(&i.Topic, &i.Key); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const notify = `-- name: Notify :one
 SELECT (CASE WHEN pg_notification_queue_usage() < 0.5
              THEN (SELECT count(pg_notify($1::text, n.note)::text) > 0 FROM unnest($2::text[]) AS n (note))
@@ -63,6 +113,18 @@ func (q *Queries) Notify(ctx context.Context, channel string, notes []string) (b
 	return sent, err
 }
 
+const openTransactions = `-- name: OpenTransactions :one
+SELECT ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint)::bigint[] AS xids
+`
+
+// The server's open transactions, as far as they began to write before the latest one to commit did.
+func (q *Queries) OpenTransactions(ctx context.Context) ([]int64, error) {
+	row := q.db.QueryRow(ctx, openTransactions)
+	var xids []int64
+	err := row.Scan(&xids)
+	return xids, err
+}
+
 const ping = `-- name: Ping :one
 SELECT current_setting('transaction_read_only')::boolean AS read_only
 `
@@ -72,6 +134,15 @@ func (q *Queries) Ping(ctx context.Context) (bool, error) {
 	var read_only bool
 	err := row.Scan(&read_only)
 	return read_only, err
+}
+
+const unhush = `-- name: Unhush :exec
+SELECT pg_advisory_unlock(unnest($1::bigint[]))
+`
+
+func (q *Queries) Unhush(ctx context.Context, keys []int64) error {
+	_, err := q.db.Exec(ctx, unhush, keys)
+	return err
 }
 
 const wake = `-- name: Wake :one

@@ -20,6 +20,7 @@ const (
 	FeatureNotSupported   = "0A000"
 	ReadOnly              = "25006"
 	InFailedTransaction   = "25P02"
+	unknownStatement      = "26000"
 	InsufficientPrivilege = "42501"
 	LockNotAvailable      = "55P03"
 	QueryCanceled         = "57014"
@@ -93,10 +94,15 @@ func (db *DB) NoticeInTx(tx Tx, err error) {
 		return
 	}
 	conn := own.Conn()
-	if conn == nil || conn.Config().ConnString() != db.Pool.Config().ConnConfig.ConnString() {
-		return
+	if conn != nil && conn.Config().ConnString() == db.Pool.Config().ConnConfig.ConnString() {
+		db.NoticeOn(conn, err)
 	}
-	if setting := conn.PgConn().ParameterStatus; setting("in_hot_standby") == "on" || setting("default_transaction_read_only") == "on" {
+}
+
+// NoticeOn is [DB.NoticeInTx] for a transaction on a connection that is known to be the pool's.
+func (db *DB) NoticeOn(conn *pgx.Conn, err error) {
+	setting := conn.PgConn().ParameterStatus
+	if Code(err) == ReadOnly && (setting("in_hot_standby") == "on" || setting("default_transaction_read_only") == "on") {
 		db.notice(err)
 	}
 }

@@ -1,7 +1,8 @@
 // Package dbwrap runs the statements of package dbsqlc in the way that an
-// outbox needs. There are three ways:
+// outbox needs. There are four ways:
 //
 //   - [Schema.On] runs them as they are, in the user's transaction.
+//   - [ThenCommit] sends one together with that transaction's COMMIT.
 //   - [Schema.Isolated], which is what a [DB] does, gives each a short
 //     transaction of its own.
 //   - [Schema.Pipeline] sends several in one round trip, for a claim.

@@ -7,6 +7,13 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
+// ClosedTx is a transaction of pgx's own that is over, and has no connection.
+var ClosedTx = func() pgx.Tx {
+	var neverSent pgx.Batch
+	neverSent.BeginTx(pgx.TxOptions{})
+	return pgx.FailedBatchResults(&neverSent, pgx.ErrTxClosed).Tx()
+}()
+
 // FailedTx returns a transaction whose every statement fails with err.
 func FailedTx(err error) pgx.Tx { return failedTx{err: err} }
 
@@ -18,7 +25,7 @@ type failedTx struct {
 func (t failedTx) Begin(context.Context) (pgx.Tx, error) { return nil, t.err }
 func (t failedTx) Commit(context.Context) error          { return t.err }
 func (t failedTx) Rollback(context.Context) error        { return t.err }
-func (failedTx) LargeObjects() pgx.LargeObjects          { return pgx.LargeObjects{} }
+func (failedTx) LargeObjects() pgx.LargeObjects          { return ClosedTx.LargeObjects() }
 func (failedTx) Conn() *pgx.Conn                         { return nil }
 
 func (t failedTx) CopyFrom(context.Context, pgx.Identifier, []string, pgx.CopyFromSource) (int64, error) {

@@ -10,6 +10,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,16 +62,23 @@ func HandleOnce(ctx context.Context, schema *dbwrap.Schema, tx dbwrap.Tx, receiv
 	return first, err
 }
 
+// endSavepoint rolls back unless keep is set. It also does if the release fails, which is where
+// the error of an add shows in a transaction that sends its adds late.
 func endSavepoint(ctx context.Context, tx dbwrap.Tx, keep bool) error {
 	ctx, cancel := dbwrap.Uninterrupted(ctx, 30*time.Second)
 	defer cancel()
-	if !keep {
-		if _, err := tx.Exec(ctx, "ROLLBACK TO pgoutbox_inbox"); err != nil {
-			return err
+	const release = "RELEASE pgoutbox_inbox"
+	var releaseErr error
+	if keep {
+		if _, releaseErr = tx.Exec(ctx, release); releaseErr == nil {
+			return nil
 		}
 	}
-	_, err := tx.Exec(ctx, "RELEASE pgoutbox_inbox")
-	return err
+	_, err := tx.Exec(ctx, "ROLLBACK TO pgoutbox_inbox")
+	if err == nil {
+		_, err = tx.Exec(ctx, release)
+	}
+	return cmp.Or(releaseErr, err)
 }
 
 func wrap(err error) error { return fmt.Errorf("pgoutbox: inbox: %w", err) }

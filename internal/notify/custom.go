@@ -99,21 +99,16 @@ func (c *custom[M]) subAgain(ctx context.Context, r *Router, topic string, retry
 // the user knows when that is. The zero value is ready.
 type Deferred struct {
 	mu      sync.Mutex
-	wakeUps map[deferredWakeUp]struct{}
-}
-
-type deferredWakeUp struct {
-	router *Router
-	topic  string
+	wakeUps map[wakeUp]struct{}
 }
 
 func (d *Deferred) add(r *Router, topic string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.wakeUps == nil {
-		d.wakeUps = map[deferredWakeUp]struct{}{}
+		d.wakeUps = map[wakeUp]struct{}{}
 	}
-	d.wakeUps[deferredWakeUp{r, topic}] = struct{}{}
+	d.wakeUps[wakeUp{r, topic}] = struct{}{}
 }
 
 // Send publishes the wake-ups collected so far, and logs any failure.

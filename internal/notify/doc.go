@@ -3,10 +3,11 @@
 //
 // Each client has a [Router]. Adds, retries and an operator's actions tell the
 // router, and subscriptions listen to it. The SQL function add_message notifies by
-// itself. Between processes the router uses a [Transport]:
+// itself. owed.go is for a transaction whose commit the library sees. Between processes the router uses a [Transport]:
 //
 //   - postgres.go is our own, on LISTEN and NOTIFY, with listener.go to receive,
 //     probe.go to find out whether it can, and followup.go to send after a commit.
+//     repeat.go and hush.go spare the producers of a busy topic their part in that.
 //   - custom.go is a PubSub of the user's.
 //   - none.go is for a client that has neither.
 //
@@ -25,7 +26,8 @@
 //
 // # Lock order
 //
-// followUp.checking, then followUp.mu. The other locks are taken alone. A
+// followUp.checking, then followUp.mu. repeater.sending, then repeater.mu or followUp.mu.
+// courier.sending, then courier.mu or whatever a transport takes. The other locks are taken alone. A
 // subscription's wake function runs under Router.mu or listener.mu, so it must
 // not block or call back into this package.
 package notify

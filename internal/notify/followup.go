@@ -55,8 +55,8 @@ type pending struct {
 	since, checkAt time.Time // since is the time of its last add
 }
 
-// add sends note once the transaction has committed.
-func (f *followUp) add(xid int64, note string) {
+// add sends note once the transaction has committed. It reports false if that was arranged already.
+func (f *followUp) add(xid int64, note string) (isNew bool) {
 	now := time.Now()
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -68,12 +68,14 @@ func (f *followUp) add(xid int64, note string) {
 		p = &pending{notes: map[string]struct{}{}}
 		f.pending[xid] = p
 	}
+	_, known := p.notes[note]
 	p.notes[note], p.since, p.checkAt = struct{}{}, now, now
 	if f.done == nil {
 		f.nudge, f.done = nudge.New(), make(chan struct{})
 		go f.run(f.nudge, f.done)
 	}
 	f.nudge.Send()
+	return !known
 }
 
 // sendCommitted sends the notes of all the transactions that have committed by

@@ -22,8 +22,9 @@ const patience = 5 * time.Second
 // connection is open while anyone listens, and is replaced when it fails.
 type listener struct {
 	PostgresConfig
-	life   context.Context
-	health health.Streak
+	life     context.Context
+	repeater *repeater
+	health   health.Streak
 
 	mu       sync.Mutex
 	handlers map[string]map[*handler]struct{} // by topic, with those of patterns under ""
@@ -166,26 +167,38 @@ func (l *listener) connect(ctx context.Context, probe *probe, heardNothing func(
 // receive hands out notes until the connection fails. One that only waited would look
 // idle to a proxy, and would never notice that its server is gone. So it pings too.
 func (l *listener) receive(ctx context.Context, conn *pgx.Conn) error {
-	for {
-		if err := ping(ctx, conn); err != nil {
+	husher := newHusher(l, conn)
+	defer husher.close(ctx)
+	for pingAt := time.Now(); ; {
+		if !time.Now().Before(pingAt) {
+			if err := ping(ctx, conn); err != nil {
+				return err
+			}
+			l.health.Record(nil)
+			pingAt = time.Now().Add(dbwrap.PingEvery)
+		}
+		if err := husher.act(ctx); err != nil {
 			return err
 		}
-		l.health.Record(nil)
-		if err := l.receiveFor(ctx, conn, dbwrap.PingEvery); err != nil {
+		if err := l.receiveUntil(ctx, conn, husher.mayWaitUntil(pingAt), husher); err != nil {
 			return err
 		}
 	}
 }
 
-// receiveFor hands out notes for a while.
-func (l *listener) receiveFor(ctx context.Context, conn *pgx.Conn, d time.Duration) error {
-	wait, cancel := context.WithTimeout(ctx, d)
+// receiveUntil hands out notes until the given time, or until the husher needs the connection.
+func (l *listener) receiveUntil(ctx context.Context, conn *pgx.Conn, until time.Time, husher *husher) error {
+	wait, cancel := context.WithDeadline(ctx, until)
 	defer cancel()
 	for {
 		n, err := conn.WaitForNotification(wait)
 		switch {
 		case err == nil:
-			l.dispatch(n.Payload)
+			if topic, wanted := l.dispatch(n.Payload); wanted && isFromSQL(n.Payload) {
+				if husher.hear(topic); husher.isDue() {
+					return nil
+				}
+			}
 		case wait.Err() != nil && ctx.Err() == nil && !conn.IsClosed():
 			return nil
 		default:
@@ -204,22 +217,26 @@ func ping(ctx context.Context, conn *pgx.Conn) error {
 	return err
 }
 
-func (l *listener) dispatch(payload string) {
+// dispatch returns the note's topic, and whether any handler wanted it.
+func (l *listener) dispatch(payload string) (topic string, wanted bool) {
 	note, ok := decode(payload)
 	if !ok {
 		l.Log.Debug().Str("channel", l.Channel).Msg("pgoutbox: ignored a notification that is not a wake-up")
-		return
+		return "", false
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for h := range l.handlers[note.Topic] {
 		h.hear(note)
+		wanted = true
 	}
 	for h := range l.handlers[""] {
 		if h.pattern.Match(note.Topic) {
 			h.hear(note)
+			wanted = true
 		}
 	}
+	return note.Topic, wanted
 }
 
 func (l *listener) wakeAll() {

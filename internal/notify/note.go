@@ -23,6 +23,9 @@ const (
 	noteEnd      = `"}`
 )
 
+// isFromSQL reports whether add_message wrote a note.
+func isFromSQL(text string) bool { return strings.HasPrefix(text, sqlNoteStart) }
+
 func needsEscaping(text string) bool {
 	return strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r == '"' || r == '\\' })
 }

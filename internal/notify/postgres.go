@@ -42,47 +42,64 @@ type PostgresConfig struct {
 // producers that all notified could no longer share a write to disk. Instead
 // each tries an advisory lock, and only the one that gets it notifies. The
 // others are followed up: once they have committed, a goroutine notifies for them.
+// On a topic that is very busy none does either, and a [repeater] wakes it instead.
 type Postgres struct {
 	config   PostgresConfig
 	life     context.Context
 	listener listener
 	followUp followUp
+	repeater repeater
 	notes    noteCache
 }
 
 // NewPostgres returns a transport that works until life ends.
 func NewPostgres(life context.Context, config PostgresConfig) *Postgres {
-	return &Postgres{
+	p := &Postgres{
 		config: config, life: life,
 		listener: listener{life: life, PostgresConfig: config},
 		followUp: followUp{life: life, PostgresConfig: config},
 	}
+	p.repeater.followUp, p.listener.repeater = &p.followUp, &p.repeater
+	return p
 }
 
-// InsertWakeUp is the arguments of the SQL function wake, which every INSERT of
-// messages calls. With the zero value it wakes nobody.
+// InsertWakeUp is the arguments of the SQL function wake, for an INSERT of messages to
+// call. With no Channel it wakes nobody, and the INSERT need not call it.
 type InsertWakeUp struct {
 	Channel, Note string
 	// Lock must be won to notify inside the transaction. With 0, nobody wins.
 	Lock int64
 
-	followUp *followUp
+	postgres *Postgres
 }
 
-// FollowUp must be given what the SQL function returned: 0, or the id of a
-// transaction that did not notify.
+// FollowUp must be called after the INSERT, with what the SQL function returned: 0, or
+// the id of a transaction that did not notify.
 func (w InsertWakeUp) FollowUp(xid int64) {
-	if xid != 0 {
-		w.followUp.add(xid, w.Note)
+	switch p := w.postgres; {
+	case p == nil:
+	case w.Channel == "":
+		p.repeater.added(w.Note)
+	case xid != 0 && p.followUp.add(xid, w.Note):
+		p.repeater.count(w.Note)
 	}
 }
 
 func (p *Postgres) inInsert(r *Router, topic string) InsertWakeUp {
-	w := InsertWakeUp{Channel: p.config.Channel, Note: p.notes.encode(topic), followUp: &p.followUp}
+	w := InsertWakeUp{Note: p.notes.encode(topic), postgres: p}
+	if !p.repeater.isSilent(w.Note) {
+		w.Channel = p.config.Channel
+	}
 	if !p.config.FollowUpOnly {
 		w.Lock = r.wakeLock
 	}
 	return w
+}
+
+// sendPending sends the wake-ups of all the transactions that have committed by now.
+func (p *Postgres) sendPending(ctx context.Context) error {
+	_, err := p.repeater.round(ctx, true)
+	return errors.Join(err, p.followUp.sendCommitted(ctx))
 }
 
 func (*Postgres) afterAdd(context.Context, *Router, dbwrap.Tx, string, *Deferred) error { return nil }

@@ -40,6 +40,7 @@ type Router struct {
 	unpublished health.Streak
 	// deafToPatterns logs that the transport cannot listen to a pattern.
 	deafToPatterns sync.Once
+	courier        courier
 
 	mu sync.Mutex
 	// local has the wake functions of the client's own subscriptions, by topic.
@@ -56,6 +57,7 @@ func NewRouter(db *dbwrap.DB, log zerolog.Logger, transport Transport) *Router {
 		db: db, log: log, transport: transport, wakeLock: db.Schema.LockKey("wake", ""),
 		local: map[string][]*func(){}, patterns: map[*patternListener]struct{}{}, used: map[*Postgres]struct{}{},
 	}
+	r.courier.router, r.courier.sending = r, make(chan struct{}, 1)
 	switch transport := transport.(type) {
 	case nil:
 		r.transport = none{}
@@ -152,9 +154,10 @@ func (r *Router) ListenerErr(threshold int) error {
 }
 
 // SendPending sends the wake-ups that are still owed for committed transactions.
-func (r *Router) SendPending(ctx context.Context) (err error) {
+func (r *Router) SendPending(ctx context.Context) error {
+	_, err := r.courier.send(ctx)
 	for _, p := range r.postgres() {
-		err = errors.Join(err, p.followUp.sendCommitted(ctx))
+		err = errors.Join(err, p.sendPending(ctx))
 	}
 	return err
 }

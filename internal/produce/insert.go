@@ -2,137 +2,180 @@ package produce
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
-	"github.com/pgoutbox/pgoutbox/internal/headers"
-	"github.com/pgoutbox/pgoutbox/internal/lane"
 	"github.com/pgoutbox/pgoutbox/internal/notify"
 )
 
 // statementBytes keeps a statement far from PostgreSQL's limit of 1 GiB.
 const statementBytes = 32 << 20
 
-// inserter stores the checked messages of one add.
+// inserter stores rows, with the cheapest statement that can do what is asked.
 type inserter struct {
 	queries *dbsqlc.Queries // in the caller's transaction
-	topic   string
-	// traceHeaders come from the observer, and are added to each message.
-	traceHeaders map[string]string
-	wakeUp       notify.InsertWakeUp
+	// wakeUp is for the rows' one topic. It is zero if they are woken for in another way.
+	wakeUp  notify.InsertWakeUp
+	wantIDs bool
 }
 
-// insert stores msgs in as few statements as it can, and returns their ids.
-func (in *inserter) insert(ctx context.Context, msgs []Message) ([]int64, error) {
-	var ids []int64
-	for msgs = withoutRepeats(msgs); len(msgs) > 0; {
-		n := fitStatement(msgs)
-		added, xid, err := in.statement(ctx, msgs[:n])
+// outcome has an entry for each row: the id that it got, or one of the two values below.
+type outcome []int64
+
+const (
+	// dropped is for a row whose dedup key was taken.
+	dropped = -1
+	// idUnknown is for a row that was stored by a statement that returns no ids.
+	idUnknown = 0
+)
+
+// stored counts the rows that were not dropped.
+func (o outcome) stored() (n int) {
+	for _, id := range o {
+		if id != dropped {
+			n++
+		}
+	}
+	return n
+}
+
+// insert stores rows in as few statements as it can.
+func (in inserter) insert(ctx context.Context, rows []row) (outcome, error) {
+	all := make(outcome, len(rows))
+	for rest := all; len(rows) > 0; {
+		n := fitStatement(rows)
+		xid, err := in.statement(ctx, rows[:n], rest[:n])
 		if err != nil {
 			return nil, err
 		}
 		in.wakeUp.FollowUp(xid)
-		ids, msgs = append(ids, added...), msgs[n:]
+		rows, rest = rows[n:], rest[n:]
 	}
-	return ids, nil
+	return all, nil
 }
 
-// statement runs the cheapest of the three statements that can store msgs. xid
-// is for [notify.InsertWakeUp.FollowUp].
-func (in *inserter) statement(ctx context.Context, msgs []Message) (ids []int64, xid int64, err error) {
-	wake := in.wakeUp
-	scheduled := slices.ContainsFunc(msgs, func(m Message) bool { return m.delayed() || m.DedupKey != "" })
-	if m := &msgs[0]; len(msgs) == 1 && !scheduled {
-		added, err := in.queries.AddOne(ctx, dbsqlc.AddOneParams{
-			Topic: in.topic, Lane: lane.Of(m.Key, m.Priority), EventID: m.eventID(), Key: m.Key,
-			Headers: in.packHeaders(m), Payload: m.Payload, Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock,
-		})
-		return []int64{added.ID}, added.FollowUp, err
-	}
-
-	// No array has a NULL in it, which the user's transaction would misread with array_nulls off.
-	n := len(msgs)
-	p := dbsqlc.AddManyParams{
-		Topic: in.topic, Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock, Lanes: make([]int16, n),
-		EventIds: make([]pgtype.UUID, n), Keys: make([]string, n), Headers: make([][]byte, n), Payloads: make([][]byte, n),
-	}
-	for i := range msgs {
-		m := &msgs[i]
-		p.Lanes[i], p.EventIds[i], p.Keys[i] = lane.Of(m.Key, m.Priority), m.eventID(), m.Key
-		if p.Headers[i], p.Payloads[i] = in.packHeaders(m), m.Payload; p.Headers[i] == nil {
-			p.Headers[i] = []byte{}
-		}
-	}
-	if !scheduled {
-		added, err := in.queries.AddMany(ctx, p)
-		return added.Ids, added.FollowUp, err
-	}
-
-	s := dbsqlc.AddScheduledParams{
-		Topic: in.topic, Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock,
-		Lanes: p.Lanes, EventIds: p.EventIds, Keys: p.Keys, Headers: p.Headers, Payloads: p.Payloads,
-		Delays: make([]time.Duration, n), DeliverAts: make([]pgtype.Timestamptz, n), DedupKeys: make([]string, n),
-	}
-	for i := range msgs {
-		m := &msgs[i]
-		s.Delays[i], s.DedupKeys[i] = m.Delay, m.DedupKey
-		if s.DeliverAts[i] = dbwrap.Time(m.DeliverAt); m.DeliverAt.IsZero() {
-			s.DeliverAts[i].InfinityModifier = pgtype.NegativeInfinity
-		}
-	}
-	added, err := in.queries.AddScheduled(ctx, s)
-	return added.Ids, added.FollowUp, err
-}
-
-// withoutRepeats keeps the first message of each dedup key. PostgreSQL refuses
-// a statement that would write the same key twice.
-func withoutRepeats(msgs []Message) []Message {
-	if len(msgs) == 1 || !slices.ContainsFunc(msgs, func(m Message) bool { return m.DedupKey != "" }) {
-		return msgs
-	}
-	seen := map[string]bool{}
-	return slices.DeleteFunc(msgs, func(m Message) bool {
-		repeat := seen[m.DedupKey]
-		seen[m.DedupKey] = m.DedupKey != ""
-		return repeat
-	})
-}
-
-// fitStatement returns how many of msgs go in the next statement: at least one.
-func fitStatement(msgs []Message) int {
-	const rowOverhead = 64
+// fitStatement returns how many of the rows go in the next statement: at least one.
+func fitStatement(rows []row) int {
 	size := 0
-	for i := range msgs {
-		m := &msgs[i]
-		if size += rowOverhead + len(m.Payload) + len(m.Key) + len(m.DedupKey) + headers.Size(m.Headers); size > statementBytes && i > 0 {
+	for i := range rows {
+		if size += rows[i].size(); size > statementBytes && i > 0 {
 			return i
 		}
 	}
-	return len(msgs)
+	return len(rows)
 }
 
-func (m *Message) eventID() pgtype.UUID {
-	if m.EventID != uuid.Nil {
-		return dbwrap.UUID(m.EventID)
-	}
-	return dbwrap.UUID(uuid.Must(uuid.NewV7())) // crypto/rand does not fail.
-}
-
-// packHeaders adds the trace headers that the message lacks. Tracing must never
-// get a message refused, so they are left out if they would break a limit.
-func (in *inserter) packHeaders(m *Message) []byte {
-	if len(in.traceHeaders) > 0 {
-		merged := maps.Clone(in.traceHeaders)
-		maps.Copy(merged, m.Headers)
-		if headersProblem(merged) == "" {
-			return headers.Encode(merged)
+// statement stores rows and fills in their outcome. xid is for [notify.InsertWakeUp.FollowUp].
+func (in inserter) statement(ctx context.Context, rows []row, ids outcome) (xid int64, err error) {
+	for i := range rows {
+		if rows[i].scheduled() {
+			return in.scheduled(ctx, rows, ids)
 		}
 	}
-	return headers.Encode(m.Headers)
+	wake := in.wakeUp
+	needsAnswer := in.wantIDs || wake.Channel != ""
+	if r := &rows[0]; len(rows) == 1 {
+		if !needsAnswer {
+			return 0, in.queries.InsertOne(ctx, dbsqlc.InsertOneParams{
+				Topic: r.topic, Lane: r.lane, EventID: r.eventID, Key: r.key, Headers: r.headers, Payload: r.payload,
+			})
+		}
+		added, err := in.queries.AddOne(ctx, dbsqlc.AddOneParams{
+			Topic: r.topic, Lane: r.lane, EventID: r.eventID, Key: r.key, Headers: r.headers, Payload: r.payload,
+			Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock,
+		})
+		ids[0] = added.ID
+		return added.FollowUp, err
+	}
+
+	c := columnsOf(rows)
+	if !needsAnswer {
+		return 0, in.queries.InsertMany(ctx, c)
+	}
+	added, err := in.queries.AddMany(ctx, dbsqlc.AddManyParams{
+		Topic: c.Topic, Topics: c.Topics, Lanes: c.Lanes, EventIds: c.EventIds, Keys: c.Keys, Headers: c.Headers, Payloads: c.Payloads,
+		Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock, WithIds: in.wantIDs,
+	})
+	copy(ids, added.Ids)
+	return added.FollowUp, err
+}
+
+// scheduled is statement for rows of which some have a delay or a dedup key.
+func (in inserter) scheduled(ctx context.Context, rows []row, ids outcome) (xid int64, err error) {
+	rows, places := withoutRepeats(rows)
+	c, wake := columnsOf(rows), in.wakeUp
+	added, err := in.queries.AddScheduled(ctx, dbsqlc.AddScheduledParams{
+		Topic: c.Topic, Topics: c.Topics, Lanes: c.Lanes, EventIds: c.EventIds, Keys: c.Keys, Headers: c.Headers, Payloads: c.Payloads,
+		Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock,
+		Delays:    column(rows, 0, func(r *row) (time.Duration, bool) { return r.delay, r.delay != 0 }),
+		DedupKeys: column(rows, "", func(r *row) (string, bool) { return r.dedupKey, r.dedupKey != "" }),
+		DeliverAts: column(rows, pgtype.Timestamptz{InfinityModifier: pgtype.NegativeInfinity, Valid: true},
+			func(r *row) (pgtype.Timestamptz, bool) { return dbwrap.Time(r.deliverAt), !r.deliverAt.IsZero() }),
+	})
+	if err != nil {
+		return 0, err
+	}
+	for i := range ids {
+		ids[i] = dropped
+	}
+	for i, position := range added.Positions {
+		ids[places[position-1]] = added.Ids[i]
+	}
+	return added.FollowUp, nil
+}
+
+// withoutRepeats keeps the first row of each topic and dedup key, and says where each was.
+// PostgreSQL refuses a statement that would write the same key twice.
+func withoutRepeats(rows []row) (kept []row, places []int) {
+	type name struct{ topic, dedupKey string }
+	seen := map[name]bool{}
+	for i, r := range rows {
+		if r.dedupKey != "" {
+			if seen[name{r.topic, r.dedupKey}] {
+				continue
+			}
+			seen[name{r.topic, r.dedupKey}] = true
+		}
+		kept, places = append(kept, r), append(places, i)
+	}
+	return kept, places
+}
+
+// columnsOf returns the arrays that every statement for many rows takes.
+func columnsOf(rows []row) dbsqlc.InsertManyParams {
+	topic := rows[0].topic
+	return dbsqlc.InsertManyParams{
+		Topic:    topic,
+		Topics:   column(rows, topic, func(r *row) (string, bool) { return r.topic, r.topic != topic }),
+		Lanes:    column(rows, 0, func(r *row) (int16, bool) { return r.lane, r.lane != 0 }),
+		EventIds: column(rows, pgtype.UUID{}, func(r *row) (pgtype.UUID, bool) { return r.eventID, true }),
+		Keys:     column(rows, "", func(r *row) (string, bool) { return r.key, r.key != "" }),
+		Headers:  column(rows, []byte{}, func(r *row) ([]byte, bool) { return r.headers, r.headers != nil }),
+		Payloads: column(rows, nil, func(r *row) ([]byte, bool) { return r.payload, true }),
+	}
+}
+
+// column returns one field of the rows as an array. field reports false for a row that has
+// the usual value. The array ends at the last row that has another, and the statement supplies the rest.
+//
+// Before that, unset stands for the usual value. It must not be NULL, which the user's
+// transaction would misread with array_nulls off.
+func column[T any](rows []row, unset T, field func(*row) (value T, set bool)) []T {
+	values := []T{}
+	for i := len(rows) - 1; i >= 0; i-- {
+		value, set := field(&rows[i])
+		switch {
+		case set && len(values) == 0:
+			values = make([]T, i+1)
+			values[i] = value
+		case set:
+			values[i] = value
+		case len(values) > 0:
+			values[i] = unset
+		}
+	}
+	return values
 }

@@ -1,6 +1,15 @@
-// Package produce adds messages to a topic, inside the caller's transaction. It
-// runs the user's hooks, checks the messages (check.go), turns them into rows
-// (insert.go), and has package notify arrange the wake-up.
+// Package produce adds messages to a topic, inside the caller's transaction.
+//
+//	produce.go      one add, from start to end; read this first
+//	check.go        the user's hooks, and the checks
+//	row.go          a checked message as it is stored
+//	insert.go       the statements that store rows
+//	tx.go           our own pgx.Tx, whose adds ride on its COMMIT
+//	transaction.go  when it sends them, and how it ends
+//	gather.go       the adds that it has not sent yet
+//	offer.go        finding it behind a type of the user's
+//
+// Package notify arranges the wake-ups.
 //
 // # Invariants
 //
@@ -9,6 +18,8 @@
 //   - Ids are drawn in the order of the caller's messages.
 //   - An add writes only to the tables of messages and dedup keys, and waits for
 //     no consumer.
+//   - No statement of the user's runs between an add and the statement that stores it.
+//   - A transaction never commits without an add that returned nil, unless that was rolled back.
 //
 // # Lock order
 //
@@ -51,7 +62,7 @@ type Observer interface {
 
 // Producer adds messages for one client. It is safe for concurrent use.
 type Producer struct {
-	// DB is the pool that the callers' transactions come from. No statement is run on it.
+	// DB is the pool that the callers' transactions come from.
 	DB         *dbwrap.DB
 	WakeUps    *notify.Router
 	Observer   Observer
@@ -71,6 +82,18 @@ type Options struct {
 	Copies *[]bool
 }
 
+// add is one call of [Producer.Add], once its messages have been checked.
+type add struct {
+	producer *Producer
+	topic    string
+	rows     []row
+	opts     Options
+	// finished is the observer's. It is nil if there is none, or it has been called.
+	finished func(added int, err error)
+	// gathered says that a [Tx] has kept the rows for later, and will call finish.
+	gathered bool
+}
+
 // Add stores msgs in tx. The topic's name has been checked. The slice becomes
 // Add's to change, but not the payloads and headers that it points to.
 func (p *Producer) Add(ctx context.Context, tx dbwrap.Tx, topic string, msgs []Message, opts Options) (err error) {
@@ -88,22 +111,57 @@ func (p *Producer) Add(ctx context.Context, tx dbwrap.Tx, topic string, msgs []M
 		return err
 	}
 
-	var ids []int64
 	traceHeaders, finished := p.Observer.AddStarted(ctx, topic, len(msgs))
-	if finished != nil {
-		defer func() { finished(len(ids), err) }()
-	}
 	if copies != nil && !slices.Contains(copies, false) {
 		traceHeaders = nil
 	}
-	rows := inserter{queries: p.DB.Schema.On(tx), topic: topic, traceHeaders: traceHeaders, wakeUp: p.WakeUps.InInsert(topic)}
-	if ids, err = rows.insert(ctx, msgs); err != nil {
+	a := &add{producer: p, topic: topic, rows: rowsOf(topic, msgs, traceHeaders), opts: opts, finished: finished}
+	var stored int
+	defer func() {
+		if !a.gathered {
+			a.finish(stored, err)
+		}
+	}()
+	if own, ok := tx.(*Tx); ok {
+		stored, err = own.take(ctx, a)
+	} else {
+		stored, err = a.intoOther(ctx, tx)
+	}
+	return err
+}
+
+// intoOther is for a transaction that does not look like ours. It may still be a wrapper around one.
+func (a *add) intoOther(ctx context.Context, tx dbwrap.Tx) (stored int, err error) {
+	p, offered := a.producer, &offer{Tx: tx, add: a}
+	stored, err = a.insert(ctx, offered, p.WakeUps.InInsert(a.topic))
+	switch {
+	case offered.state == offerTaken:
+		return offered.stored, offered.err
+	case err != nil:
 		p.DB.NoticeInTx(tx, err)
-		return errs.Topic(topic, "add", err)
+		return 0, err
 	}
 	p.DB.LearnFrom(tx)
-	if opts.IDs != nil {
-		*opts.IDs = append(*opts.IDs, ids...)
+	return stored, errs.Topic(a.topic, "publish the wake-up", p.WakeUps.AfterAdd(ctx, tx, a.topic, a.opts.Deferred))
+}
+
+// insert stores the rows now, and reports their ids if the caller asked for them.
+func (a *add) insert(ctx context.Context, tx dbwrap.Tx, wakeUp notify.InsertWakeUp) (stored int, err error) {
+	ids, err := inserter{queries: a.producer.DB.Schema.On(tx), wakeUp: wakeUp, wantIDs: a.opts.IDs != nil}.insert(ctx, a.rows)
+	if err != nil {
+		return 0, errs.Topic(a.topic, "add", err)
 	}
-	return errs.Topic(topic, "publish the wake-up", p.WakeUps.AfterAdd(ctx, tx, topic, opts.Deferred))
+	stored = ids.stored()
+	if a.opts.IDs != nil {
+		*a.opts.IDs = append(*a.opts.IDs, slices.DeleteFunc(ids, func(id int64) bool { return id == dropped })...)
+	}
+	return stored, nil
+}
+
+// finish tells the observer how the add ended. Later calls do nothing.
+func (a *add) finish(stored int, err error) {
+	if finished := a.finished; finished != nil {
+		a.finished = nil
+		finished(stored, err)
+	}
 }

@@ -31,3 +31,26 @@ SELECT ARRAY(SELECT c.xid FROM checked c WHERE c.status = 'in progress')::bigint
 
 -- name: Ping :one
 SELECT current_setting('transaction_read_only')::boolean AS read_only;
+
+-- name: OpenTransactions :one
+-- The server's open transactions, as far as they began to write before the latest one to commit did.
+SELECT ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint)::bigint[] AS xids;
+
+-- name: CommitsAreQueueing :one
+-- Whether a transaction that has run NOTIFY is waiting to commit. They take turns at a lock on "database 0".
+SELECT EXISTS (
+    SELECT 1 FROM pg_catalog.pg_locks l
+    WHERE l.locktype = 'object' AND l.classid = 'pg_catalog.pg_database'::regclass AND l.objid = 0 AND NOT l.granted
+) AS queueing;
+
+-- name: Hush :many
+-- Takes the locks that keep the SQL function add_message from notifying, for this second
+-- and the next, and returns those that it got. add_message works out the key in the same way.
+WITH wanted AS MATERIALIZED (
+    SELECT t.topic, hashtextextended((@channel::text || ' ' || t.topic) COLLATE "C", floor(date_part('epoch', statement_timestamp()))::bigint + s.ahead) AS key
+    FROM unnest(@topics::text[]) AS t (topic), generate_series(0, 1) AS s (ahead)
+)
+SELECT w.topic::text AS topic, w.key::bigint AS key FROM wanted w WHERE pg_try_advisory_lock(w.key);
+
+-- name: Unhush :exec
+SELECT pg_advisory_unlock(unnest(@keys::bigint[]));

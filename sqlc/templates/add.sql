@@ -1,0 +1,82 @@
+{{- /*
+The statements that store messages. One that returns nothing costs the server least, so there
+are two kinds. An Insert only stores. An Add also returns ids, and carries its wake-up, which saves
+a round trip. Its follow_up is 0, or the id of the transaction if the wake-up is left for the
+client to send after the commit.
+*/ -}}
+
+{{define "one" -}}
+INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
+VALUES (@topic::text, @lane::smallint, @event_id::uuid, @key::text, nullif(@headers::bytea, ''), @payload::bytea)
+{{- end}}
+
+{{- /*
+The messages as rows, from an array per column. unnest reads each array from its start, so ids are
+drawn in the caller's order. It pads a short array with NULL, so a column that no message uses is not sent.
+*/ -}}
+{{define "unnested" -}}
+unnest(@topics::text[]) AS topic, unnest(@lanes::smallint[]) AS lane, unnest(@event_ids::uuid[]) AS event_id,
+               unnest(@keys::text[]) AS key, unnest(@headers::bytea[]) AS headers, unnest(@payloads::bytea[]) AS payload
+{{- end}}
+
+{{define "columns" -}}
+coalesce(u.topic, @topic::text) AS topic, coalesce(u.lane, 0::smallint) AS lane, u.event_id,
+           coalesce(u.key, '') AS key, nullif(u.headers, '') AS headers, u.payload
+{{- end}}
+
+{{define "many" -}}
+INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
+    SELECT {{template "columns"}}
+    FROM (SELECT {{template "unnested"}}) u
+{{- end}}
+
+{{define "wake" -}}
+outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up
+{{- end -}}
+
+-- name: InsertOne :exec
+{{template "one"}};
+
+-- name: InsertMany :exec
+{{template "many"}};
+
+-- name: AddOne :one
+{{template "one"}}
+RETURNING id, {{template "wake"}};
+
+-- name: AddMany :one
+-- RETURNING promises no order, hence the ORDER BY.
+WITH added AS (
+    {{template "many"}}
+    RETURNING id
+)
+SELECT ARRAY(SELECT id FROM added WHERE @with_ids::boolean ORDER BY id)::bigint[] AS ids, {{template "wake"}};
+
+-- name: AddScheduled :one
+-- For messages with a delay or a dedup key. Dedup keys go in sorted, so that two calls
+-- cannot deadlock on them. positions says which of the messages were kept, counting from 1.
+WITH input AS (
+    SELECT {{template "columns"}}, u.position, u.delay, u.deliver_at, coalesce(u.dedup_key, '') AS dedup_key
+    FROM (SELECT {{template "unnested"}},
+               generate_subscripts(@event_ids::uuid[], 1) AS position, unnest(@delays::interval[]) AS delay,
+               unnest(@deliver_ats::timestamptz[]) AS deliver_at, unnest(@dedup_keys::text[]) AS dedup_key) u
+), fresh AS (
+    INSERT INTO outbox.dedup AS d (topic, key)
+    SELECT i.topic, i.dedup_key FROM input i WHERE i.dedup_key <> '' ORDER BY i.topic COLLATE "C", i.dedup_key COLLATE "C"
+    ON CONFLICT (topic, key) DO UPDATE SET added_at = clock_timestamp()
+    WHERE d.added_at <= clock_timestamp() - (SELECT s.dedup_window FROM outbox.settings s)
+    RETURNING d.topic, d.key
+), kept AS MATERIALIZED (
+    SELECT nextval('outbox.message_ids') AS id, o.position, o.topic, o.lane, o.event_id, o.key, o.headers, o.payload,
+           CASE WHEN o.deliver_at > '-infinity' THEN greatest(o.deliver_at, clock_timestamp())
+                WHEN o.delay > interval '0' THEN clock_timestamp() + o.delay END AS due_at
+    FROM (SELECT * FROM input i WHERE i.dedup_key = '' OR (i.topic, i.dedup_key) IN (SELECT f.topic, f.key FROM fresh f) ORDER BY i.position) o
+), ready AS (
+    INSERT INTO outbox.messages (id, topic, lane, event_id, key, headers, payload)
+    SELECT k.id, k.topic, k.lane, k.event_id, k.key, k.headers, k.payload FROM kept k WHERE k.due_at IS NULL
+), delayed AS (
+    INSERT INTO outbox.waiting (id, topic, lane, event_id, headers, payload, queued_at, due_at)
+    SELECT k.id, k.topic, k.lane, k.event_id, k.headers, k.payload, k.due_at, k.due_at FROM kept k WHERE k.due_at IS NOT NULL
+)
+SELECT ARRAY(SELECT k.id FROM kept k ORDER BY k.id)::bigint[] AS ids, ARRAY(SELECT k.position::bigint FROM kept k ORDER BY k.id)::bigint[] AS positions,
+       {{template "wake"}};
