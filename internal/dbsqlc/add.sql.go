@@ -13,17 +13,16 @@ import (
 const addMany = `-- name: AddMany :one
 WITH added AS (
     INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
-    SELECT coalesce(u.topic, $5::text) AS topic, coalesce(u.lane, 0::smallint) AS lane, u.event_id,
+    SELECT coalesce(u.topic, $4::text) AS topic, coalesce(u.lane, 0::smallint) AS lane, u.event_id,
            coalesce(u.key, '') AS key, nullif(u.headers, '') AS headers, u.payload
-    FROM (SELECT unnest($6::text[]) AS topic, unnest($7::smallint[]) AS lane, unnest($8::uuid[]) AS event_id,
-               unnest($9::text[]) AS key, unnest($10::bytea[]) AS headers, unnest($11::bytea[]) AS payload) u
+    FROM (SELECT unnest($5::text[]) AS topic, unnest($6::smallint[]) AS lane, unnest($7::uuid[]) AS event_id,
+               unnest($8::text[]) AS key, unnest($9::bytea[]) AS headers, unnest($10::bytea[]) AS payload) u
     RETURNING id
 )
-SELECT ARRAY(SELECT id FROM added WHERE $1::boolean ORDER BY id)::bigint[] AS ids, outbox.wake($2::text, $3::text, $4::bigint)::bigint AS follow_up
+SELECT ARRAY(SELECT id FROM added ORDER BY id)::bigint[] AS ids, outbox.wake($1::text, $2::text, $3::bigint)::bigint AS follow_up
 `
 
 type AddManyParams struct {
-	WithIds  bool
 	Channel  string
 	Note     string
 	WakeLock int64
@@ -44,7 +43,6 @@ type AddManyRow struct {
 // RETURNING promises no order, hence the ORDER BY.
 func (q *Queries) AddMany(ctx context.Context, arg AddManyParams) (AddManyRow, error) {
 	row := q.db.QueryRow(ctx, addMany,
-		arg.WithIds,
 		arg.Channel,
 		arg.Note,
 		arg.WakeLock,
@@ -207,13 +205,49 @@ func (q *Queries) InsertMany(ctx context.Context, arg InsertManyParams) error {
 	return err
 }
 
+const insertManyAndWake = `-- name: InsertManyAndWake :one
+WITH added AS (
+    INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
+    SELECT coalesce(u.topic, $4::text) AS topic, coalesce(u.lane, 0::smallint) AS lane, u.event_id,
+           coalesce(u.key, '') AS key, nullif(u.headers, '') AS headers, u.payload
+    FROM (SELECT unnest($5::text[]) AS topic, unnest($6::smallint[]) AS lane, unnest($7::uuid[]) AS event_id,
+               unnest($8::text[]) AS key, unnest($9::bytea[]) AS headers, unnest($10::bytea[]) AS payload) u
+)
+SELECT outbox.wake($1::text, $2::text, $3::bigint)::bigint AS follow_up
+`
+
+type InsertManyAndWakeParams struct {
+	Channel  string
+	Note     string
+	WakeLock int64
+	Topic    string
+	Topics   []string
+	Lanes    []int16
+	EventIds []pgtype.UUID
+	Keys     []string
+	Headers  [][]byte
+	Payloads [][]byte
+}
+
+func (q *Queries) InsertManyAndWake(ctx context.Context, arg InsertManyAndWakeParams) (int64, error) {
+	row := q.db.QueryRow(ctx, insertManyAndWake,
+		arg.Channel,
+		arg.Note,
+		arg.WakeLock,
+		arg.Topic,
+		arg.Topics,
+		arg.Lanes,
+		arg.EventIds,
+		arg.Keys,
+		arg.Headers,
+		arg.Payloads,
+	)
+	var follow_up int64
+	err := row.Scan(&follow_up)
+	return follow_up, err
+}
+
 const insertOne = `-- name: InsertOne :exec
-
-
-
-
-
-
 
 INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
 VALUES ($1::text, $2::smallint, $3::uuid, $4::text, nullif($5::bytea, ''), $6::bytea)

@@ -1,6 +1,7 @@
 package dbwrap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -13,23 +14,38 @@ import (
 //
 // pgx's SendBatch would do that too. But a tracer of queries would then never see the COMMIT,
 // and one query mode would take two round trips. So this goes by way of pgconn.
-func ThenCommit(conn *pgx.Conn) Tx { return thenCommit{conn} }
+func ThenCommit(conn *pgx.Conn) Tx {
+	const key = "pgoutbox.commit"
+	kept := conn.PgConn().CustomData()
+	c, ok := kept[key].(*thenCommit)
+	if !ok { // Config makes a deep copy, which is too slow for every commit.
+		config := conn.Config()
+		c = &thenCommit{conn: conn, mode: config.DefaultQueryExecMode, tracer: config.Tracer}
+		kept[key] = c
+	}
+	return c
+}
 
-type thenCommit struct{ conn *pgx.Conn }
+type thenCommit struct {
+	conn    *pgx.Conn
+	mode    pgx.QueryExecMode
+	tracer  pgx.QueryTracer
+	encoded pgx.ExtendedQueryBuilder // kept for its memory
+}
 
 // commit is spelled as pgx spells it, for the sake of tracers.
 const commit = "commit"
 
-func (c thenCommit) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	return pgconn.CommandTag{}, c.QueryRow(ctx, sql, args...).Scan()
+func (c *thenCommit) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	return pgconn.CommandTag{}, c.run(ctx, sql, args, nil)
 }
 
-func (thenCommit) Query(context.Context, string, ...any) (pgx.Rows, error) {
+func (*thenCommit) Query(context.Context, string, ...any) (pgx.Rows, error) {
 	return nil, errors.ErrUnsupported
 }
 
 // QueryRow sends nothing until the row is scanned.
-func (c thenCommit) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+func (c *thenCommit) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
 	return scanFunc(func(dest ...any) error { return c.run(ctx, sql, args, dest) })
 }
 
@@ -37,81 +53,77 @@ type scanFunc func(dest ...any) error
 
 func (f scanFunc) Scan(dest ...any) error { return f(dest...) }
 
-func (c thenCommit) run(ctx context.Context, sql string, args, dest []any) error {
-	conn, config := c.conn, configOf(c.conn)
-	if config.DefaultQueryExecMode == pgx.QueryExecModeSimpleProtocol {
-		rows, _ := conn.Query(ctx, sql+";"+commit, args...) // The rows have the error too.
-		return scanAny(rows, dest)
+func (c *thenCommit) run(ctx context.Context, sql string, args, dest []any) error {
+	if c.mode == pgx.QueryExecModeSimpleProtocol {
+		rows, _ := c.conn.Query(ctx, sql+";"+commit, args...) // The rows have the error too.
+		_, err := scanAny(rows, dest)
+		return err
 	}
-	prepare := config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
-	if config.Tracer == nil {
-		_, err := c.send(ctx, prepare, sql, args, dest)
+	if c.tracer == nil {
+		_, err := c.send(ctx, sql, args, dest)
 		return err
 	}
 
 	// The two are under way together, so their traces overlap.
-	statementCtx := config.Tracer.TraceQueryStart(ctx, conn, pgx.TraceQueryStartData{SQL: sql, Args: args})
-	ctx = config.Tracer.TraceQueryStart(ctx, conn, pgx.TraceQueryStartData{SQL: commit})
-	tag, err := c.send(ctx, prepare, sql, args, dest)
+	statementCtx := c.tracer.TraceQueryStart(ctx, c.conn, pgx.TraceQueryStartData{SQL: sql, Args: args})
+	ctx = c.tracer.TraceQueryStart(ctx, c.conn, pgx.TraceQueryStartData{SQL: commit})
+	tag, err := c.send(ctx, sql, args, dest)
 	statementEnd, commitEnd := pgx.TraceQueryEndData{CommandTag: tag}, pgx.TraceQueryEndData{Err: err}
 	if err == nil {
 		commitEnd.CommandTag = pgconn.NewCommandTag("COMMIT")
 	} else if tag.String() == "" {
 		statementEnd.Err = err
 	}
-	config.Tracer.TraceQueryEnd(statementCtx, conn, statementEnd)
-	config.Tracer.TraceQueryEnd(ctx, conn, commitEnd)
+	c.tracer.TraceQueryEnd(statementCtx, c.conn, statementEnd)
+	c.tracer.TraceQueryEnd(ctx, c.conn, commitEnd)
 	return err
 }
 
 // send makes the round trip. tag is the statement's, and is empty unless that succeeded.
-func (c thenCommit) send(ctx context.Context, prepare bool, sql string, args, dest []any) (tag pgconn.CommandTag, err error) {
-	conn := c.conn
-	var prepared *pgconn.StatementDescription
-	if prepare {
-		if prepared, err = conn.Prepare(ctx, sql, sql); err != nil { // Only the first call on a connection goes to the server.
-			return tag, err
-		}
-	}
-	var encoded pgx.ExtendedQueryBuilder
-	if err := encoded.Build(conn.TypeMap(), prepared, args); err != nil {
-		return tag, err
-	}
+func (c *thenCommit) send(ctx context.Context, sql string, args, dest []any) (tag pgconn.CommandTag, err error) {
 	var batch pgconn.Batch
-	if prepare {
-		batch.ExecStatement(prepared, encoded.ParamValues, encoded.ParamFormats, encoded.ResultFormats)
-	} else {
-		batch.ExecParams(sql, encoded.ParamValues, nil, encoded.ParamFormats, nil)
+	if err := c.encode(ctx, &batch, sql, args); err != nil {
+		return tag, err
 	}
 	batch.ExecParams(commit, nil, nil, nil, nil)
 
-	results := unpreparedResults{conn, conn.PgConn().ExecBatch(ctx, &batch)}
-	rows, err := results.Query()
-	if err == nil {
-		err, tag = scanAny(rows, dest), rows.CommandTag()
+	results := c.conn.PgConn().ExecBatch(ctx, &batch)
+	switch {
+	case !results.NextResult():
+	case dest == nil:
+		tag, err = results.ResultReader().Close()
+	default:
+		tag, err = scanAny(pgx.RowsFromResultReader(c.conn.TypeMap(), results.ResultReader()), dest)
 	}
-	if closeErr := results.Close(); closeErr != nil {
-		err = closeErr
-	}
-	if prepare && Code(err) == unknownStatement { // The user has run DEALLOCATE. pgx too fails once, and then prepares again.
-		_ = conn.Deallocate(ctx, sql)
+	if err = cmp.Or(results.Close(), err); Code(err) == unknownStatement {
+		_ = c.conn.Deallocate(ctx, sql) // The user has run DEALLOCATE. pgx too fails once, and then prepares again.
 	}
 	return tag, err
 }
 
-// scanAny reads a row into dest if there is one, and closes the rows.
-func scanAny(rows pgx.Rows, dest []any) error {
-	_, err := pgx.ForEachRow(rows, dest, func() error { return nil })
-	return err
+// encode puts the statement into batch. It is prepared only in the query mode that keeps prepared statements.
+func (c *thenCommit) encode(ctx context.Context, batch *pgconn.Batch, sql string, args []any) (err error) {
+	var prepared *pgconn.StatementDescription
+	if c.mode == pgx.QueryExecModeCacheStatement {
+		if prepared, err = c.conn.Prepare(ctx, sql, sql); err != nil { // Only a connection's first call goes to the server.
+			return err
+		}
+	}
+	e := &c.encoded
+	if err := e.Build(c.conn.TypeMap(), prepared, args); err != nil {
+		return err
+	}
+	if prepared != nil {
+		batch.ExecStatement(prepared, e.ParamValues, e.ParamFormats, e.ResultFormats)
+	} else {
+		batch.ExecParams(sql, e.ParamValues, nil, e.ParamFormats, nil)
+	}
+	*e = pgx.ExtendedQueryBuilder{ParamValues: e.ParamValues, ParamFormats: e.ParamFormats} // An idle connection must not keep the payloads.
+	clear(e.ParamValues)
+	return nil
 }
 
-// configOf is conn.Config, which makes a deep copy, done once for each connection.
-func configOf(conn *pgx.Conn) *pgx.ConnConfig {
-	const key = "pgoutbox.config"
-	config, ok := conn.PgConn().CustomData()[key].(*pgx.ConnConfig)
-	if !ok {
-		config = conn.Config()
-		conn.PgConn().CustomData()[key] = config
-	}
-	return config
+// scanAny reads a row into dest if there is one, and closes the rows.
+func scanAny(rows pgx.Rows, dest []any) (pgconn.CommandTag, error) {
+	return pgx.ForEachRow(rows, dest, func() error { return nil })
 }

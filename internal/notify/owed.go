@@ -34,6 +34,15 @@ func (o *Owed) Send() {
 	o.wakeUps = nil
 }
 
+// When adds come more often than crowdedEvery, subscribers are awake already, and sends are spaced out.
+const crowdedEvery = 500 * time.Microsecond
+
+// crowdedGapAfter returns the time from one such send to the next, given how long it took. A
+// slow one shows a busy database, whose subscribers let messages gather for longer than this anyway.
+func crowdedGapAfter(took time.Duration) time.Duration {
+	return min(max(10*took, crowdedGap), 4*crowdedGap)
+}
+
 // courier publishes a client's owed wake-ups, so that no commit waits for that. The first goes
 // at once. Those that come meanwhile go together, one for each topic. Its goroutine runs only while there are any.
 type courier struct {
@@ -61,11 +70,13 @@ func (c *courier) add(topic string) {
 }
 
 func (c *courier) run() {
-	for c.hasWork() {
+	for last := time.Now(); c.hasWork(); {
 		started, gap := time.Now(), shortestGap
-		if adds, _ := c.send(context.Background()); adds >= crowd { // It fails only with its context.
-			gap = crowdedGap
+		adds, _ := c.send(context.Background()) // It fails only with its context.
+		if adds >= crowd && started.Sub(last) < time.Duration(adds)*crowdedEvery {
+			gap = crowdedGapAfter(time.Since(started))
 		}
+		last = started
 		time.Sleep(gap - time.Since(started))
 	}
 }

@@ -14,7 +14,7 @@ import (
 const (
 	// A topic is busy once busyAdds of its transactions have been followed up within busyWithin.
 	// Its adds are then silent for silentFor, after which they must show again that it is.
-	busyAdds   = 64
+	busyAdds   = 48
 	busyWithin = 50 * time.Millisecond
 	silentFor  = 250 * time.Millisecond
 	// Each wake-up may cause a claim. So with many topics the repeats are further apart.
@@ -107,7 +107,7 @@ func (r *repeater) repeat(note string) *busyTopic {
 
 func (r *repeater) run() {
 	life := r.followUp.life
-	for failures := 0; ; {
+	for gap, failures := crowdedGap, 0; ; {
 		r.mu.Lock()
 		topics := len(r.busy)
 		r.running = topics > 0
@@ -116,21 +116,23 @@ func (r *repeater) run() {
 			return
 		}
 		// Not cut short when life ends, since a hush could then have this loop spin until it too has ended.
-		time.Sleep(max(crowdedGap, time.Duration(topics)*gapPerTopic))
+		time.Sleep(max(gap, time.Duration(topics)*gapPerTopic))
 
+		started := time.Now()
 		over, err := r.round(context.WithoutCancel(life), life.Err() != nil)
 		if err == nil {
-			failures = 0
-		} else if failures++; failures < mostTries {
+			took := time.Since(started)
+			gap, failures = crowdedGapAfter(took)-took, 0
+			continue
+		}
+		if failures++; failures < mostTries {
 			for _, note := range over {
 				r.added(note)
 			}
 		} else if life.Err() == nil {
 			r.followUp.report(err)
 		}
-		if err != nil {
-			backoff.Sleep(life, backoff.Delay(failures, 20*time.Millisecond, longestGap))
-		}
+		gap = backoff.Delay(failures, 20*time.Millisecond, longestGap)
 	}
 }
 

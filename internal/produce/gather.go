@@ -40,7 +40,7 @@ func (g *gathered) keep(a *add) bool {
 		return false
 	}
 	for i := range a.rows {
-		a.rows[i].payload = bytes.Clone(a.rows[i].payload)
+		a.rows[i].Payload = bytes.Clone(a.rows[i].Payload)
 	}
 	g.adds, g.size, a.gathered = append(g.adds, gatheredAdd{a, time.Now()}), size, true
 	return true
@@ -55,8 +55,9 @@ func (g *gathered) store(ctx context.Context, tx dbwrap.Tx) (outcome, error) {
 	for _, a := range g.adds {
 		rows = slices.Grow(rows, len(a.rows))
 		for _, r := range a.rows {
-			if r.delay != 0 { // It counts from the add. With none left, it would not be stored as a delayed message.
-				r.delay = max(r.delay-now.Sub(a.at), time.Microsecond)
+			if r.Delay != 0 { // It counts from the add. With none left, it would not be stored as a delayed message.
+				r.Message = new(*r.Message)
+				r.Delay = max(r.Delay-now.Sub(a.at), time.Microsecond)
 			}
 			rows = append(rows, r)
 		}

@@ -75,30 +75,40 @@ func (in inserter) statement(ctx context.Context, rows []row, ids outcome) (xid 
 			return in.scheduled(ctx, rows, ids)
 		}
 	}
-	wake := in.wakeUp
-	needsAnswer := in.wantIDs || wake.Channel != ""
-	if r := &rows[0]; len(rows) == 1 {
-		if !needsAnswer {
-			return 0, in.queries.InsertOne(ctx, dbsqlc.InsertOneParams{
-				Topic: r.topic, Lane: r.lane, EventID: r.eventID, Key: r.key, Headers: r.headers, Payload: r.payload,
-			})
-		}
-		added, err := in.queries.AddOne(ctx, dbsqlc.AddOneParams{
-			Topic: r.topic, Lane: r.lane, EventID: r.eventID, Key: r.key, Headers: r.headers, Payload: r.payload,
-			Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock,
-		})
-		ids[0] = added.ID
-		return added.FollowUp, err
+	if len(rows) == 1 {
+		return in.one(ctx, &rows[0], ids)
 	}
+	return in.many(ctx, rows, ids)
+}
 
-	c := columnsOf(rows)
-	if !needsAnswer {
+func (in inserter) one(ctx context.Context, r *row, ids outcome) (xid int64, err error) {
+	wake, eventID := in.wakeUp, dbwrap.UUID(r.EventID)
+	if !in.wantIDs && wake.Channel == "" {
+		return 0, in.queries.InsertOne(ctx, dbsqlc.InsertOneParams{
+			Topic: r.topic, Lane: r.lane, EventID: eventID, Key: r.Key, Headers: r.packedHeaders, Payload: r.Payload,
+		})
+	}
+	added, err := in.queries.AddOne(ctx, dbsqlc.AddOneParams{
+		Topic: r.topic, Lane: r.lane, EventID: eventID, Key: r.Key, Headers: r.packedHeaders, Payload: r.Payload,
+		Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock,
+	})
+	ids[0] = added.ID
+	return added.FollowUp, err
+}
+
+func (in inserter) many(ctx context.Context, rows []row, ids outcome) (xid int64, err error) {
+	c, wake := columnsOf(rows), in.wakeUp
+	if !in.wantIDs && wake.Channel == "" {
 		return 0, in.queries.InsertMany(ctx, c)
 	}
-	added, err := in.queries.AddMany(ctx, dbsqlc.AddManyParams{
+	params := dbsqlc.AddManyParams{
 		Topic: c.Topic, Topics: c.Topics, Lanes: c.Lanes, EventIds: c.EventIds, Keys: c.Keys, Headers: c.Headers, Payloads: c.Payloads,
-		Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock, WithIds: in.wantIDs,
-	})
+		Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock,
+	}
+	if !in.wantIDs {
+		return in.queries.InsertManyAndWake(ctx, dbsqlc.InsertManyAndWakeParams(params))
+	}
+	added, err := in.queries.AddMany(ctx, params)
 	copy(ids, added.Ids)
 	return added.FollowUp, err
 }
@@ -110,10 +120,10 @@ func (in inserter) scheduled(ctx context.Context, rows []row, ids outcome) (xid 
 	added, err := in.queries.AddScheduled(ctx, dbsqlc.AddScheduledParams{
 		Topic: c.Topic, Topics: c.Topics, Lanes: c.Lanes, EventIds: c.EventIds, Keys: c.Keys, Headers: c.Headers, Payloads: c.Payloads,
 		Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock,
-		Delays:    column(rows, 0, func(r *row) (time.Duration, bool) { return r.delay, r.delay != 0 }),
-		DedupKeys: column(rows, "", func(r *row) (string, bool) { return r.dedupKey, r.dedupKey != "" }),
+		Delays:    column(rows, 0, func(r *row) (time.Duration, bool) { return r.Delay, r.Delay != 0 }),
+		DedupKeys: column(rows, "", func(r *row) (string, bool) { return r.DedupKey, r.DedupKey != "" }),
 		DeliverAts: column(rows, pgtype.Timestamptz{InfinityModifier: pgtype.NegativeInfinity, Valid: true},
-			func(r *row) (pgtype.Timestamptz, bool) { return dbwrap.Time(r.deliverAt), !r.deliverAt.IsZero() }),
+			func(r *row) (pgtype.Timestamptz, bool) { return dbwrap.Time(r.DeliverAt), !r.DeliverAt.IsZero() }),
 	})
 	if err != nil {
 		return 0, err
@@ -133,11 +143,11 @@ func withoutRepeats(rows []row) (kept []row, places []int) {
 	type name struct{ topic, dedupKey string }
 	seen := map[name]bool{}
 	for i, r := range rows {
-		if r.dedupKey != "" {
-			if seen[name{r.topic, r.dedupKey}] {
+		if r.DedupKey != "" {
+			if seen[name{r.topic, r.DedupKey}] {
 				continue
 			}
-			seen[name{r.topic, r.dedupKey}] = true
+			seen[name{r.topic, r.DedupKey}] = true
 		}
 		kept, places = append(kept, r), append(places, i)
 	}
@@ -151,10 +161,10 @@ func columnsOf(rows []row) dbsqlc.InsertManyParams {
 		Topic:    topic,
 		Topics:   column(rows, topic, func(r *row) (string, bool) { return r.topic, r.topic != topic }),
 		Lanes:    column(rows, 0, func(r *row) (int16, bool) { return r.lane, r.lane != 0 }),
-		EventIds: column(rows, pgtype.UUID{}, func(r *row) (pgtype.UUID, bool) { return r.eventID, true }),
-		Keys:     column(rows, "", func(r *row) (string, bool) { return r.key, r.key != "" }),
-		Headers:  column(rows, []byte{}, func(r *row) ([]byte, bool) { return r.headers, r.headers != nil }),
-		Payloads: column(rows, nil, func(r *row) ([]byte, bool) { return r.payload, true }),
+		EventIds: column(rows, pgtype.UUID{}, func(r *row) (pgtype.UUID, bool) { return dbwrap.UUID(r.EventID), true }),
+		Keys:     column(rows, "", func(r *row) (string, bool) { return r.Key, r.Key != "" }),
+		Headers:  column(rows, []byte{}, func(r *row) ([]byte, bool) { return r.packedHeaders, r.packedHeaders != nil }),
+		Payloads: column(rows, nil, func(r *row) ([]byte, bool) { return r.Payload, true }),
 	}
 }
 

@@ -1,55 +1,46 @@
 package produce
 
 import (
+	"bufio"
+	"crypto/rand"
 	"maps"
-	"time"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/headers"
 	"github.com/pgoutbox/pgoutbox/internal/lane"
 )
 
-// row is a checked message, in the form in which it is stored. Of the caller's
-// memory it shares only the payload.
+// row is a checked message with an event id, ready to be stored. Of the caller's
+// memory only the payload is still read.
 type row struct {
-	topic, key, dedupKey string
-	lane                 int16
-	eventID              pgtype.UUID
-	headers, payload     []byte
-	delay                time.Duration
-	deliverAt            time.Time
+	*Message
+	topic         string
+	lane          int16
+	packedHeaders []byte
 }
 
 // rowsOf adds traceHeaders, which come from the observer, to each message.
 func rowsOf(topic string, msgs []Message, traceHeaders map[string]string) []row {
 	rows := make([]row, len(msgs))
+	random := bufio.NewReaderSize(rand.Reader, len(uuid.Nil)*min(len(msgs), 256)) // One read serves many ids.
 	for i := range msgs {
 		m := &msgs[i]
-		rows[i] = row{
-			topic: topic, key: m.Key, dedupKey: m.DedupKey, lane: lane.Of(m.Key, m.Priority), eventID: m.eventID(),
-			headers: m.packHeaders(traceHeaders), payload: m.Payload, delay: m.Delay, deliverAt: m.DeliverAt,
+		if m.EventID == uuid.Nil {
+			m.EventID = uuid.Must(uuid.NewV7FromReader(random)) // crypto/rand does not fail.
 		}
+		rows[i] = row{Message: m, topic: topic, lane: lane.Of(m.Key, m.Priority), packedHeaders: m.packHeaders(traceHeaders)}
 	}
 	return rows
 }
 
 // scheduled reports whether it takes more than a plain INSERT to store the row.
-func (r *row) scheduled() bool { return r.delay != 0 || !r.deliverAt.IsZero() || r.dedupKey != "" }
+func (r *row) scheduled() bool { return r.delayed() || r.DedupKey != "" }
 
 // size is about how many bytes the row adds to a statement.
 func (r *row) size() int {
 	const overhead = 64
-	return overhead + len(r.topic) + len(r.key) + len(r.dedupKey) + len(r.headers) + len(r.payload)
-}
-
-func (m *Message) eventID() pgtype.UUID {
-	if m.EventID != uuid.Nil {
-		return dbwrap.UUID(m.EventID)
-	}
-	return dbwrap.UUID(uuid.Must(uuid.NewV7())) // crypto/rand does not fail.
+	return overhead + len(r.topic) + len(r.Key) + len(r.DedupKey) + len(r.packedHeaders) + len(r.Payload)
 }
 
 // packHeaders adds the trace headers that the message lacks. Tracing must never

@@ -1,11 +1,5 @@
 -- Code generated from ../templates/add.sql by make generate. DO NOT EDIT.
 
-
-
-
-
-
-
 -- name: InsertOne :exec
 INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
 VALUES (@topic::text, @lane::smallint, @event_id::uuid, @key::text, nullif(@headers::bytea, ''), @payload::bytea);
@@ -22,6 +16,16 @@ INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
 VALUES (@topic::text, @lane::smallint, @event_id::uuid, @key::text, nullif(@headers::bytea, ''), @payload::bytea)
 RETURNING id, outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up;
 
+-- name: InsertManyAndWake :one
+WITH added AS (
+    INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
+    SELECT coalesce(u.topic, @topic::text) AS topic, coalesce(u.lane, 0::smallint) AS lane, u.event_id,
+           coalesce(u.key, '') AS key, nullif(u.headers, '') AS headers, u.payload
+    FROM (SELECT unnest(@topics::text[]) AS topic, unnest(@lanes::smallint[]) AS lane, unnest(@event_ids::uuid[]) AS event_id,
+               unnest(@keys::text[]) AS key, unnest(@headers::bytea[]) AS headers, unnest(@payloads::bytea[]) AS payload) u
+)
+SELECT outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up;
+
 -- name: AddMany :one
 -- RETURNING promises no order, hence the ORDER BY.
 WITH added AS (
@@ -32,7 +36,7 @@ WITH added AS (
                unnest(@keys::text[]) AS key, unnest(@headers::bytea[]) AS headers, unnest(@payloads::bytea[]) AS payload) u
     RETURNING id
 )
-SELECT ARRAY(SELECT id FROM added WHERE @with_ids::boolean ORDER BY id)::bigint[] AS ids, outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up;
+SELECT ARRAY(SELECT id FROM added ORDER BY id)::bigint[] AS ids, outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up;
 
 -- name: AddScheduled :one
 -- For messages with a delay or a dedup key. Dedup keys go in sorted, so that two calls

@@ -1,14 +1,13 @@
 {{- /*
-The statements that store messages. One that returns nothing costs the server least, so there
-are two kinds. An Insert only stores. An Add also returns ids, and carries its wake-up, which saves
-a round trip. Its follow_up is 0, or the id of the transaction if the wake-up is left for the
-client to send after the commit.
+The statements that store messages. The less one returns, the less it costs the server. An Insert
+returns no ids. An Add does, and also carries its wake-up, which saves a round trip. follow_up is 0,
+or the id of the transaction if the wake-up is left for the client to send after the commit.
 */ -}}
 
 {{define "one" -}}
 INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
 VALUES (@topic::text, @lane::smallint, @event_id::uuid, @key::text, nullif(@headers::bytea, ''), @payload::bytea)
-{{- end}}
+{{- end -}}
 
 {{- /*
 The messages as rows, from an array per column. unnest reads each array from its start, so ids are
@@ -17,18 +16,18 @@ drawn in the caller's order. It pads a short array with NULL, so a column that n
 {{define "unnested" -}}
 unnest(@topics::text[]) AS topic, unnest(@lanes::smallint[]) AS lane, unnest(@event_ids::uuid[]) AS event_id,
                unnest(@keys::text[]) AS key, unnest(@headers::bytea[]) AS headers, unnest(@payloads::bytea[]) AS payload
-{{- end}}
+{{- end -}}
 
 {{define "columns" -}}
 coalesce(u.topic, @topic::text) AS topic, coalesce(u.lane, 0::smallint) AS lane, u.event_id,
            coalesce(u.key, '') AS key, nullif(u.headers, '') AS headers, u.payload
-{{- end}}
+{{- end -}}
 
 {{define "many" -}}
 INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
     SELECT {{template "columns"}}
     FROM (SELECT {{template "unnested"}}) u
-{{- end}}
+{{- end -}}
 
 {{define "wake" -}}
 outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up
@@ -44,13 +43,19 @@ outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_u
 {{template "one"}}
 RETURNING id, {{template "wake"}};
 
+-- name: InsertManyAndWake :one
+WITH added AS (
+    {{template "many"}}
+)
+SELECT {{template "wake"}};
+
 -- name: AddMany :one
 -- RETURNING promises no order, hence the ORDER BY.
 WITH added AS (
     {{template "many"}}
     RETURNING id
 )
-SELECT ARRAY(SELECT id FROM added WHERE @with_ids::boolean ORDER BY id)::bigint[] AS ids, {{template "wake"}};
+SELECT ARRAY(SELECT id FROM added ORDER BY id)::bigint[] AS ids, {{template "wake"}};
 
 -- name: AddScheduled :one
 -- For messages with a delay or a dedup key. Dedup keys go in sorted, so that two calls
