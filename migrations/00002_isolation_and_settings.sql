@@ -137,57 +137,62 @@ CREATE OR REPLACE FUNCTION outbox.add_message(
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
-    rules record;
+    max_payload integer;
     header record;
-    header_bytes bigint := 0;
+    header_bytes bigint;
     packed bytea;
     problem text;
-    lane smallint;
+    slot integer;
     due timestamptz;
     id bigint;
     hush bigint;
 BEGIN
+    -- PL/pgSQL sets an expression up anew in each transaction that reaches it, and that is most
+    -- of the cost of a call. So a small test stands before each part that a call may not need.
+    --
     -- The row is missing after a test suite has truncated every table.
-    SELECT coalesce(max(s.max_payload), 67108864) AS max_payload, coalesce(max(s.dedup_window), '24 hours') AS dedup_window
-    INTO rules FROM outbox.settings s;
-    key := coalesce(key, '');
-    priority := coalesce(priority, 0);
-    delay := nullif(delay, interval '0');
-    headers := nullif(headers, 'null');
-
-    problem := CASE
-        WHEN coalesce(octet_length(topic), 0) NOT BETWEEN 1 AND 255 THEN 'the topic must be 1 to 255 bytes'
-        WHEN coalesce(octet_length(payload), 0) = 0 THEN 'the payload is empty'
-        WHEN octet_length(payload) > rules.max_payload THEN
-            format('the payload is %s bytes, over the limit of %s', octet_length(payload), rules.max_payload)
-        WHEN octet_length(key) > 1024 THEN 'the key is over the limit of 1024 bytes'
-        WHEN octet_length(dedup_key) > 1024 THEN 'the dedup key is over the limit of 1024 bytes'
-        WHEN priority NOT BETWEEN 0 AND 3 THEN 'the priority must be 0 to 3'
-        WHEN delay < interval '0' THEN 'the delay is negative'
-        WHEN delay IS NOT NULL AND deliver_at IS NOT NULL THEN 'set delay or deliver_at, not both'
-        WHEN coalesce(deliver_at, now() + delay) NOT BETWEEN '0001-01-01Z' AND '9999-12-31 23:59:59Z' THEN
-            'delay or deliver_at must fall in the years 1 to 9999'
-        WHEN key <> '' AND (delay IS NOT NULL OR deliver_at IS NOT NULL OR priority <> 0) THEN
-            'a key cannot be combined with delay, deliver_at or priority'
-        WHEN jsonb_typeof(headers) <> 'object' THEN 'headers must be a JSON object of strings'
-    END;
-    IF problem IS NULL AND headers IS NOT NULL THEN
-        FOR header IN
-            SELECT h.key AS name, jsonb_typeof(h.value) AS kind,
-                   convert_to(h.key, 'UTF8') AS n, convert_to(h.value #>> '{}', 'UTF8') AS v
-            FROM jsonb_each(headers) h WHERE h.value <> 'null'
-        LOOP
-            header_bytes := header_bytes + length(header.n) + length(header.v);
-            problem := CASE
-                WHEN header.kind <> 'string' THEN format('header %s must be a string', to_json(header.name))
-                WHEN header.name = '' THEN 'a header has an empty name'
-                WHEN lower(header.name COLLATE "C") LIKE 'pgoutbox-%' THEN
-                    format('header %s is reserved: it starts with "pgoutbox-"', to_json(header.name))
-                WHEN header_bytes > 65536 THEN 'the headers are over the limit of 65536 bytes'
-            END;
-            EXIT WHEN problem IS NOT NULL;
-            packed := coalesce(packed, '') || int4send(length(header.n)) || header.n || int4send(length(header.v)) || header.v;
-        END LOOP;
+    SELECT s.max_payload INTO max_payload FROM outbox.settings s;
+    IF (octet_length(topic) BETWEEN 1 AND 255 AND octet_length(payload) BETWEEN 1 AND coalesce(max_payload, 67108864)) IS NOT TRUE
+       OR octet_length(key) > 1024 OR priority <> 0 OR delay IS NOT NULL OR deliver_at IS NOT NULL OR dedup_key IS NOT NULL THEN
+        max_payload := coalesce(max_payload, 67108864);
+        delay := nullif(delay, interval '0');
+        problem := CASE
+            WHEN coalesce(octet_length(topic), 0) NOT BETWEEN 1 AND 255 THEN 'the topic must be 1 to 255 bytes'
+            WHEN coalesce(octet_length(payload), 0) = 0 THEN 'the payload is empty'
+            WHEN octet_length(payload) > max_payload THEN
+                format('the payload is %s bytes, over the limit of %s', octet_length(payload), max_payload)
+            WHEN octet_length(key) > 1024 THEN 'the key is over the limit of 1024 bytes'
+            WHEN octet_length(dedup_key) > 1024 THEN 'the dedup key is over the limit of 1024 bytes'
+            WHEN priority NOT BETWEEN 0 AND 3 THEN 'the priority must be 0 to 3'
+            WHEN delay < interval '0' THEN 'the delay is negative'
+            WHEN delay IS NOT NULL AND deliver_at IS NOT NULL THEN 'set delay or deliver_at, not both'
+            WHEN coalesce(deliver_at, now() + delay) NOT BETWEEN '0001-01-01Z' AND '9999-12-31 23:59:59Z' THEN
+                'delay or deliver_at must fall in the years 1 to 9999'
+            WHEN key <> '' AND (delay IS NOT NULL OR deliver_at IS NOT NULL OR priority <> 0) THEN
+                'a key cannot be combined with delay, deliver_at or priority'
+        END;
+    END IF;
+    IF headers IS NOT NULL AND problem IS NULL THEN
+        IF jsonb_typeof(headers) NOT IN ('object', 'null') THEN
+            problem := 'headers must be a JSON object of strings';
+        ELSE
+            FOR header IN
+                SELECT h.key AS name, jsonb_typeof(h.value) AS kind,
+                       convert_to(h.key, 'UTF8') AS n, convert_to(h.value #>> '{}', 'UTF8') AS v
+                FROM jsonb_each(nullif(headers, 'null')) h WHERE h.value <> 'null'
+            LOOP
+                header_bytes := coalesce(header_bytes, 0) + length(header.n) + length(header.v);
+                problem := CASE
+                    WHEN header.kind <> 'string' THEN format('header %s must be a string', to_json(header.name))
+                    WHEN header.name = '' THEN 'a header has an empty name'
+                    WHEN lower(header.name COLLATE "C") LIKE 'pgoutbox-%' THEN
+                        format('header %s is reserved: it starts with "pgoutbox-"', to_json(header.name))
+                    WHEN header_bytes > 65536 THEN 'the headers are over the limit of 65536 bytes'
+                END;
+                EXIT WHEN problem IS NOT NULL;
+                packed := coalesce(packed, '') || int4send(length(header.n)) || header.n || int4send(length(header.v)) || header.v;
+            END LOOP;
+        END IF;
     END IF;
     IF problem IS NOT NULL THEN
         RAISE 'pgoutbox: topic %: %', to_json(left(topic, 255)), problem USING ERRCODE = 'invalid_parameter_value';
@@ -196,7 +201,7 @@ BEGIN
     IF dedup_key <> '' THEN
         INSERT INTO outbox.dedup AS d (topic, key) VALUES (topic, dedup_key)
         ON CONFLICT ON CONSTRAINT dedup_pkey DO UPDATE SET added_at = clock_timestamp()
-        WHERE d.added_at <= clock_timestamp() - rules.dedup_window;
+        WHERE d.added_at <= clock_timestamp() - coalesce((SELECT s.dedup_window FROM outbox.settings s), '24 hours');
         IF NOT FOUND THEN
             RETURN NULL;
         END IF;
@@ -206,21 +211,27 @@ BEGIN
     event_id := coalesce(nullif(event_id, '00000000-0000-0000-0000-000000000000'), (
         lpad(to_hex((date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0')
         || '7' || substr(replace(gen_random_uuid()::text, '-', ''), 14))::uuid);
-    lane := CASE WHEN key = '' THEN priority ELSE 4 + get_byte(sha256(convert_to(key, 'UTF8')), 0) % 32 END;
-    due := coalesce(deliver_at, clock_timestamp() + delay);
+    IF key <> '' THEN
+        slot := 4 + get_byte(sha256(convert_to(key, 'UTF8')), 0) % 32;
+    END IF;
     id := nextval('outbox.message_ids');
 
-    IF due IS NULL THEN
+    IF delay IS NULL AND deliver_at IS NULL THEN
         INSERT INTO outbox.messages (id, event_id, lane, topic, key, headers, payload)
-        VALUES (id, event_id, lane, topic, key, packed, payload);
+        VALUES (id, event_id, coalesce(slot, priority, 0), topic, coalesce(key, ''), packed, payload);
     ELSE
+        due := greatest(coalesce(deliver_at, clock_timestamp() + delay), clock_timestamp());
         INSERT INTO outbox.waiting (id, queued_at, due_at, event_id, lane, topic, headers, payload)
-        VALUES (id, greatest(due, clock_timestamp()), greatest(due, clock_timestamp()), event_id, lane, topic, packed, payload);
+        VALUES (id, due, due, event_id, coalesce(priority, 0), topic, packed, payload);
     END IF;
+
+    -- NOTIFY serializes commits. So while a topic is busy, a listener may take over its wake-ups,
+    -- and says so with an advisory lock for the current second. One transaction in 61 notifies all
+    -- the same, which shows that it is still busy. This only looks at the lock, and does not keep it.
     IF channel <> '' THEN
         hush := hashtextextended((channel || ' ' || topic) COLLATE "C", floor(date_part('epoch', clock_timestamp()))::bigint);
-        IF (CASE WHEN pg_current_xact_id()::text::bigint % 61 = 0 THEN true
-                 WHEN pg_try_advisory_lock_shared(hush) THEN pg_advisory_unlock_shared(hush) ELSE false END) THEN
+        IF (CASE WHEN pg_try_advisory_lock_shared(hush) THEN pg_advisory_unlock_shared(hush)
+                 ELSE pg_current_xact_id()::text::bigint % 61 = 0 END) THEN
             PERFORM pg_notify(channel, json_build_object('topic', topic)::text) WHERE pg_notification_queue_usage() < 0.5; -- See wake.
         END IF;
     END IF;

@@ -174,6 +174,18 @@ func (q *Queries) AddScheduled(ctx context.Context, arg AddScheduledParams) (Add
 	return i, err
 }
 
+const insertBare = `-- name: InsertBare :exec
+
+INSERT INTO outbox.messages (topic, lane, event_id, payload) VALUES ($1::text, 0, $2::uuid, $3::bytea)
+`
+
+// Code generated from ../templates/add.sql by make generate. DO NOT EDIT.
+// For a message with no key, headers or priority. Each argument costs about a hundredth of a small transaction.
+func (q *Queries) InsertBare(ctx context.Context, topic string, eventID pgtype.UUID, payload []byte) error {
+	_, err := q.db.Exec(ctx, insertBare, topic, eventID, payload)
+	return err
+}
+
 const insertMany = `-- name: InsertMany :exec
 INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
     SELECT coalesce(u.topic, $1::text) AS topic, coalesce(u.lane, 0::smallint) AS lane, u.event_id,
@@ -248,7 +260,6 @@ func (q *Queries) InsertManyAndWake(ctx context.Context, arg InsertManyAndWakePa
 }
 
 const insertOne = `-- name: InsertOne :exec
-
 INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
 VALUES ($1::text, $2::smallint, $3::uuid, $4::text, nullif($5::bytea, ''), $6::bytea)
 `
@@ -262,7 +273,6 @@ type InsertOneParams struct {
 	Payload []byte
 }
 
-// Code generated from ../templates/add.sql by make generate. DO NOT EDIT.
 func (q *Queries) InsertOne(ctx context.Context, arg InsertOneParams) error {
 	_, err := q.db.Exec(ctx, insertOne,
 		arg.Topic,

@@ -19,7 +19,8 @@ const gatherBytes = 1 << 20
 // schema, so one statement stores them. The zero value is empty.
 type gathered struct {
 	adds []gatheredAdd
-	size int
+	// rows and size are the adds' totals.
+	rows, size int
 }
 
 type gatheredAdd struct {
@@ -42,7 +43,8 @@ func (g *gathered) keep(a *add) bool {
 	for i := range a.rows {
 		a.rows[i].Payload = bytes.Clone(a.rows[i].Payload)
 	}
-	g.adds, g.size, a.gathered = append(g.adds, gatheredAdd{a, time.Now()}), size, true
+	g.adds, a.gathered = append(g.adds, gatheredAdd{a, time.Now()}), true
+	g.rows, g.size = g.rows+len(a.rows), size
 	return true
 }
 
@@ -50,10 +52,8 @@ func (g *gathered) schema() *dbwrap.Schema { return g.adds[0].producer.DB.Schema
 
 // store runs the statement, and leaves g as it is.
 func (g *gathered) store(ctx context.Context, tx dbwrap.Tx) (outcome, error) {
-	var rows []row
-	now := time.Now()
+	rows, now := make([]row, 0, g.rows), time.Now()
 	for _, a := range g.adds {
-		rows = slices.Grow(rows, len(a.rows))
 		for _, r := range a.rows {
 			if r.Delay != 0 { // It counts from the add. With none left, it would not be stored as a delayed message.
 				r.Message = new(*r.Message)

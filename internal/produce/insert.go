@@ -84,6 +84,9 @@ func (in inserter) statement(ctx context.Context, rows []row, ids outcome) (xid 
 func (in inserter) one(ctx context.Context, r *row, ids outcome) (xid int64, err error) {
 	wake, eventID := in.wakeUp, dbwrap.UUID(r.EventID)
 	if !in.wantIDs && wake.Channel == "" {
+		if r.lane == 0 && r.packedHeaders == nil {
+			return 0, in.queries.InsertBare(ctx, r.topic, eventID, r.Payload)
+		}
 		return 0, in.queries.InsertOne(ctx, dbsqlc.InsertOneParams{
 			Topic: r.topic, Lane: r.lane, EventID: eventID, Key: r.Key, Headers: r.packedHeaders, Payload: r.Payload,
 		})

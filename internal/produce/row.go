@@ -23,7 +23,10 @@ type row struct {
 // rowsOf adds traceHeaders, which come from the observer, to each message.
 func rowsOf(topic string, msgs []Message, traceHeaders map[string]string) []row {
 	rows := make([]row, len(msgs))
-	random := bufio.NewReaderSize(rand.Reader, len(uuid.Nil)*min(len(msgs), 256)) // One read serves many ids.
+	random := rand.Reader
+	if len(msgs) > 1 { // One read serves many ids.
+		random = bufio.NewReaderSize(random, len(uuid.Nil)*min(len(msgs), 256))
+	}
 	for i := range msgs {
 		m := &msgs[i]
 		if m.EventID == uuid.Nil {

@@ -1,5 +1,9 @@
 -- Code generated from ../templates/add.sql by make generate. DO NOT EDIT.
 
+-- name: InsertBare :exec
+-- For a message with no key, headers or priority. Each argument costs about a hundredth of a small transaction.
+INSERT INTO outbox.messages (topic, lane, event_id, payload) VALUES (@topic::text, 0, @event_id::uuid, @payload::bytea);
+
 -- name: InsertOne :exec
 INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
 VALUES (@topic::text, @lane::smallint, @event_id::uuid, @key::text, nullif(@headers::bytea, ''), @payload::bytea);

@@ -33,6 +33,10 @@ INSERT INTO outbox.messages (topic, lane, event_id, key, headers, payload)
 outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up
 {{- end -}}
 
+-- name: InsertBare :exec
+-- For a message with no key, headers or priority. Each argument costs about a hundredth of a small transaction.
+INSERT INTO outbox.messages (topic, lane, event_id, payload) VALUES (@topic::text, 0, @event_id::uuid, @payload::bytea);
+
 -- name: InsertOne :exec
 {{template "one"}};
 

@@ -15,55 +15,62 @@ CREATE FUNCTION outbox.add_message(topic text, payload bytea, key text DEFAULT N
     AS $$
 #variable_conflict use_variable
 DECLARE
-    rules record;
+    max_payload integer;
     header record;
-    header_bytes bigint := 0;
+    header_bytes bigint;
     packed bytea;
     problem text;
-    lane smallint;
+    slot integer;
     due timestamptz;
     id bigint;
+    hush bigint;
 BEGIN
+    -- PL/pgSQL sets an expression up anew in each transaction that reaches it, and that is most
+    -- of the cost of a call. So a small test stands before each part that a call may not need.
+    --
     -- The row is missing after a test suite has truncated every table.
-    SELECT coalesce(max(s.max_payload), 67108864) AS max_payload, coalesce(max(s.dedup_window), '24 hours') AS dedup_window
-    INTO rules FROM "outbox".settings s;
-    key := coalesce(key, '');
-    priority := coalesce(priority, 0);
-    delay := nullif(delay, interval '0');
-    headers := nullif(headers, 'null');
-    problem := CASE
-        WHEN coalesce(octet_length(topic), 0) NOT BETWEEN 1 AND 255 THEN 'the topic must be 1 to 255 bytes'
-        WHEN coalesce(octet_length(payload), 0) = 0 THEN 'the payload is empty'
-        WHEN octet_length(payload) > rules.max_payload THEN
-            format('the payload is %s bytes, over the limit of %s', octet_length(payload), rules.max_payload)
-        WHEN octet_length(key) > 1024 THEN 'the key is over the limit of 1024 bytes'
-        WHEN octet_length(dedup_key) > 1024 THEN 'the dedup key is over the limit of 1024 bytes'
-        WHEN priority NOT BETWEEN 0 AND 3 THEN 'the priority must be 0 to 3'
-        WHEN delay < interval '0' THEN 'the delay is negative'
-        WHEN delay IS NOT NULL AND deliver_at IS NOT NULL THEN 'set delay or deliver_at, not both'
-        WHEN coalesce(deliver_at, now() + delay) NOT BETWEEN '0001-01-01Z' AND '9999-12-31 23:59:59Z' THEN
-            'delay or deliver_at must fall in the years 1 to 9999'
-        WHEN key <> '' AND (delay IS NOT NULL OR deliver_at IS NOT NULL OR priority <> 0) THEN
-            'a key cannot be combined with delay, deliver_at or priority'
-        WHEN jsonb_typeof(headers) <> 'object' THEN 'headers must be a JSON object of strings'
-    END;
-    IF problem IS NULL AND headers IS NOT NULL THEN
-        FOR header IN
-            SELECT h.key AS name, jsonb_typeof(h.value) AS kind,
-                   convert_to(h.key, 'UTF8') AS n, convert_to(h.value #>> '{}', 'UTF8') AS v
-            FROM jsonb_each(headers) h WHERE h.value <> 'null'
-        LOOP
-            header_bytes := header_bytes + length(header.n) + length(header.v);
-            problem := CASE
-                WHEN header.kind <> 'string' THEN format('header %s must be a string', to_json(header.name))
-                WHEN header.name = '' THEN 'a header has an empty name'
-                WHEN lower(header.name COLLATE "C") LIKE 'pgoutbox-%' THEN
-                    format('header %s is reserved: it starts with "pgoutbox-"', to_json(header.name))
-                WHEN header_bytes > 65536 THEN 'the headers are over the limit of 65536 bytes'
-            END;
-            EXIT WHEN problem IS NOT NULL;
-            packed := coalesce(packed, '') || int4send(length(header.n)) || header.n || int4send(length(header.v)) || header.v;
-        END LOOP;
+    SELECT s.max_payload INTO max_payload FROM "outbox".settings s;
+    IF (octet_length(topic) BETWEEN 1 AND 255 AND octet_length(payload) BETWEEN 1 AND coalesce(max_payload, 67108864)) IS NOT TRUE
+       OR octet_length(key) > 1024 OR priority <> 0 OR delay IS NOT NULL OR deliver_at IS NOT NULL OR dedup_key IS NOT NULL THEN
+        max_payload := coalesce(max_payload, 67108864);
+        delay := nullif(delay, interval '0');
+        problem := CASE
+            WHEN coalesce(octet_length(topic), 0) NOT BETWEEN 1 AND 255 THEN 'the topic must be 1 to 255 bytes'
+            WHEN coalesce(octet_length(payload), 0) = 0 THEN 'the payload is empty'
+            WHEN octet_length(payload) > max_payload THEN
+                format('the payload is %s bytes, over the limit of %s', octet_length(payload), max_payload)
+            WHEN octet_length(key) > 1024 THEN 'the key is over the limit of 1024 bytes'
+            WHEN octet_length(dedup_key) > 1024 THEN 'the dedup key is over the limit of 1024 bytes'
+            WHEN priority NOT BETWEEN 0 AND 3 THEN 'the priority must be 0 to 3'
+            WHEN delay < interval '0' THEN 'the delay is negative'
+            WHEN delay IS NOT NULL AND deliver_at IS NOT NULL THEN 'set delay or deliver_at, not both'
+            WHEN coalesce(deliver_at, now() + delay) NOT BETWEEN '0001-01-01Z' AND '9999-12-31 23:59:59Z' THEN
+                'delay or deliver_at must fall in the years 1 to 9999'
+            WHEN key <> '' AND (delay IS NOT NULL OR deliver_at IS NOT NULL OR priority <> 0) THEN
+                'a key cannot be combined with delay, deliver_at or priority'
+        END;
+    END IF;
+    IF headers IS NOT NULL AND problem IS NULL THEN
+        IF jsonb_typeof(headers) NOT IN ('object', 'null') THEN
+            problem := 'headers must be a JSON object of strings';
+        ELSE
+            FOR header IN
+                SELECT h.key AS name, jsonb_typeof(h.value) AS kind,
+                       convert_to(h.key, 'UTF8') AS n, convert_to(h.value #>> '{}', 'UTF8') AS v
+                FROM jsonb_each(nullif(headers, 'null')) h WHERE h.value <> 'null'
+            LOOP
+                header_bytes := coalesce(header_bytes, 0) + length(header.n) + length(header.v);
+                problem := CASE
+                    WHEN header.kind <> 'string' THEN format('header %s must be a string', to_json(header.name))
+                    WHEN header.name = '' THEN 'a header has an empty name'
+                    WHEN lower(header.name COLLATE "C") LIKE 'pgoutbox-%' THEN
+                        format('header %s is reserved: it starts with "pgoutbox-"', to_json(header.name))
+                    WHEN header_bytes > 65536 THEN 'the headers are over the limit of 65536 bytes'
+                END;
+                EXIT WHEN problem IS NOT NULL;
+                packed := coalesce(packed, '') || int4send(length(header.n)) || header.n || int4send(length(header.v)) || header.v;
+            END LOOP;
+        END IF;
     END IF;
     IF problem IS NOT NULL THEN
         RAISE 'pgoutbox: topic %: %', to_json(left(topic, 255)), problem USING ERRCODE = 'invalid_parameter_value';
@@ -71,7 +78,7 @@ BEGIN
     IF dedup_key <> '' THEN
         INSERT INTO "outbox".dedup AS d (topic, key) VALUES (topic, dedup_key)
         ON CONFLICT ON CONSTRAINT dedup_pkey DO UPDATE SET added_at = clock_timestamp()
-        WHERE d.added_at <= clock_timestamp() - rules.dedup_window;
+        WHERE d.added_at <= clock_timestamp() - coalesce((SELECT s.dedup_window FROM "outbox".settings s), '24 hours');
         IF NOT FOUND THEN
             RETURN NULL;
         END IF;
@@ -80,18 +87,27 @@ BEGIN
     event_id := coalesce(nullif(event_id, '00000000-0000-0000-0000-000000000000'), (
         lpad(to_hex((date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0')
         || '7' || substr(replace(gen_random_uuid()::text, '-', ''), 14))::uuid);
-    lane := CASE WHEN key = '' THEN priority ELSE 4 + get_byte(sha256(convert_to(key, 'UTF8')), 0) % 32 END;
-    due := coalesce(deliver_at, clock_timestamp() + delay);
-    id := nextval('"outbox".message_ids');
-    IF due IS NULL THEN
-        INSERT INTO "outbox".messages (id, event_id, lane, topic, key, headers, payload)
-        VALUES (id, event_id, lane, topic, key, packed, payload);
-    ELSE
-        INSERT INTO "outbox".waiting (id, queued_at, due_at, event_id, lane, topic, headers, payload)
-        VALUES (id, greatest(due, clock_timestamp()), greatest(due, clock_timestamp()), event_id, lane, topic, packed, payload);
+    IF key <> '' THEN
+        slot := 4 + get_byte(sha256(convert_to(key, 'UTF8')), 0) % 32;
     END IF;
-    IF channel <> '' AND pg_notification_queue_usage() < 0.5 THEN -- See wake.
-        PERFORM pg_notify(channel, json_build_object('topic', topic)::text);
+    id := nextval('"outbox".message_ids');
+    IF delay IS NULL AND deliver_at IS NULL THEN
+        INSERT INTO "outbox".messages (id, event_id, lane, topic, key, headers, payload)
+        VALUES (id, event_id, coalesce(slot, priority, 0), topic, coalesce(key, ''), packed, payload);
+    ELSE
+        due := greatest(coalesce(deliver_at, clock_timestamp() + delay), clock_timestamp());
+        INSERT INTO "outbox".waiting (id, queued_at, due_at, event_id, lane, topic, headers, payload)
+        VALUES (id, due, due, event_id, coalesce(priority, 0), topic, packed, payload);
+    END IF;
+    -- NOTIFY serializes commits. So while a topic is busy, a listener may take over its wake-ups,
+    -- and says so with an advisory lock for the current second. One transaction in 61 notifies all
+    -- the same, which shows that it is still busy. This only looks at the lock, and does not keep it.
+    IF channel <> '' THEN
+        hush := hashtextextended((channel || ' ' || topic) COLLATE "C", floor(date_part('epoch', clock_timestamp()))::bigint);
+        IF (CASE WHEN pg_try_advisory_lock_shared(hush) THEN pg_advisory_unlock_shared(hush)
+                 ELSE pg_current_xact_id()::text::bigint % 61 = 0 END) THEN
+            PERFORM pg_notify(channel, json_build_object('topic', topic)::text) WHERE pg_notification_queue_usage() < 0.5; -- See wake.
+        END IF;
     END IF;
     RETURN id;
 END
@@ -357,34 +373,34 @@ CREATE TABLE outbox.waiting (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false', toast.vacuum_truncate='false');
-INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-30 08:03:36.39346+00', '2026-12-30 08:03:36.403017+00', '01a2c5f9-dd47-74af-8ca5-943ecc1c6b98', 0, 'events', '', NULL, '\x6172636869766564');
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key, alive_until) VALUES (2, 1, 1, '2026-12-30 08:03:36.726627+00', 32, 'events', 'stuck', NULL);
-INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 7380034996359837953, 1, NULL, 1000, '', NULL);
-INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-30 08:03:36.695762+00');
-INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-30 08:03:36.338747+00', '2026-12-30 08:03:36.385249+00', '01a2c5f9-dd11-7211-b6ee-82f91877a74c', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
-INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-30 08:03:36.393193+00');
-INSERT INTO outbox.epoch (only_row, value) VALUES (true, 4187568777529681963);
-INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-06 08:03:36.403406+00');
-INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-30 08:03:36.410893+00');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-30 08:03:36.405091+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-30 08:03:36.405104+00', NULL, '01a2c5f9-dd54-727b-bd95-fe9aafc327ce', 3, 'events', '', NULL, '\x757267656e74');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-30 08:03:36.415433+00', NULL, '01a2c5f9-dd5e-7cc0-8600-d73799fec3e6', 0, 'ledger', '', NULL, '\x6669727374');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-30 08:03:36.415461+00', NULL, '01a2c5f9-dd5e-7cc3-9d3d-333ae3ec2e44', 0, 'ledger', '', NULL, '\x7365636f6e64');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-30 08:03:36.417824+00', NULL, '01a2c5f9-dd61-78bd-9244-0848fa554271', 0, 'orders', '', NULL, '\x706f69736f6e');
-INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation) VALUES (7380034996359837953, 'tenant.*', 'tenant.%', 1, 100);
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-30 08:03:36.169941');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-30 08:03:36.182382');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-30 08:03:36.258179');
-INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (7380034996359837953, 'vm', 9301, '2026-12-30 08:03:36.676355+00', '2026-12-30 08:03:36.682718+00', '2026-12-30 08:04:06.682719+00', true, true, '00:00:00');
+INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-31 01:12:19.98784+00', '2026-12-31 01:12:19.991374+00', '01a2c9a7-b111-7f18-a469-c231170b6e2b', 0, 'events', '', NULL, '\x6172636869766564');
+INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key, alive_until) VALUES (2, 1, 1, '2026-12-31 01:12:20.169457+00', 32, 'events', 'stuck', NULL);
+INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 2421488890655374643, 1, NULL, 1000, '', NULL);
+INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-31 01:12:20.151111+00');
+INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-31 01:12:19.957239+00', '2026-12-31 01:12:19.982833+00', '01a2c9a7-b0f3-782b-a657-3c3e4ab76ecf', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
+INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-31 01:12:19.987576+00');
+INSERT INTO outbox.epoch (only_row, value) VALUES (true, 7475397328910017134);
+INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-07 01:12:19.991636+00');
+INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-31 01:12:19.993369+00');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-31 01:12:19.992837+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-31 01:12:19.992846+00', NULL, '01a2c9a7-b118-7237-947f-7494541022b2', 3, 'events', '', NULL, '\x757267656e74');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-31 01:12:19.996194+00', NULL, '01a2c9a7-b11b-7b67-b2b3-2980b1f5913b', 0, 'ledger', '', NULL, '\x6669727374');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-31 01:12:19.996208+00', NULL, '01a2c9a7-b11b-7b68-824f-d21c45b22366', 0, 'ledger', '', NULL, '\x7365636f6e64');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-31 01:12:19.998101+00', NULL, '01a2c9a7-b11d-7e62-bc3e-c4ba06d2d8ef', 0, 'orders', '', NULL, '\x706f69736f6e');
+INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation) VALUES (2421488890655374643, 'tenant.*', 'tenant.%', 1, 100);
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 01:12:19.894125');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 01:12:19.898472');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 01:12:19.923629');
+INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (2421488890655374643, 'vm', 6904, '2026-12-31 01:12:20.132966+00', '2026-12-31 01:12:20.136753+00', '2026-12-31 01:12:50.136754+00', true, true, '00:00:00');
 INSERT INTO outbox.settings (only_row, dedup_window, dead_retention, inbox_retention, max_payload, schema_version, oldest_client) VALUES (true, '876000:00:00', '876000:00:00', '876000:00:00', 67108864, 2, 1);
-INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-30 08:03:36.722328+00');
+INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-31 01:12:20.162455+00');
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('events', false, false, NULL, 0, false, '876000:00:00', false, 0, '876000:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('ledger', false, true, NULL, 1, false, '00:00:00', false, 0, '00:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('orders', false, false, NULL, 0, false, '00:00:00', false, 0, '00:00:00', 1000);
 INSERT INTO outbox.troubles (topic, grace_used, crashes) VALUES ('orders', false, 2);
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-30 08:03:36.393442+00', '2026-12-30 08:03:36.393442+00', NULL, '2026-12-30 08:03:36.403553+00', '01a2c5f9-dd47-74ab-a796-846cf0a07021', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-30 08:03:36.393455+00', '2026-12-30 08:03:36.393455+00', NULL, NULL, '01a2c5f9-dd47-74ae-9c43-6e0ebb989c1c', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-30 08:03:36.404974+00', '2126-12-06 08:03:36.404966+00', '2126-12-06 08:03:36.404966+00', NULL, '01a2c5f9-dd54-727d-98af-fd41e23be378', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-31 01:12:19.987828+00', '2026-12-31 01:12:19.987828+00', NULL, '2026-12-31 01:12:19.991754+00', '01a2c9a7-b111-7f10-9862-b6d0507486cf', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-31 01:12:19.987837+00', '2026-12-31 01:12:19.987837+00', NULL, NULL, '01a2c9a7-b111-7f17-b16d-1792ab616dd7', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-31 01:12:19.992747+00', '2126-12-07 01:12:19.99274+00', '2126-12-07 01:12:19.99274+00', NULL, '01a2c9a7-b118-7238-a834-7d992a2fc33c', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
 SELECT pg_catalog.setval('outbox.message_ids', 10, true);
 SELECT pg_catalog.setval('outbox.pgoutbox_migrations_id_seq', 3, true);
 ALTER TABLE ONLY outbox.archive
