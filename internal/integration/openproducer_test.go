@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -91,7 +92,9 @@ func TestProducerThatEndsRewindsOnlyToWhereItBegan(t *testing.T) {
 	f := withOldSnapshot(t)
 	consumer := f.metered()
 	long := f.openProducer(topic, plain("long")...)
-	for range 4 {
+	f.leaveBehind(consumer, "")
+	// The short one's end makes a claim start again, and it then ignores only producers that are a second old.
+	for i, seen := 0, time.Now(); i < 3 || time.Since(seen) < time.Second; i++ {
 		f.leaveBehind(consumer, "")
 	}
 	short := f.openProducer(topic, plain("short")...)
