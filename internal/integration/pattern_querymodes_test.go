@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
@@ -13,9 +12,7 @@ import (
 
 func TestMixedBatchesWorkInEveryQueryModeWithAnyName(t *testing.T) {
 	names := []string{`t"`, `t\`, "t'", "t,{}", "t $1", "t%_", "t*", "tü✓", "t ", "NULL", "null", "{schema}"}
-	for _, mode := range []pgx.QueryExecMode{
-		pgx.QueryExecModeCacheStatement, pgx.QueryExecModeCacheDescribe, pgx.QueryExecModeDescribeExec, pgx.QueryExecModeExec, pgx.QueryExecModeSimpleProtocol,
-	} {
+	for _, mode := range queryModes {
 		t.Run(mode.String(), func(t *testing.T) {
 			var log syncBuffer
 			f := bare(t, queryMode(mode)).start(pgoutbox.WithLogger(zerolog.New(&log).Level(zerolog.ErrorLevel)),
