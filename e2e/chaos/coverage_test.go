@@ -21,6 +21,8 @@ func (r result) checkCoverage(t *testing.T) {
 	for what, count := range map[string]int{
 		"no healthy message arrived beside the troubled keys": r.report.BesideTrouble,
 		"no call was detached under a pattern":                r.history.DetachedUnderPatterns(),
+		"no message was sent with its COMMIT":                 r.committedBy(true),
+		"no message was added on the pool's transaction":      r.committedBy(false),
 		"no call was detached":                                r.history.Detached(),
 		"no detached call was struck by a kill":               r.callsStruck(killCaller),
 		"no detached call was struck by a freeze":             r.callsStruck(freezeCaller),

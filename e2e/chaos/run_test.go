@@ -41,6 +41,8 @@ type run struct {
 	committed            atomic.Int64
 	// lingered counts the transactions that committed after staying open for long.
 	lingered atomic.Int64
+	// transactions counts the others.
+	transactions atomic.Int64
 
 	nodeBusy                      map[*rig.Node]*sync.Mutex
 	databaseBusy, destinationBusy sync.Mutex

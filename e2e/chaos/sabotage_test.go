@@ -7,6 +7,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/e2e/internal/history"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/rig"
+	"github.com/pgoutbox/pgoutbox/e2e/internal/wire"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -88,6 +89,13 @@ var sabotages = []sabotage{
 		setup:  rig.Config{Topics: numbered(2, history.Topic{Pattern: "tenant.*", Retries: true}), Lease: time.Hour, Workers: 1},
 		script: failOneOfTwoTenants, want: history.Lost,
 	},
+	{
+		name: "a commit that leaves its adds behind",
+		patches: []patch{
+			{"internal/produce/tx.go", "if !t.nested && t.plainCommit &&", "t.forgetAdds()"},
+		},
+		setup: exclusive(time.Hour), script: commitGathered, want: history.Lost,
+	},
 }
 
 // commitLate commits a message once the consumer is well past its id.
@@ -125,6 +133,19 @@ func commitOnceSetAside(t *testing.T, r *rig.Rig) {
 	// So many messages make the consumer look again, and find the late one.
 	r.AwaitDelivery(producer.Add(scripted, 1000))
 	r.AwaitDelivery(number)
+}
+
+func commitGathered(t *testing.T, r *rig.Rig) {
+	producer := r.Producer()
+	tx, err := producer.BeginGathering([]wire.Message{{Topic: scripted}})
+	if err == nil {
+		err = tx.Commit()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.Consumer()
+	r.AwaitDelivery(producer.Add(scripted, 1))
 }
 
 func drainBacklog(_ *testing.T, r *rig.Rig) {

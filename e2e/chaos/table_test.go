@@ -36,6 +36,7 @@ func (r result) table() string {
 
 	b.WriteString("\n| Messages | Count |\n| --- | ---: |\n")
 	row("Committed", r.report.Committed)
+	row("Of those, sent together with their `COMMIT`", r.committedBy(true))
 	row("Delivered", r.report.Delivered)
 	row("Dead-lettered", r.report.Dead)
 	row("Not committed", r.report.RolledBack)
@@ -72,6 +73,16 @@ func (r result) table() string {
 	b.WriteString(timesRow("PostgreSQL crashed, until delivery resumes", r.outages(crash)))
 	b.WriteString(timesRow("Primary lost, until delivery resumes", r.outages(promote)))
 	return b.String()
+}
+
+// committedBy counts the messages that were committed by the client's own transactions, or by the pool's.
+func (r result) committedBy(gathered bool) (n int) {
+	for _, msg := range r.history.Messages {
+		if tx := r.history.Txs[msg.Tx]; tx.Stored && tx.Gathered == gathered {
+			n++
+		}
+	}
+	return n
 }
 
 func (r result) faults(kind string) []history.Fault {

@@ -178,8 +178,13 @@ func (r *run) linger(ctx context.Context, producer *rig.Node, random *rand.Rand)
 // commitAtOnce is a roll that has transact neither roll back nor wait.
 const commitAtOnce = 3
 
+// transact uses the pool's transaction and the client's in turn.
 func (r *run) transact(producer *rig.Node, msgs []wire.Message, roll int) error {
-	tx, err := producer.Begin(msgs)
+	begin := producer.Begin
+	if r.transactions.Add(1)%2 == 0 {
+		begin = producer.BeginGathering
+	}
+	tx, err := begin(msgs)
 	if err != nil {
 		return err
 	}

@@ -55,10 +55,13 @@ func tourDelivery(t *testing.T, producer, consumer *app) {
 	producer.add("orders", text(binary))
 	producer.add("orders", keyed("retry"), keyed("poison"), keyed("last"), once)
 	producer.add("orders", once)
+	must(t, pgx.BeginFunc(t.Context(), producer.Client, func(tx pgx.Tx) error {
+		return producer.AddMessages(t.Context(), tx, "orders", []pgoutbox.MessageOpts{text("with the commit")})
+	}))
 	producer.add("orders", pgoutbox.MessageOpts{Payload: []byte("later"), Delay: time.Millisecond})
 
 	orders := consumer.subscribe("orders", fastPolling)
-	want := []string{binary, "last", "later", "once", "retry"}
+	want := []string{binary, "last", "later", "once", "retry", "with the commit"}
 	pgtest.Eventually(t, "the topic to drain", func() bool {
 		pending, err := consumer.CountPending(t.Context(), "orders")
 		must(t, err)

@@ -93,6 +93,8 @@ const (
 type Tx struct {
 	Began, Ended Instant
 	Outcome      Outcome
+	// Gathered says that it was the client's own, which sends its messages with its COMMIT.
+	Gathered bool
 	// Stored says that the transaction's business row was there at the end.
 	Stored bool
 }

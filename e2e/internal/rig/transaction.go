@@ -16,17 +16,22 @@ type Tx struct {
 }
 
 // Begin has a producer open a transaction and add msgs, which it numbers.
-func (n *Node) Begin(msgs []wire.Message) (*Tx, error) {
+func (n *Node) Begin(msgs []wire.Message) (*Tx, error) { return n.begin(msgs, false) }
+
+// BeginGathering is Begin with the client's own transaction. The messages get their ids only at the commit.
+func (n *Node) BeginGathering(msgs []wire.Message) (*Tx, error) { return n.begin(msgs, true) }
+
+func (n *Node) begin(msgs []wire.Message, gather bool) (*Tx, error) {
 	tx := &Tx{rig: n.rig, producer: n.current.Load()}
 	n.rig.record(func(h *history.History, now history.Instant) {
 		tx.index = len(h.Txs)
-		h.Txs = append(h.Txs, history.Tx{Began: now})
+		h.Txs = append(h.Txs, history.Tx{Began: now, Gathered: gather})
 		for i := range msgs {
 			msgs[i].Number = len(h.Messages)
 			h.Messages = append(h.Messages, history.Message{Tx: tx.index, Topic: msgs[i].Topic, Key: msgs[i].Key})
 		}
 	})
-	return tx, tx.call("Producer.Begin", wire.Begin{Tx: tx.index, Messages: msgs})
+	return tx, tx.call("Producer.Begin", wire.Begin{Tx: tx.index, Messages: msgs, Gather: gather})
 }
 
 // Commit commits. After an error the outcome is unknown.

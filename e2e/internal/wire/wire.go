@@ -53,6 +53,8 @@ type Message struct {
 type Begin struct {
 	Tx       int
 	Messages []Message
+	// Gather has it use the client's own transaction, which sends the messages with its COMMIT.
+	Gather bool
 }
 
 // End asks a producer to end a transaction.

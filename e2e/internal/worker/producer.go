@@ -37,8 +37,11 @@ func produce(stopping context.Context, config wire.Config, rig net.Conn) error {
 
 // Begin leaves the transaction open unless it fails.
 func (p *Producer) Begin(request wire.Begin, _ *struct{}) error {
-	ctx := context.Background()
-	tx, err := p.pool.Begin(ctx)
+	ctx, begin := context.Background(), p.pool.Begin
+	if request.Gather {
+		begin = p.client.Begin
+	}
+	tx, err := begin(ctx)
 	if err != nil {
 		return err
 	}
