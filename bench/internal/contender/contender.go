@@ -27,18 +27,18 @@ type Contender struct {
 // The contenders.
 var (
 	Pgoutbox = Contender{Name: "pgoutbox", Exclusive: true, Open: openPgoutbox, OpenEach: openPgoutboxEach}
-	raw      = Contender{Name: "raw", Exclusive: true, Open: openRaw}
+	Raw      = Contender{Name: "raw", Exclusive: true, Open: openRaw}
 	All      = []Contender{
 		Pgoutbox,
 		{Name: "hatchet", Exclusive: true, Open: openHatchet},
 		{Name: "river", Open: openRiver, OpenEach: openRiverEach},
 		{Name: "watermill", Open: openWatermill},
-		raw,
+		Raw,
 	}
 )
 
 // IsPeer reports whether c is another library.
-func (c Contender) IsPeer() bool { return c.Name != Pgoutbox.Name && c.Name != raw.Name }
+func (c Contender) IsPeer() bool { return c.Name != Pgoutbox.Name && c.Name != Raw.Name }
 
 // Options describe the work that a Queue is opened for.
 type Options struct {
@@ -74,6 +74,15 @@ func (o Options) pollInterval() time.Duration {
 type Adder interface {
 	Add(ctx context.Context, tx pgx.Tx, topic string, payloads [][]byte) error
 }
+
+type adderFunc func(ctx context.Context, tx pgx.Tx, topic string, payloads [][]byte) error
+
+func (f adderFunc) Add(ctx context.Context, tx pgx.Tx, topic string, payloads [][]byte) error {
+	return f(ctx, tx, topic, payloads)
+}
+
+// NoOutbox adds nothing, which leaves the business transaction by itself.
+var NoOutbox Adder = adderFunc(func(context.Context, pgx.Tx, string, [][]byte) error { return nil })
 
 // Queue is a contender, opened on a database.
 type Queue interface {

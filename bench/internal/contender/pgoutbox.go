@@ -73,6 +73,16 @@ func (o *Outbox) Add(ctx context.Context, tx pgx.Tx, topic string, payloads [][]
 	return o.AddMessages(ctx, tx, topic, msgs)
 }
 
+// AddMessage adds as a producer in another language does, with the SQL function and a payload of text.
+var AddMessage Adder = adderFunc(func(ctx context.Context, tx pgx.Tx, topic string, payloads [][]byte) error {
+	for _, payload := range payloads {
+		if _, err := tx.Exec(ctx, "SELECT outbox.add_message($1::text, $2::text)", topic, string(payload)); err != nil {
+			return err
+		}
+	}
+	return nil
+})
+
 // DeliverTo makes deliver the flusher of every topic.
 func (o *Outbox) DeliverTo(deliver func([]byte)) {
 	for _, topic := range o.topics {

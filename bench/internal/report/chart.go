@@ -51,7 +51,7 @@ func (s *Sheet) panel(b *strings.Builder, row Row, x, y int) {
 	if row.Cost {
 		better = "lower"
 	}
-	text(b, x, y+16, `font-size="13" font-weight="bold"`, row.Label)
+	text(b, x, y+16, `font-size="13" font-weight="bold"`, strings.ReplaceAll(row.Label, "`", ""))
 	legend, fullLength := fmt.Sprintf("%s, %s is better", row.Unit, better), float64(barLength)
 	if row.WithLatency {
 		legend, fullLength = legend+"; then commit to flush, p50 / p99", barLength-latencyWidth

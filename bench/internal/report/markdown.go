@@ -61,8 +61,9 @@ func (s *Sheet) Markdown(rows []Row) string {
 	}
 	b.WriteString("\n")
 	tables := s.table("Beside the peers", columns, rows, func(r Row) bool { return r.Compared }) +
+		s.table("What an add costs", wayColumns, rows, func(r Row) bool { return r.ByWay }) +
 		s.table("Commit to handler, with troubled neighbours", []column{columns[0], river}, rows, func(r Row) bool { return r.BesideRiver }) +
-		s.table("pgoutbox alone", columns[:1], rows, func(r Row) bool { return !r.Compared && !r.BesideRiver })
+		s.table("pgoutbox alone", columns[:1], rows, func(r Row) bool { return !r.Compared && !r.BesideRiver && !r.ByWay })
 	b.WriteString(tables)
 	b.WriteString("Each figure is the median of the rounds, ± half their range.")
 	if strings.Contains(tables, lineBreak) {

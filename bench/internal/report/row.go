@@ -25,6 +25,21 @@ var columns = []column{
 	{limit, "raw SQL"},
 }
 
+// Way is a way of adding. Its figure is pgoutbox's for the row's metric, with Metric appended.
+type Way struct{ Metric, label string }
+
+// The columns of the rows that are ByWay.
+var (
+	Begin    = Way{".begin", "`Begin`"}
+	Ordinary = Way{".ordinary", "pgx's transaction"}
+	Raw      = Way{".raw", "raw SQL"}
+	NoOutbox = Way{".none", "no outbox"}
+)
+
+var wayColumns = []column{Begin.column(), Ordinary.column(), Raw.column(), NoOutbox.column()}
+
+func (w Way) column() column { return column{w.Metric, w.label} }
+
 // The endings of the metrics that hold a measurement's latency, in milliseconds.
 const (
 	P50 = ".p50"
@@ -38,6 +53,8 @@ type Row struct {
 	Compared bool
 	// BesideRiver rows have a figure for pgoutbox and River only, and a table of their own.
 	BesideRiver bool
+	// ByWay rows have a figure for each [Way], and a table of their own.
+	ByWay bool
 	// Charted rows get a panel in the chart.
 	Charted bool
 	// WithLatency rows show, beside each rate, the metrics that have P50 and P99 appended to its name.
@@ -52,6 +69,8 @@ type Row struct {
 // Target bounds a row's figure: from above for a cost, otherwise from below.
 type Target struct {
 	bound float64
+	// way is the one that is bounded, in a row that is ByWay.
+	way Way
 	// against names the baseline; it is empty for an absolute bound.
 	against  string
 	baseline func(s *Sheet, row Row) (_ Series, label string)
@@ -91,7 +110,18 @@ func TimesOwn(bound float64, metric, label string) Target {
 	return Target{bound: bound, against: label, baseline: func(s *Sheet, _ Row) (Series, string) { return s.Metrics[metric][ours], label }}
 }
 
+// WayTimes bounds the ratio of one way of adding to another.
+func WayTimes(way Way, bound float64, against Way) Target {
+	return Target{bound: bound, way: way, against: against.label, baseline: func(s *Sheet, row Row) (Series, string) {
+		return s.series(row, against.Metric), against.label
+	}}
+}
+
+// series returns the figures in one column of a row.
 func (s *Sheet) series(row Row, contender string) Series {
+	if row.ByWay {
+		return s.Metrics[row.Metric+contender][ours]
+	}
 	if series, ok := s.Metrics[row.Metric][contender]; ok {
 		return series
 	}
@@ -100,14 +130,19 @@ func (s *Sheet) series(row Row, contender string) Series {
 
 // latency returns the p50 and p99 that go beside a contender's rate, or "" if there are none.
 func (s *Sheet) latency(row Row, contender string) string {
-	p50, p99 := s.Metrics[row.Metric+P50][contender].Values, s.Metrics[row.Metric+P99][contender].Values
+	figures := func(quantile string) []float64 {
+		return s.series(Row{Metric: row.Metric + quantile, Fallback: row.Fallback + quantile}, contender).Values
+	}
+	p50, p99 := figures(P50), figures(P99)
 	if !row.WithLatency || p50 == nil || p99 == nil {
 		return ""
 	}
 	return fmt.Sprintf("%s / %s ms", Number(Median(p50)), Number(Median(p99)))
 }
 
-func (s *Sheet) has(row Row) bool { return len(s.Metrics[row.Metric]) > 0 }
+func (s *Sheet) has(row Row) bool {
+	return len(s.Metrics[row.Metric]) > 0 || row.ByWay && s.series(row, Raw.Metric).Values != nil
+}
 
 // judge returns the text of the target, and of the verdict with the ratio behind it.
 func (s *Sheet) judge(row Row, t Target) (target, verdict string) {
@@ -123,7 +158,11 @@ func (s *Sheet) judge(row Row, t Target) (target, verdict string) {
 		target += fmt.Sprintf(", or %s %g %s", sign, t.orAbsolute, row.Unit)
 	}
 
-	own := s.Metrics[row.Metric][ours]
+	if row.ByWay {
+		target = t.way.label + " " + target
+	}
+
+	own := s.Metrics[row.Metric+t.way.Metric][ours]
 	if own.Values == nil {
 		return target, "not measured"
 	}

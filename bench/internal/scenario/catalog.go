@@ -2,13 +2,14 @@ package scenario
 
 import (
 	"slices"
+	"time"
 
 	"github.com/pgoutbox/pgoutbox/bench/internal/report"
 )
 
 // These are also the baselines of other scenarios.
 var (
-	topRate     = measurement{"e2e-1x1", everyone, endToEnd(1, 1)}
+	topRate     = measurement{"e2e-1x1", everyone, endToEnd(1, 1, poolsTx)}
 	sharedDrain = measurement{"drain-shared", everyone, drain(false, 0)}
 	whenIdle    = measurement{"latency", everyone, idleLatency}
 )
@@ -16,29 +17,56 @@ var (
 // All is every scenario, in the order of the table.
 var All = []Scenario{
 	{
-		Name:         "add",
-		measurements: []measurement{{"add-1", everyone, add(32, 1)}, {"add-100", everyone, add(8, 100)}},
+		Name: "add",
+		measurements: []measurement{
+			{"add-1", everyone, add(32, 1, poolsTx)},
+			{"add-1" + begun, onlyOurs, add(32, 1, clientsTx)},
+			{"add-100", everyone, add(8, 100, poolsTx)},
+			{"add-100" + begun, onlyOurs, add(8, 100, clientsTx)},
+		},
+		Rows: slices.Concat(
+			bothWays(rate("Add, 32 producers, 1 per tx", "add-1", report.TimesBestPeer(1.8))),
+			bothWays(rate("Add, 8 producers, 100 per tx", "add-100", report.TimesBestPeer(1.8))),
+			[]report.Row{wal("WAL to add, 100 per tx", "add-100")},
+		),
+	},
+	{
+		Name: "add-cost",
+		measurements: []measurement{
+			{"add-cost-1", onlyOurs, addCost(addShape{producers: 32, perTx: 1})},
+			{"add-cost-3", onlyOurs, addCost(addShape{producers: 32, perTx: 3, apart: true})},
+			{"add-cost-100", onlyOurs, addCost(addShape{producers: 8, perTx: 100})},
+			{"add-cost-far", onlyOurs, addCost(addShape{producers: 1, perTx: 1, roundTrip: time.Millisecond})},
+			{"add-cost-sql", onlyOurs, sqlAddCost},
+		},
 		Rows: []report.Row{
-			race("Add, 32 producers, 1 per tx", "add-1", report.TimesBestPeer(1.8), report.TimesRaw(0.8)),
-			race("Add, 8 producers, 100 per tx", "add-100", report.TimesBestPeer(1.8)),
-			wal("WAL to add, 100 per tx", "add-100"),
+			byWay("32 producers, 1 per tx", "add-cost-1", report.WayTimes(report.Begin, 1.05, report.Raw), report.WayTimes(report.Ordinary, 0.92, report.Raw)),
+			byWay("32 producers, 3 topics per tx", "add-cost-3", report.WayTimes(report.Begin, 1.25, report.Raw)),
+			byWay("8 producers, 100 per tx", "add-cost-100", report.WayTimes(report.Ordinary, 0.85, report.Raw)),
+			byWay("One producer, 1 ms from the server", "add-cost-far", report.WayTimes(report.Begin, 0.9, report.NoOutbox)),
+			rate("32 producers, a raw INSERT and no consumer", "add-cost-sql.raw"),
+			rate("The same with `add_message` and a subscriber", "add-cost-sql.function", report.TimesOwn(0.7, "add-cost-sql.raw", "a raw INSERT")),
 		},
 	},
 	{
 		Name: "e2e",
 		measurements: []measurement{
 			topRate,
-			{"e2e-10x1", everyone, endToEnd(10, 1)},
-			{"e2e-1x10", everyone, endToEnd(1, 10)},
-			{"e2e-10x10", everyone, endToEnd(10, 10)},
+			{topRate.name + begun, onlyOurs, endToEnd(1, 1, clientsTx)},
+			{"e2e-10x1", everyone, endToEnd(10, 1, poolsTx)},
+			{"e2e-10x1" + begun, onlyOurs, endToEnd(10, 1, clientsTx)},
+			{"e2e-1x10", everyone, endToEnd(1, 10, poolsTx)},
+			{"e2e-1x10" + begun, onlyOurs, endToEnd(1, 10, clientsTx)},
+			{"e2e-10x10", everyone, endToEnd(10, 10, poolsTx)},
+			{"e2e-10x10" + begun, onlyOurs, endToEnd(10, 10, clientsTx)},
 		},
-		Rows: []report.Row{
-			withLatency(race("End to end, 1 per tx, 1 topic", "e2e-1x1", report.TimesBestPeer(2))),
-			withLatency(race("End to end, 10 per tx, 1 topic", "e2e-10x1", report.TimesBestPeer(2))),
-			withLatency(race("End to end, 1 per tx, 10 topics", "e2e-1x10", report.TimesBestPeer(2))),
-			withLatency(race("End to end, 10 per tx, 10 topics", "e2e-10x10", report.TimesBestPeer(2))),
-			wal("WAL end to end, 1 per tx", "e2e-1x1"),
-		},
+		Rows: slices.Concat(
+			bothWays(withLatency(rate("End to end, 1 per tx, 1 topic", "e2e-1x1", report.TimesBestPeer(2)))),
+			bothWays(withLatency(rate("End to end, 10 per tx, 1 topic", "e2e-10x1", report.TimesBestPeer(2)))),
+			bothWays(withLatency(rate("End to end, 1 per tx, 10 topics", "e2e-1x10", report.TimesBestPeer(2)))),
+			bothWays(withLatency(rate("End to end, 10 per tx, 10 topics", "e2e-10x10", report.TimesBestPeer(2)))),
+			[]report.Row{wal("WAL end to end, 1 per tx", "e2e-1x1")},
+		),
 	},
 	{
 		Name:         "drain",
@@ -261,6 +289,24 @@ func cost(label, metric, unit string, targets ...report.Target) report.Row {
 // race is a rate that every contender runs.
 func race(label, metric string, targets ...report.Target) report.Row {
 	return charted(rate(label, metric, targets...))
+}
+
+// begun ends the name of a measurement whose producers use pgoutbox's Begin.
+const begun = "-begin"
+
+// bothWays is a rate that every contender runs, and then the same with pgoutbox's
+// producers using Begin. The others' figures are repeated there.
+func bothWays(row report.Row) []report.Row {
+	throughBegin := orElse(row.Metric, charted(row))
+	throughBegin.Label, throughBegin.Metric = row.Label+", through `Begin`", row.Metric+begun
+	throughBegin.Targets = []report.Target{report.TimesBestPeer(1)}
+	return []report.Row{compared(row), throughBegin}
+}
+
+func byWay(label, measurement string, targets ...report.Target) report.Row {
+	row := rate(label, measurement, targets...)
+	row.ByWay = true
+	return row
 }
 
 func wal(label, measurement string) report.Row {

@@ -22,13 +22,22 @@ const (
 	timeBox = 2 * time.Second
 )
 
+// beginner is where transactions come from: a pool, or a pgoutbox client.
+type beginner interface {
+	Begin(ctx context.Context) (pgx.Tx, error)
+}
+
 // producers run business transactions side by side, each of which adds messages to one topic.
 type producers struct {
-	pool   *pgxpool.Pool
+	pool *pgxpool.Pool
+	// begin is the pool, unless the adds are to ride on the commit.
+	begin  beginner
 	queue  contender.Adder
 	topics []string
 	count  int
 	perTx  int64
+	// apart has each message go to the next topic, in an add of its own.
+	apart bool
 	// warmUp lets every connection open and prepare its statements. timeBox is how long is measured after it.
 	warmUp, timeBox time.Duration
 	// pace, if set, is the time from one transaction to the next, over all producers.
@@ -42,7 +51,7 @@ type producers struct {
 func (t *trial) producers(queue contender.Adder, topics []string, count int, perTx int64) *producers {
 	// Even a tiny run has several, but does not spend its time opening connections.
 	count = min(count, int(t.size(int64(count)*100, 2)))
-	return &producers{pool: t.pool, queue: queue, topics: topics, count: count, perTx: perTx, warmUp: warmUp, timeBox: timeBox}
+	return &producers{pool: t.pool, begin: t.pool, queue: queue, topics: topics, count: count, perTx: perTx, warmUp: warmUp, timeBox: timeBox}
 }
 
 // added is how many messages have been committed, once run has returned nil.
@@ -64,7 +73,7 @@ func (p *producers) runUntil(ctx context.Context, done func(elapsed time.Duratio
 				if p.pace > 0 {
 					time.Sleep(time.Until(start.Add(time.Duration(n-first) * p.pace)))
 				}
-				err := pgx.BeginFunc(ctx, p.pool, func(tx pgx.Tx) error {
+				err := pgx.BeginFunc(ctx, p.begin, func(tx pgx.Tx) error {
 					if p.watch != nil {
 						defer p.watch.Start(n*p.perTx, p.perTx)
 					}
@@ -88,7 +97,15 @@ func (p *producers) write(ctx context.Context, tx pgx.Tx, n int64) error {
 	for i := range p.perTx {
 		payloads[i] = workload.Payload(n*p.perTx + i)
 	}
-	return p.queue.Add(ctx, tx, p.topics[n%int64(len(p.topics))], payloads)
+	if !p.apart {
+		return p.queue.Add(ctx, tx, p.topics[n%int64(len(p.topics))], payloads)
+	}
+	for i := range payloads {
+		if err := p.queue.Add(ctx, tx, p.topics[i%len(p.topics)], payloads[i:i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func topicNames(prefix string, count int64) []string {

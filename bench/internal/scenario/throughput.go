@@ -13,14 +13,31 @@ import (
 // peerDrainBox is how long a peer drains before the rest of its backlog is audited instead.
 const peerDrainBox = 3 * time.Second
 
+// txKind says whose transactions the producers use.
+type txKind uint8
+
+const (
+	poolsTx txKind = iota
+	// clientsTx is pgoutbox's Begin, which no peer has.
+	clientsTx
+)
+
+// using returns the producers, set to begin that kind of transaction.
+func (p *producers) using(kind txKind) *producers {
+	if kind == clientsTx {
+		p.begin = p.queue.(beginner)
+	}
+	return p
+}
+
 // add measures producers alone.
-func add(count int, perTx int64) measureFunc {
+func add(count int, perTx int64, kind txKind) measureFunc {
 	return func(ctx context.Context, t *trial) (metrics, error) {
 		queue, err := t.openFresh(ctx, backlog{}, oneTopic)
 		if err != nil {
 			return nil, err
 		}
-		p := t.producers(queue, oneTopic.Topics, count, perTx)
+		p := t.producers(queue, oneTopic.Topics, count, perTx).using(kind)
 		result, _, err := t.timeProducers(ctx, p, func(int64) error { return nil })
 		if err != nil {
 			return nil, err
@@ -30,14 +47,14 @@ func add(count int, perTx int64) measureFunc {
 }
 
 // endToEnd measures 32 producers together with one consumer for each topic.
-func endToEnd(perTx, topics int64) measureFunc {
+func endToEnd(perTx, topics int64, kind txKind) measureFunc {
 	return func(ctx context.Context, t *trial) (metrics, error) {
 		opts := contender.Options{Topics: topicNames(topic, min(topics, t.size(1000, 2)))}
 		queue, err := t.openFresh(ctx, backlog{}, opts)
 		if err != nil {
 			return nil, err
 		}
-		return t.timeEndToEnd(ctx, queue, t.producers(queue, opts.Topics, 32, perTx))
+		return t.timeEndToEnd(ctx, queue, t.producers(queue, opts.Topics, 32, perTx).using(kind))
 	}
 }
 
