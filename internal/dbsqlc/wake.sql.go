@@ -66,21 +66,24 @@ func (q *Queries) FollowUp(ctx context.Context, channel string, xids []int64, no
 
 const hush = `-- name: Hush :many
 WITH wanted AS MATERIALIZED (
-    SELECT t.topic, hashtextextended(($1::text || ' ' || t.topic) COLLATE "C", floor(date_part('epoch', statement_timestamp()))::bigint + s.ahead) AS key
-    FROM unnest($2::text[]) AS t (topic), generate_series(0, 1) AS s (ahead)
+    SELECT t.topic, t.note, hashtextextended(($1::text || ' ' || t.topic) COLLATE "C", floor(date_part('epoch', statement_timestamp()))::bigint + s.ahead) AS key
+    FROM (SELECT unnest($2::text[]) AS topic, unnest($3::text[]) AS note) t, generate_series(0, 1) AS s (ahead)
+    WHERE pg_notification_queue_usage() < 0.5
 )
-SELECT w.topic::text AS topic, w.key::bigint AS key FROM wanted w WHERE pg_try_advisory_lock(w.key)
+SELECT w.topic::text AS topic, w.key::bigint AS key, pg_notify($1::text, w.note)::text AS sent
+FROM wanted w WHERE pg_try_advisory_lock(w.key)
 `
 
 type HushRow struct {
 	Topic string
 	Key   int64
+	Sent  string
 }
 
-// Takes the locks that keep the SQL function add_message from notifying, for this second
-// and the next, and returns those that it got. add_message works out the key in the same way.
-func (q *Queries) Hush(ctx context.Context, channel string, topics []string) ([]HushRow, error) {
-	rows, err := q.db.Query(ctx, hush, channel, topics)
+// Takes the locks that keep the SQL function add_message from notifying, for this second and the next.
+// It returns those that it got, and sends their topics' notes. add_message works out the key in the same way.
+func (q *Queries) Hush(ctx context.Context, channel string, topics []string, notes []string) ([]HushRow, error) {
+	rows, err := q.db.Query(ctx, hush, channel, topics, notes)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +91,7 @@ func (q *Queries) Hush(ctx context.Context, channel string, topics []string) ([]
 	var items []HushRow
 	for rows.Next() {
 		var i HushRow
-		if err := rows.Scan(&i.Topic, &i.Key); err != nil {
+		if err := rows.Scan(&i.Topic, &i.Key, &i.Sent); err != nil {
 			return nil, err
 		}
 		items = append(items, i)

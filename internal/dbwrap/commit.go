@@ -3,6 +3,8 @@ package dbwrap
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 
 	"github.com/jackc/pgx/v5"
@@ -20,7 +22,7 @@ func ThenCommit(conn *pgx.Conn) Tx {
 	c, ok := kept[key].(*thenCommit)
 	if !ok { // Config makes a deep copy, which is too slow for every commit.
 		config := conn.Config()
-		c = &thenCommit{conn: conn, mode: config.DefaultQueryExecMode, tracer: config.Tracer}
+		c = &thenCommit{conn: conn, mode: config.DefaultQueryExecMode, tracer: config.Tracer, names: map[string]string{}}
 		kept[key] = c
 	}
 	return c
@@ -30,6 +32,7 @@ type thenCommit struct {
 	conn    *pgx.Conn
 	mode    pgx.QueryExecMode
 	tracer  pgx.QueryTracer
+	names   map[string]string        // of the prepared statements, by their text
 	encoded pgx.ExtendedQueryBuilder // kept for its memory
 }
 
@@ -53,30 +56,38 @@ type scanFunc func(dest ...any) error
 
 func (f scanFunc) Scan(dest ...any) error { return f(dest...) }
 
-func (c *thenCommit) run(ctx context.Context, sql string, args, dest []any) error {
-	if c.mode == pgx.QueryExecModeSimpleProtocol {
+// run traces the statement and the commit. They are under way together, so their traces overlap.
+func (c *thenCommit) run(ctx context.Context, sql string, args, dest []any) (err error) {
+	simple := c.mode == pgx.QueryExecModeSimpleProtocol
+	var tag pgconn.CommandTag
+	var statementCtx context.Context
+	if c.tracer != nil {
+		if !simple { // There pgx traces it.
+			statementCtx = c.tracer.TraceQueryStart(ctx, c.conn, pgx.TraceQueryStartData{SQL: sql, Args: args})
+		}
+		ctx = c.tracer.TraceQueryStart(ctx, c.conn, pgx.TraceQueryStartData{SQL: commit})
+		defer func() { c.endTraces(statementCtx, ctx, tag, err) }()
+	}
+	if simple {
 		rows, _ := c.conn.Query(ctx, sql+";"+commit, args...) // The rows have the error too.
-		_, err := scanAny(rows, dest)
-		return err
+		_, err = scanAny(rows, dest)
+	} else {
+		tag, err = c.send(ctx, sql, args, dest)
 	}
-	if c.tracer == nil {
-		_, err := c.send(ctx, sql, args, dest)
-		return err
-	}
+	return err
+}
 
-	// The two are under way together, so their traces overlap.
-	statementCtx := c.tracer.TraceQueryStart(ctx, c.conn, pgx.TraceQueryStartData{SQL: sql, Args: args})
-	ctx = c.tracer.TraceQueryStart(ctx, c.conn, pgx.TraceQueryStartData{SQL: commit})
-	tag, err := c.send(ctx, sql, args, dest)
+func (c *thenCommit) endTraces(statementCtx, commitCtx context.Context, tag pgconn.CommandTag, err error) {
 	statementEnd, commitEnd := pgx.TraceQueryEndData{CommandTag: tag}, pgx.TraceQueryEndData{Err: err}
 	if err == nil {
 		commitEnd.CommandTag = pgconn.NewCommandTag("COMMIT")
 	} else if tag.String() == "" {
 		statementEnd.Err = err
 	}
-	c.tracer.TraceQueryEnd(statementCtx, c.conn, statementEnd)
-	c.tracer.TraceQueryEnd(ctx, c.conn, commitEnd)
-	return err
+	if statementCtx != nil {
+		c.tracer.TraceQueryEnd(statementCtx, c.conn, statementEnd)
+	}
+	c.tracer.TraceQueryEnd(commitCtx, c.conn, commitEnd)
 }
 
 // send makes the round trip. tag is the statement's, and is empty unless that succeeded.
@@ -96,7 +107,7 @@ func (c *thenCommit) send(ctx context.Context, sql string, args, dest []any) (ta
 		tag, err = scanAny(pgx.RowsFromResultReader(c.conn.TypeMap(), results.ResultReader()), dest)
 	}
 	if err = cmp.Or(results.Close(), err); Code(err) == unknownStatement {
-		_ = c.conn.Deallocate(ctx, sql) // The user has run DEALLOCATE. pgx too fails once, and then prepares again.
+		_ = c.conn.Deallocate(ctx, c.nameOf(sql)) // The user has run DEALLOCATE. pgx too fails once, and then prepares again.
 	}
 	return tag, err
 }
@@ -105,7 +116,7 @@ func (c *thenCommit) send(ctx context.Context, sql string, args, dest []any) (ta
 func (c *thenCommit) encode(ctx context.Context, batch *pgconn.Batch, sql string, args []any) (err error) {
 	var prepared *pgconn.StatementDescription
 	if c.mode == pgx.QueryExecModeCacheStatement {
-		if prepared, err = c.conn.Prepare(ctx, sql, sql); err != nil { // Only a connection's first call goes to the server.
+		if prepared, err = c.conn.Prepare(ctx, c.nameOf(sql), sql); err != nil { // Only a connection's first call goes to the server.
 			return err
 		}
 	}
@@ -121,6 +132,16 @@ func (c *thenCommit) encode(ctx context.Context, batch *pgconn.Batch, sql string
 	*e = pgx.ExtendedQueryBuilder{ParamValues: e.ParamValues, ParamFormats: e.ParamFormats} // An idle connection must not keep the payloads.
 	clear(e.ParamValues)
 	return nil
+}
+
+// nameOf names a prepared statement. Were its text its name, pgx would use it for
+// every query with that text, and would never notice that it is gone.
+func (c *thenCommit) nameOf(sql string) string {
+	if c.names[sql] == "" {
+		sum := sha256.Sum256([]byte(sql))
+		c.names[sql] = "pgoutbox_" + hex.EncodeToString(sum[:16])
+	}
+	return c.names[sql]
 }
 
 // scanAny reads a row into dest if there is one, and closes the rows.

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -255,15 +256,17 @@ func drawFailure(rt *rapid.T, name string) []txStep {
 		steps = append(steps, execStep("SELECT 1 / 0", 0), drawAdd(rt, name+" again", 0))
 	case 1: // This one shows at COMMIT.
 		steps = append(steps, execStep("INSERT INTO {schema}.business VALUES ('twice'), ('twice')", 0))
-	default: // The add's error comes from the add on pgx's transaction, and from the next call on ours.
-		next := rapid.SampledFrom([]string{"SELECT 1", "ROLLBACK TO f"}).Draw(rt, "next")
-		steps = append(steps, onTx("a refused add, and "+next, 0, func(r *txRun, tx pgx.Tx) error {
+	case 2: // The add's error comes from the add on pgx's transaction, and from the next call on ours.
+		steps = append(steps, onTx("a refused add, and a statement", 0, func(r *txRun, tx pgx.Tx) error {
 			addErr := r.AddMessages(r.ctx, tx, topic, plain(refused))
-			if _, err := tx.Exec(r.ctx, next); addErr == nil {
-				return err
-			}
-			return addErr
+			_, err := tx.Exec(r.ctx, "SELECT 1")
+			return cmp.Or(addErr, err)
 		}))
+	default: // On ours it never shows.
+		steps = append(steps, onTx("a refused add", 0, func(r *txRun, tx pgx.Tx) error {
+			_ = r.AddMessages(r.ctx, tx, topic, plain(refused))
+			return nil
+		}), drawSavepointCommand(rt, rapid.SampledFrom([]string{"ROLLBACK TO f", "/* undo */\n-- it\n rollback to f"}).Draw(rt, "undo")))
 	}
 	if rapid.IntRange(0, 5).Draw(rt, "recover") < 5 {
 		steps = append(steps, execStep("ROLLBACK TO f", 0))

@@ -147,6 +147,12 @@ func TestFailedAddUndoesOnlyItsNestedTransaction(t *testing.T) {
 	equal(t, "SQLSTATE from HandleOnce", dbwrap.Code(err), checkViolation)
 	_, err = f.HandleOnce(f.ctx, tx, "billing", event, func(ctx context.Context) error { return errors.Join(fail(ctx), errBoom) })
 	isError(t, err, errBoom)
+	_, err = f.HandleOnce(f.ctx, tx, "billing", event, func(ctx context.Context) error {
+		f.addIn(tx, "undone with the outer handler")
+		_, err := f.HandleOnce(ctx, tx, "shipping", event, func(ctx context.Context) error { return errors.Join(fail(ctx), errBoom) })
+		return err
+	})
+	isError(t, err, errBoom)
 	ran, err := f.HandleOnce(f.ctx, tx, "billing", event, func(ctx context.Context) error { return f.AddFromContext(ctx, topic, plain("handled")) })
 	noError(t, err)
 	equal(t, "the event was still new", ran, true)
@@ -165,6 +171,19 @@ func TestCommitThatNeverStartsCommitsNothing(t *testing.T) {
 	isError(t, tx.Commit(ended()), context.Canceled)
 	isError(t, tx.Rollback(f.ctx), pgx.ErrTxClosed)
 	equal(t, "rows and messages", len(f.business())+f.pending(), 0)
+}
+
+func TestConnWaitsForAnAddNoLongerThanItsContext(t *testing.T) {
+	f := bare(t).withBusiness()
+	noError(t, f.AddMessages(f.ctx, f.begin(), topic, unique("taken")))
+	tx := f.ownTx()
+	ctx, cancel := context.WithCancel(f.ctx)
+	defer cancel()
+	noError(t, f.AddMessages(ctx, tx, topic, unique("taken")))
+	done := async(func() error { tx.Conn(); return tx.Commit(f.ctx) })
+	f.waitBlocked()
+	cancel()
+	isError(t, await(t, "Conn", done), context.Canceled)
 }
 
 func TestEndedTransactionLeavesItsConnectionAlone(t *testing.T) {
@@ -224,6 +243,7 @@ func TestCommitRecoversFromDeallocate(t *testing.T) {
 	}
 	noError(t, add())
 	f.exec("DEALLOCATE ALL")
+	noError(t, f.tryAdd(topic, plain("on the pool's transaction")))
 	equal(t, "SQLSTATE", dbwrap.Code(add()), "26000")
 	noError(t, add())
 }
@@ -245,9 +265,7 @@ func (l *queryLog) TraceQueryEnd(ctx context.Context, _ *pgx.Conn, data pgx.Trac
 }
 
 func TestTracerSeesWhatItWouldOnPgxsTransaction(t *testing.T) {
-	for _, mode := range slices.DeleteFunc(slices.Clone(queryModes), func(m pgx.QueryExecMode) bool {
-		return m == pgx.QueryExecModeSimpleProtocol // There the add and the commit are one query.
-	}) {
+	for _, mode := range queryModes {
 		t.Run(mode.String(), func(t *testing.T) {
 			var log queryLog
 			f := bare(t, queryMode(mode), func(c *pgxpool.Config) { c.ConnConfig.Tracer = &log }).withBusiness()
@@ -262,6 +280,9 @@ func TestTracerSeesWhatItWouldOnPgxsTransaction(t *testing.T) {
 				return log.ended.String()[before:]
 			}
 			for _, statement := range []string{"SELECT 1", "INSERT INTO {schema}.business VALUES ('twice'), ('twice')"} {
+				if statement != "SELECT 1" && mode == pgx.QueryExecModeSimpleProtocol {
+					continue // There the add and the commit are one query, so both have the commit's error.
+				}
 				theirs := trace(f.pool, statement)
 				equal(t, "queries", strings.Count(theirs, "\n"), 4)
 				equal(t, "the trace", trace(f.Client, statement), theirs)

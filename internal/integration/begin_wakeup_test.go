@@ -2,7 +2,9 @@ package integration
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -27,12 +29,71 @@ func TestBeginsCommitWakesASubscriber(t *testing.T) {
 			f.execIn(tx, "COMMIT")
 			noError(t, tx.Rollback(f.ctx))
 		}},
+		{producer, func(tx pgx.Tx) {
+			producer.addIn(tx, "committed in SQL, and chained")
+			f.execIn(tx, "COMMIT AND CHAIN")
+			noError(t, tx.Rollback(f.ctx))
+		}},
 	} {
 		tx := c.begin.ownTx()
 		c.run(tx)
-		_ = tx.Commit(f.ctx) // The last has ended already.
+		_ = tx.Commit(f.ctx) // Some have ended already.
 		flusher.wait(t, i+1)
 	}
+}
+
+func TestTwoPhaseCommitThroughBeginWakesASubscriber(t *testing.T) {
+	f := inOwnDatabase(t).waking()
+	flusher := f.sleeper(topic)
+	prepare := "PREPARE TRANSACTION '" + t.Name() + "'"
+	for i, opts := range []pgx.TxOptions{{CommitQuery: prepare}, {}} {
+		noError(t, pgx.BeginTxFunc(f.ctx, f.Client, opts, func(tx pgx.Tx) error {
+			if f.addIn(tx, "prepared"); opts.CommitQuery == "" {
+				f.execIn(tx, prepare)
+			}
+			return nil
+		}))
+		time.Sleep(lull) // The first wake-ups find nothing.
+		f.exec("COMMIT PREPARED '" + t.Name() + "'")
+		flusher.wait(t, i+1)
+	}
+}
+
+func TestCommitThatOutlivesItsContextWakesASubscriber(t *testing.T) {
+	f := inOwnDatabase(t).waking()
+	flusher := f.sleeper(topic)
+	// pgx asks the server to cancel what it has given up on, which comes too late for this commit.
+	f.exec(`CREATE TABLE slow (); CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			LOOP BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; EXCEPTION WHEN query_canceled THEN END; END LOOP;
+		END $$;
+		CREATE CONSTRAINT TRIGGER wait AFTER INSERT ON slow INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION wait()`)
+	blocker, tx := f.begin(), f.ownTx()
+	f.execIn(blocker, "SELECT pg_advisory_xact_lock(1)")
+	f.execIn(tx, "INSERT INTO slow DEFAULT VALUES")
+	f.addIn(tx, "late")
+
+	ctx, cancel := context.WithCancel(f.ctx)
+	defer cancel()
+	committing := async(func() error { return tx.Commit(ctx) })
+	f.until("the commit to wait", "SELECT count(*) > 0 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'")
+	cancel()
+	isError(t, await(t, "Commit", committing), context.Canceled)
+	time.Sleep(lull) // The first wake-ups find nothing.
+	noError(t, blocker.Rollback(f.ctx))
+	sequence(t, "deliveries", flusher.wait(t, 1), "late")
+}
+
+func TestWakeUpAfterACommitSurvivesADeadConnection(t *testing.T) {
+	f := bare(t)
+	flusher := f.waking().sleeper(topic)
+	other := f.withPool(poolSize(1), countingTrips(new(atomic.Int64))) // That pool does not ping.
+	pubsub, _ := other.pgPubSub()
+	f = f.start(pgoutbox.WithPubSub(pubsub))
+	f.exec("SELECT pg_terminate_backend($1, 60000)", scalar[int](other, "SELECT pg_backend_pid()"))
+	tx := f.ownTx()
+	f.addIn(tx, "a")
+	noError(t, tx.Commit(f.ctx))
+	flusher.wait(t, 1)
 }
 
 // checkingPubSub notes, at each Pub, how many messages have been committed.

@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"fmt"
+	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pgoutbox/pgoutbox"
@@ -18,7 +20,7 @@ import (
 )
 
 const (
-	// hushLocks counts the advisory locks of listeners, which sqlPubSub names.
+	// hushLocks counts the advisory locks of the connections named "listener".
 	hushLocks = `SELECT count(*) FROM pg_locks l JOIN pg_stat_activity a USING (pid)
 		WHERE l.locktype = 'advisory' AND a.application_name = 'listener'`
 	// hushKey is the key of the usual topic's lock, for the second in s.
@@ -32,15 +34,10 @@ func withSlowCommits(t *testing.T) *fixture {
 	return newFixture(t, server.URL(), "outbox").start(pgoutbox.WithMaintenance(false))
 }
 
-// sqlPubSub returns a PubSub that hears add_message.
-func (f *fixture) sqlPubSub() pgoutbox.PubSub {
-	pubsub, _ := f.withPool(runtimeParam("application_name", "listener")).pgPubSub(pgoutbox.WithNotifyChannel("pgoutbox_pubsub"))
-	return pubsub
-}
-
-// listening returns a new client with such a PubSub.
+// listening returns a new client that hears add_message.
 func (f *fixture) listening() *fixture {
-	return f.start(pgoutbox.WithPubSub(f.sqlPubSub()), pgoutbox.WithMaintenance(false))
+	pubsub, _ := f.withPool(runtimeParam("application_name", "listener")).pgPubSub(pgoutbox.WithNotifyChannel("pgoutbox_pubsub"))
+	return f.start(pgoutbox.WithPubSub(pubsub), pgoutbox.WithMaintenance(false))
 }
 
 // busyInSQL calls add_message from several connections. stop returns how often it did.
@@ -128,29 +125,62 @@ func TestBusySQLProducersAreHushedAndStillWakeASubscriber(t *testing.T) {
 	equal(t, "the last delivery", flusher.wait(t, added+2)[added+1], "late")
 }
 
-func TestHushEndsWithItsListenerAndAnotherSubscriberMissesNothing(t *testing.T) {
-	for name, end := range map[string]func(f *fixture, unsubscribe func()){
-		"it unsubscribes": func(_ *fixture, unsubscribe func()) { unsubscribe() },
-		"its connection is lost": func(f *fixture, _ func()) {
-			f.exec(`SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
-				WHERE locktype = 'advisory' AND application_name = 'listener'`)
+// freezableConn passes nothing on while frozen is locked.
+type freezableConn struct {
+	net.Conn
+	frozen *sync.RWMutex
+}
+
+func (c freezableConn) Write(p []byte) (int, error) {
+	c.frozen.RLock()
+	defer c.frozen.RUnlock()
+	return c.Conn.Write(p)
+}
+
+func TestSubscriberMissesNothingWhateverBecomesOfTheListenerThatHushed(t *testing.T) {
+	type husher struct {
+		*fixture
+		stop   func()
+		frozen sync.RWMutex
+	}
+	for name, strike := range map[string]func(h *husher){
+		"it shuts down": func(h *husher) { h.stop() },
+		"it freezes":    func(h *husher) { h.frozen.Lock(); h.t.Cleanup(h.frozen.Unlock) },
+		"its connections are lost": func(h *husher) {
+			_, _ = h.pool.Exec(h.ctx, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'listener' AND pid <> pg_backend_pid()")
 		},
+		"its pool is full": func(h *husher) { h.begin() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := withSlowCommits(t)
-			ctx, unsubscribe := context.WithCancel(f.ctx)
-			defer unsubscribe()
-			_, err := f.sqlPubSub().Sub(ctx, topic)
+			f, h := withSlowCommits(t), &husher{}
+			h.fixture = f.withPool(poolSize(1), runtimeParam("application_name", "listener"), func(c *pgxpool.Config) {
+				dial := c.ConnConfig.DialFunc
+				c.ConnConfig.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+					conn, err := dial(ctx, network, addr)
+					return freezableConn{conn, &h.frozen}, err
+				}
+			})
+			var pubsub pgoutbox.PubSub
+			pubsub, h.stop = h.pgPubSub(pgoutbox.WithNotifyChannel("pgoutbox_pubsub"))
+			_, err := pubsub.Sub(f.ctx, topic)
 			noError(t, err)
 			stop := f.busyInSQL(8)
-			late := f.silentAdd("late")
-			stop()
-			end(f, unsubscribe)
-			f.until("the hush to end", "SELECT ("+hushLocks+") = 0")
+			f.until("a hush", "SELECT ("+hushLocks+") > 0")
 
-			flusher := f.listening().sleeper(topic)
+			// The subscriber comes second, so the locks stay with the other.
+			subscriber := f.waking(pgoutbox.WithNotifyChannel("pgoutbox_pubsub"))
+			flusher := subscriber.record(topic)
+			subscriber.subscribe(topic, pgoutbox.WithPollInterval(never))
+			flusher.wait(t, 1)
+			late := f.silentAdd("late")
+			flusher.wait(t, len(flusher.messages())+50) // By then it has heard of the hush.
+			strike(h)
+			added := stop()
+			f.addInSQL("'orders', 'last'")
+
+			flusher.wait(t, added+1)
 			noError(t, late.Commit(f.ctx))
-			pgtest.Eventually(t, "the late message", func() bool { return holds(flusher.messages(), "late") })
+			flusher.wait(t, added+2)
 		})
 	}
 }

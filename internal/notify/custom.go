@@ -54,6 +54,14 @@ func (c *custom[M]) afterAdd(ctx context.Context, r *Router, tx dbwrap.Tx, topic
 	return nil
 }
 
+// afterUnseenCommit cannot know when that is, so it tries a few times. Polling does the rest.
+func (*custom[M]) afterUnseenCommit(r *Router, topic string) {
+	r.courier.add(topic)
+	for _, after := range []time.Duration{200 * time.Millisecond, 2 * time.Second} {
+		time.AfterFunc(after, func() { r.courier.add(topic) })
+	}
+}
+
 func (c *custom[M]) listen(ctx context.Context, r *Router, topic string, retry time.Duration, wake func()) (stop func(), err error) {
 	return c.forward(ctx, r, topic, retry, func(bool) { wake() })
 }
@@ -118,6 +126,6 @@ func (d *Deferred) Send(ctx context.Context) {
 	d.wakeUps = nil
 	d.mu.Unlock()
 	for w := range wakeUps {
-		w.router.publish(ctx, w.topic)
+		_ = w.router.publish(ctx, w.topic)
 	}
 }

@@ -21,12 +21,12 @@
 //
 //   - A wake-up is only a hint. It may be lost, repeated or needless, and no
 //     message depends on one, because subscriptions also poll.
-//   - The wake-up for an added message is sent no sooner than its commit.
+//   - The wake-up for an added message is sent after its commit, whatever was sent before.
 //   - Nothing here makes a producer wait for another, or for a subscriber.
 //
 // # Lock order
 //
-// followUp.checking, then followUp.mu. repeater.sending, then repeater.mu or followUp.mu.
+// repeater.sending, then followUp.checking, then followUp.mu. repeater.sending, then repeater.mu.
 // courier.sending, then courier.mu or whatever a transport takes. The other locks are taken alone. A
 // subscription's wake function runs under Router.mu or listener.mu, so it must
 // not block or call back into this package.

@@ -30,6 +30,11 @@ const (
 	fewNotes = 16
 )
 
+// retryGap is the wait after so many failures in a row to send wake-ups.
+func retryGap(failures int) time.Duration {
+	return backoff.Delay(failures, 20*time.Millisecond, longestGap)
+}
+
 // followUp notifies for transactions that did not do so themselves. It has no
 // hook into their commits, so it asks PostgreSQL for their status: often at first,
 // and less often as they grow old. Its goroutine runs only while some are open.
@@ -60,22 +65,43 @@ func (f *followUp) add(xid int64, note string) (isNew bool) {
 	now := time.Now()
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	p := f.follow(xid, now)
+	_, known := p.notes[note]
+	p.notes[note], p.since, p.checkAt = struct{}{}, now, now
+	return !known
+}
+
+// addToAll is add for transactions that may have nothing to do with the outbox. One that
+// is followed already keeps its age, or a long one would be checked often for ever.
+func (f *followUp) addToAll(xids []int64, notes []string) {
+	f.checking.Lock() // During a check it would seem new.
+	defer f.checking.Unlock()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, xid := range xids {
+		p := f.follow(xid, time.Now())
+		for _, note := range notes {
+			p.notes[note] = struct{}{}
+		}
+	}
+}
+
+// follow returns what waits for a transaction, and makes sure that it will be checked. The caller holds mu.
+func (f *followUp) follow(xid int64, now time.Time) *pending {
 	p := f.pending[xid]
 	if p == nil {
 		if f.pending == nil {
 			f.pending = map[int64]*pending{}
 		}
-		p = &pending{notes: map[string]struct{}{}}
+		p = &pending{notes: map[string]struct{}{}, since: now, checkAt: now}
 		f.pending[xid] = p
 	}
-	_, known := p.notes[note]
-	p.notes[note], p.since, p.checkAt = struct{}{}, now, now
 	if f.done == nil {
 		f.nudge, f.done = nudge.New(), make(chan struct{})
 		go f.run(f.nudge, f.done)
 	}
 	f.nudge.Send()
-	return !known
+	return p
 }
 
 // sendCommitted sends the notes of all the transactions that have committed by
@@ -108,7 +134,7 @@ func (f *followUp) run(nudged nudge.Nudge, done chan struct{}) {
 		switch {
 		case err != nil:
 			failures++
-			gap = backoff.Delay(failures, 20*time.Millisecond, longestGap)
+			gap = retryGap(failures)
 		case checked >= crowd:
 			gap, failures = crowdedGap, 0
 		default:

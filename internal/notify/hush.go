@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
@@ -31,13 +29,14 @@ const (
 // promise when it hears a topic often and sees commits queueing. It has the [repeater] wake the topic
 // for everybody, and takes an advisory lock that add_message looks for.
 //
-// The lock's key has the current second in it. So a listener that freezes cannot
-// keep producers silent, though it keeps its locks.
+// No subscriber may depend on another's process for long. So the lock's key has the current second
+// in it, and runs out though a frozen listener keeps it. And the statement that takes it tells
+// every listener, as do the repeats. Once it has run out, each makes up for any wake-ups that were not sent.
 //
-// A husher belongs to one connection of a listener, and to that listener's goroutine.
+// A husher belongs to its listener's goroutine.
 type husher struct {
 	listener *listener
-	queries  *dbsqlc.Queries
+	queries  *dbsqlc.Queries // on the listener's current connection
 
 	// heard counts each topic's notes from add_message since the last review.
 	heard    map[string]int
@@ -47,6 +46,8 @@ type husher struct {
 	askAt  time.Time
 
 	hushed map[string]*hush
+	// runsOut has the time by which each topic's hush is over, whichever listener's it is.
+	runsOut map[string]time.Time
 }
 
 // hush is one topic's.
@@ -55,12 +56,19 @@ type hush struct {
 	endRepeats func()
 }
 
-func newHusher(l *listener, conn *pgx.Conn) *husher {
-	return &husher{listener: l, queries: dbsqlc.New(conn), heard: map[string]int{}, hushed: map[string]*hush{}}
+func newHusher(l *listener) *husher {
+	return &husher{listener: l, heard: map[string]int{}, hushed: map[string]*hush{}, runsOut: map[string]time.Time{}}
 }
 
-// hear counts a note from add_message.
-func (h *husher) hear(topic string) {
+// hear takes in a note that the listener has a handler for. text is the note as it came.
+func (h *husher) hear(note Note, text string) {
+	topic := note.Topic
+	if note.Hushed {
+		h.runsOut[topic] = time.Now().Add(longestLock)
+	}
+	if !isFromSQL(text) {
+		return
+	}
 	h.heard[topic]++
 	if h.heard[topic]%notesToHush == 0 && h.hushed[topic] == nil && len(h.hushed)+len(h.wanted) < mostHushed && !slices.Contains(h.wanted, topic) {
 		h.wanted = append(h.wanted, topic)
@@ -75,7 +83,7 @@ func (h *husher) isDue() bool {
 
 // mayWaitUntil returns at, or the earlier time at which act must be called even if no note comes.
 func (h *husher) mayWaitUntil(at time.Time) time.Time {
-	if len(h.hushed) > 0 && h.reviewAt.Before(at) {
+	if len(h.hushed)+len(h.runsOut) > 0 && h.reviewAt.Before(at) {
 		return h.reviewAt
 	}
 	return at
@@ -114,6 +122,13 @@ func (h *husher) hushWanted(ctx context.Context) error {
 
 // review renews the hushes of the topics that are still busy, and ends the others.
 func (h *husher) review(ctx context.Context) error {
+	for topic, at := range h.runsOut {
+		if time.Now().After(at) {
+			h.listener.repeater.added(Note{Topic: topic}.encode())
+			delete(h.runsOut, topic)
+		}
+	}
+
 	var oldKeys []int64
 	var busy []string
 	for topic, hush := range h.hushed {
@@ -143,27 +158,32 @@ func (h *husher) review(ctx context.Context) error {
 
 // lock hushes those of the topics that no other listener has.
 func (h *husher) lock(ctx context.Context, topics []string) error {
-	locks, err := h.queries.Hush(ctx, h.listener.Channel, topics)
+	notes := make([]string, len(topics))
+	for i, topic := range topics {
+		notes[i] = Note{Topic: topic, Hushed: true}.encode()
+	}
+	locks, err := h.queries.Hush(ctx, h.listener.Channel, topics, notes)
 	for _, lock := range locks {
 		if h.hushed[lock.Topic] == nil {
-			h.hushed[lock.Topic] = &hush{endRepeats: h.listener.repeater.hush(Note{Topic: lock.Topic}.encode())}
+			h.hushed[lock.Topic] = &hush{endRepeats: h.listener.repeater.hush(Note{Topic: lock.Topic, Hushed: true}.encode())}
 		}
 		h.hushed[lock.Topic].keys = append(h.hushed[lock.Topic].keys, lock.Key)
 	}
 	return err
 }
 
-// close ends every hush. If it cannot make sure that the locks are free, the repeats go on until they have run out.
-func (h *husher) close(ctx context.Context) {
+// leaveConnection ends this listener's hushes. Closing the connection would free the
+// locks too, but perhaps only after the last repeat.
+func (h *husher) leaveConnection(ctx context.Context) {
 	if len(h.hushed) == 0 {
 		return
 	}
 	ctx, cancel := dbwrap.Uninterrupted(ctx, time.Second)
 	defer cancel()
 	clear(h.heard)
-	if h.review(ctx) != nil {
-		for _, hush := range h.hushed {
-			time.AfterFunc(longestLock, hush.endRepeats)
-		}
+	_ = h.review(ctx) // If the connection is lost, they run out as any do.
+	for _, hush := range h.hushed {
+		hush.endRepeats()
 	}
+	clear(h.hushed)
 }

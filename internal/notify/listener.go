@@ -104,7 +104,7 @@ func (l *listener) remove(r *run, topic string, h *handler) {
 // deaf is no reason to refuse a subscription, which polls too.
 func (l *listener) keepListening(ctx context.Context, r *run) {
 	defer close(r.done)
-	probe := newProbe(l.Pool)
+	probe, husher := newProbe(l.Pool), newHusher(l)
 	start := sync.OnceFunc(func() { close(r.started) })
 	conn, err := l.connect(ctx, probe, start)
 	if err != nil && !errors.Is(err, ErrDeaf) {
@@ -115,7 +115,7 @@ func (l *listener) keepListening(ctx context.Context, r *run) {
 	start()
 	for {
 		if err == nil {
-			err = l.receive(ctx, conn)
+			err = l.receive(ctx, conn, husher)
 			dbwrap.Disconnect(conn)
 		}
 		if ctx.Err() != nil || !l.rest(ctx, err) {
@@ -166,9 +166,9 @@ func (l *listener) connect(ctx context.Context, probe *probe, heardNothing func(
 
 // receive hands out notes until the connection fails. One that only waited would look
 // idle to a proxy, and would never notice that its server is gone. So it pings too.
-func (l *listener) receive(ctx context.Context, conn *pgx.Conn) error {
-	husher := newHusher(l, conn)
-	defer husher.close(ctx)
+func (l *listener) receive(ctx context.Context, conn *pgx.Conn, husher *husher) error {
+	husher.queries = dbsqlc.New(conn)
+	defer husher.leaveConnection(ctx)
 	for pingAt := time.Now(); ; {
 		if !time.Now().Before(pingAt) {
 			if err := ping(ctx, conn); err != nil {
@@ -194,10 +194,11 @@ func (l *listener) receiveUntil(ctx context.Context, conn *pgx.Conn, until time.
 		n, err := conn.WaitForNotification(wait)
 		switch {
 		case err == nil:
-			if topic, wanted := l.dispatch(n.Payload); wanted && isFromSQL(n.Payload) {
-				if husher.hear(topic); husher.isDue() {
-					return nil
-				}
+			if note, wanted := l.dispatch(n.Payload); wanted {
+				husher.hear(note, n.Payload)
+			}
+			if husher.isDue() {
+				return nil
 			}
 		case wait.Err() != nil && ctx.Err() == nil && !conn.IsClosed():
 			return nil
@@ -217,12 +218,12 @@ func ping(ctx context.Context, conn *pgx.Conn) error {
 	return err
 }
 
-// dispatch returns the note's topic, and whether any handler wanted it.
-func (l *listener) dispatch(payload string) (topic string, wanted bool) {
+// dispatch returns the note, and whether any handler wanted it.
+func (l *listener) dispatch(payload string) (_ Note, wanted bool) {
 	note, ok := decode(payload)
 	if !ok {
 		l.Log.Debug().Str("channel", l.Channel).Msg("pgoutbox: ignored a notification that is not a wake-up")
-		return "", false
+		return note, false
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -236,7 +237,7 @@ func (l *listener) dispatch(payload string) (topic string, wanted bool) {
 			wanted = true
 		}
 	}
-	return note.Topic, wanted
+	return note, wanted
 }
 
 func (l *listener) wakeAll() {

@@ -24,3 +24,5 @@ func (none) listen(context.Context, *Router, string, time.Duration, func()) (sto
 func (none) inInsert(*Router, string) InsertWakeUp { return InsertWakeUp{} }
 
 func (none) afterAdd(context.Context, *Router, dbwrap.Tx, string, *Deferred) error { return nil }
+
+func (none) afterUnseenCommit(*Router, string) {}

@@ -13,6 +13,8 @@ import (
 type Note struct {
 	Topic   string `json:"topic"`
 	Payload []byte `json:"payload,omitempty"`
+	// Hushed says that the sender has hushed add_message for the topic: see [husher].
+	Hushed bool `json:"hushed,omitempty"`
 }
 
 // Nearly every note is a topic that needs no escaping, and no payload. There can be one
@@ -31,10 +33,10 @@ func needsEscaping(text string) bool {
 }
 
 func (n Note) encode() string {
-	if len(n.Payload) == 0 && !needsEscaping(n.Topic) {
+	if len(n.Payload) == 0 && !n.Hushed && !needsEscaping(n.Topic) {
 		return noteStart + n.Topic + noteEnd
 	}
-	text, _ := json.Marshal(n) // A string and bytes always marshal.
+	text, _ := json.Marshal(n) // Its fields always marshal.
 	return string(text)
 }
 

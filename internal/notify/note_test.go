@@ -24,7 +24,7 @@ func TestNotesAreJSONWhicheverWayTheyAreWritten(t *testing.T) {
 		var byJSON Note
 		err := json.Unmarshal([]byte(want.encode()), &byJSON)
 		if got, ok := decode(want.encode()); err != nil || !ok || !reflect.DeepEqual(got, want) || !reflect.DeepEqual(byJSON, want) {
-			t.Errorf("%s: decode gave %q, %t; package json gave %q, %v", want.encode(), got, ok, byJSON, err)
+			t.Errorf("%s: decode gave %+v, %t; package json gave %+v, %v", want.encode(), got, ok, byJSON, err)
 		}
 	}
 }
@@ -33,7 +33,7 @@ func TestPlainNotesAreReadWithoutAllocating(t *testing.T) {
 	for _, text := range []string{`{"topic":"a.b"}`, `{"topic" : "a.b"}`} {
 		var got Note
 		if allocs := testing.AllocsPerRun(10, func() { got, _ = decode(text) }); got.Topic != "a.b" || allocs > 0 {
-			t.Errorf("%s: got %q, with %v allocations", text, got, allocs)
+			t.Errorf("%s: got %+v, with %v allocations", text, got, allocs)
 		}
 	}
 }
@@ -41,7 +41,7 @@ func TestPlainNotesAreReadWithoutAllocating(t *testing.T) {
 func TestNotesWithoutAValidTopicAreIgnored(t *testing.T) {
 	for _, text := range []string{"", "a", "{}", `{"topic":"}`, `{"topic":""}`, `{"topic":"\u0000"}`, "{\"topic\":\"\xff\"}", `{"topic":"` + strings.Repeat("a", 256) + `"}`} {
 		if got, ok := decode(text); ok {
-			t.Errorf("%q was read as %q", text, got)
+			t.Errorf("%q was read as %+v", text, got)
 		}
 	}
 }

@@ -34,6 +34,14 @@ func (o *Owed) Send() {
 	o.wakeUps = nil
 }
 
+// SendWhenever is Send for a transaction that may have committed, or may do so later.
+func (o *Owed) SendWhenever() {
+	for _, w := range o.wakeUps {
+		w.router.transport.afterUnseenCommit(w.router, w.topic)
+	}
+	o.wakeUps = nil
+}
+
 // When adds come more often than crowdedEvery, subscribers are awake already, and sends are spaced out.
 const crowdedEvery = 500 * time.Microsecond
 
@@ -70,11 +78,22 @@ func (c *courier) add(topic string) {
 }
 
 func (c *courier) run() {
-	for last := time.Now(); c.hasWork(); {
+	for last, failures := time.Now(), 0; c.hasWork(); {
 		started, gap := time.Now(), shortestGap
-		adds, _ := c.send(context.Background()) // It fails only with its context.
-		if adds >= crowd && started.Sub(last) < time.Duration(adds)*crowdedEvery {
-			gap = crowdedGapAfter(time.Since(started))
+		topics, adds, err := c.send(context.Background())
+		switch {
+		case err == nil:
+			if failures = 0; adds >= crowd && started.Sub(last) < time.Duration(adds)*crowdedEvery {
+				gap = crowdedGapAfter(time.Since(started))
+			}
+		case failures+1 < mostTries:
+			failures++
+			gap = retryGap(failures)
+			for _, topic := range topics {
+				c.add(topic)
+			}
+		default:
+			failures = 0 // Polling finds their messages.
 		}
 		last = started
 		time.Sleep(gap - time.Since(started))
@@ -90,23 +109,22 @@ func (c *courier) hasWork() bool {
 }
 
 // send waits for any send that is under way, and then publishes what is still owed.
-// It returns how many adds that stood for.
-func (c *courier) send(ctx context.Context) (adds int, err error) {
+// It returns the topics, and how many adds they stood for.
+func (c *courier) send(ctx context.Context) (topics []string, adds int, err error) {
 	select {
 	case c.sending <- struct{}{}:
 		defer func() { <-c.sending }()
 	case <-ctx.Done():
-		return 0, ctx.Err()
+		return nil, 0, ctx.Err()
 	}
 	c.mu.Lock()
-	topics, adds := c.topics, c.adds
+	topics, adds = slices.Collect(maps.Keys(c.topics)), c.adds
 	c.topics, c.adds = nil, 0
 	c.mu.Unlock()
-
-	if len(topics) > 0 {
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		c.router.publish(ctx, slices.Collect(maps.Keys(topics))...)
+	if len(topics) == 0 {
+		return nil, 0, nil
 	}
-	return adds, nil
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return topics, adds, c.router.publish(ctx, topics...)
 }

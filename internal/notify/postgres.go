@@ -98,8 +98,16 @@ func (p *Postgres) inInsert(r *Router, topic string) InsertWakeUp {
 
 // sendPending sends the wake-ups of all the transactions that have committed by now.
 func (p *Postgres) sendPending(ctx context.Context) error {
-	_, err := p.repeater.round(ctx, true)
+	over, err := p.repeater.round(ctx, true)
+	if err != nil { // Another client may be counting on them.
+		p.repeater.added(over...)
+	}
 	return errors.Join(err, p.followUp.sendCommitted(ctx))
+}
+
+// afterUnseenCommit treats the transaction as a silent one, since its id is not known.
+func (p *Postgres) afterUnseenCommit(_ *Router, topic string) {
+	p.repeater.added(p.notes.encode(topic))
 }
 
 func (*Postgres) afterAdd(context.Context, *Router, dbwrap.Tx, string, *Deferred) error { return nil }

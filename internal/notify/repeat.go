@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
-	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
 const (
@@ -58,10 +57,12 @@ func (r *repeater) isSilent(note string) bool {
 }
 
 // added follows a silent add. The repeats may have stopped during its statement, too soon to see its transaction.
-func (r *repeater) added(note string) {
+func (r *repeater) added(notes ...string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.repeat(note)
+	for _, note := range notes {
+		r.repeat(note)
+	}
 }
 
 // count notes a transaction that had to be followed up.
@@ -126,13 +127,11 @@ func (r *repeater) run() {
 			continue
 		}
 		if failures++; failures < mostTries {
-			for _, note := range over {
-				r.added(note)
-			}
+			r.added(over...)
 		} else if life.Err() == nil {
 			r.followUp.report(err)
 		}
-		gap = backoff.Delay(failures, 20*time.Millisecond, longestGap)
+		gap = retryGap(failures)
 	}
 }
 
@@ -166,10 +165,6 @@ func (r *repeater) round(ctx context.Context, last bool) (over []string, err err
 	if err != nil {
 		return over, err
 	}
-	for _, xid := range open {
-		for _, note := range over {
-			r.followUp.add(xid, note)
-		}
-	}
+	r.followUp.addToAll(open, over)
 	return over, notifyOn(ctx, pool, channel, over...)
 }

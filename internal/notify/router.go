@@ -27,6 +27,8 @@ type Transport interface {
 	inInsert(r *Router, topic string) InsertWakeUp
 	// afterAdd arranges a wake-up for when tx commits, unless inInsert has.
 	afterAdd(ctx context.Context, r *Router, tx dbwrap.Tx, topic string, deferred *Deferred) error
+	// afterUnseenCommit wakes a topic for a transaction that may have committed, or may do so later.
+	afterUnseenCommit(r *Router, topic string)
 }
 
 // Router is one client's way to send and hear wake-ups.
@@ -125,13 +127,16 @@ func (r *Router) AnnounceAll(ctx context.Context, topics []string) {
 	}
 	ctx, cancel := dbwrap.Uninterrupted(ctx, 5*time.Second)
 	defer cancel()
-	r.publish(ctx, topics...)
+	_ = r.publish(ctx, topics...)
 }
 
-func (r *Router) publish(ctx context.Context, topics ...string) {
-	if err := r.transport.publish(ctx, r, topics); r.unpublished.Record(err) == 1 {
+// publish logs a failure, and returns it for a caller that will try again.
+func (r *Router) publish(ctx context.Context, topics ...string) error {
+	err := r.transport.publish(ctx, r, topics)
+	if r.unpublished.Record(err) == 1 {
 		r.log.Warn().Err(err).Str("topic", topics[0]).Int("topics", len(topics)).Msg("pgoutbox: could not publish a wake-up")
 	}
+	return err
 }
 
 // InInsert returns the wake-up for an add's INSERT to carry. The add must call AfterAdd too.
@@ -155,7 +160,7 @@ func (r *Router) ListenerErr(threshold int) error {
 
 // SendPending sends the wake-ups that are still owed for committed transactions.
 func (r *Router) SendPending(ctx context.Context) error {
-	_, err := r.courier.send(ctx)
+	_, _, err := r.courier.send(ctx)
 	for _, p := range r.postgres() {
 		err = errors.Join(err, p.sendPending(ctx))
 	}

@@ -16,7 +16,8 @@ import (
 // the whole add, and does not run the statement.
 //
 // A wrapper that drops the context or rewrites the statement loses only the saving. The
-// Tx then takes the statement for one of the user's, and runs it.
+// Tx then takes the statement for one of the user's, and runs it. A wrapper
+// that changes only the arguments changes nothing.
 
 // offer is a transaction for one add's statements.
 type offer struct {

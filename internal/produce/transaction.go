@@ -2,6 +2,7 @@ package produce
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -46,8 +47,9 @@ func (t *transaction) owe(a *add) { t.owed.Add(a.producer.WakeUps, a.topic) }
 // the transaction goes on and may commit. So they stay unsent, and the next call tries again.
 func (t *transaction) send(ctx context.Context) error {
 	if err := t.unreported; err != nil {
-		t.unreported = nil
-		return err
+		if t.unreported = nil; !t.isReady() { // Otherwise the user has rolled back to before the adds.
+			return err
+		}
 	}
 	if t.unsent.isEmpty() {
 		return nil
@@ -58,22 +60,22 @@ func (t *transaction) send(ctx context.Context) error {
 	}
 	ids, err := t.unsent.store(ctx, t.conn)
 	if err == nil {
-		t.sent(ids)
+		t.sent(ids, nil)
 		return nil
 	}
 	err = t.unsent.blame(err)
-	if t.db.NoticeOn(t.conn, err); !t.isReady() {
+	if t.db.NoticeOn(t.conn, err); t.isAborted() || t.conn.IsClosed() {
 		t.unsent.finish(nil, err)
 	}
 	return err
 }
 
-// sent takes in that the unsent adds have been stored, as far as is known.
-func (t *transaction) sent(ids outcome) {
+// sent takes in that the unsent adds have been stored or, after err, may have been.
+func (t *transaction) sent(ids outcome, err error) {
 	for _, a := range t.unsent.adds {
 		t.owe(a.add)
 	}
-	t.unsent.finish(ids, nil)
+	t.unsent.finish(ids, err)
 }
 
 // forgetAdds is for a rollback that has undone, or would have, all that is unsent.
@@ -90,7 +92,13 @@ func (t *transaction) lendOut() {
 	if t.lentOut = true; t.unsent.isEmpty() {
 		return
 	}
-	ctx := context.WithoutCancel(t.lastAdd)
+	ctx := t.lastAdd
+	if ctx.Err() != nil { // Its call has returned, so that is no reason to fail.
+		const limit = 30 * time.Second
+		uninterrupted, cancel := dbwrap.Uninterrupted(ctx, limit)
+		defer cancel()
+		ctx = uninterrupted
+	}
 	if t.unreported = t.send(ctx); !t.unsent.isEmpty() {
 		// They never reached the server, and the user could now commit without them.
 		t.unsent.finish(nil, t.unreported)
@@ -101,42 +109,76 @@ func (t *transaction) lendOut() {
 // commitWithAdds sends the unsent adds and COMMIT in one round trip, and ends the transaction.
 func (t *transaction) commitWithAdds(ctx context.Context) error {
 	ids, err := t.unsent.store(ctx, dbwrap.ThenCommit(t.conn))
-	switch {
-	case err == nil:
-		t.sent(ids)
-	case t.isAborted(): // A COMMIT that fails leaves no transaction, so it was the adds.
-		err = t.unsent.blame(err)
-		t.unsent.finish(nil, err)
-		t.db.NoticeOn(t.conn, err)
-		dbwrap.Rollback(ctx, t.conn)
-	default: // It goes back as it is, like any error of pgx's Commit.
-		for _, a := range t.unsent.adds {
-			t.owe(a.add)
-		}
-		t.unsent.finish(nil, err)
+	if err == nil || !t.isAborted() { // A COMMIT that fails leaves no transaction. Its error goes back as it is, as from pgx.
+		t.sent(ids, err)
+		t.end(t.endingOf(err))
+		return err
 	}
-	t.end(err)
+	err = t.unsent.blame(err)
+	t.unsent.finish(nil, err)
+	t.db.NoticeOn(t.conn, err)
+	dbwrap.Rollback(ctx, t.conn)
+	t.end(rolledBack)
+	return err
+}
+
+// commit ends a transaction that has no unsent adds.
+func (t *transaction) commit(ctx context.Context, inner pgx.Tx) error {
+	unseen := t.endedInSQL() || !t.plainCommit
+	err := inner.Commit(ctx)
+	if unseen {
+		t.end(mayCommit)
+	} else {
+		t.end(t.endingOf(err))
+	}
 	return err
 }
 
 // rollback rolls the whole transaction back, and ends it.
 func (t *transaction) rollback(ctx context.Context, inner pgx.Tx) error {
 	t.forgetAdds()
-	if t.conn.PgConn().TxStatus() != 'I' { // Or a statement of the user's has ended it, and may have been COMMIT.
-		t.owed = notify.Owed{}
+	how := rolledBack
+	if t.endedInSQL() {
+		how = mayCommit
 	}
-	err := inner.Rollback(ctx)
-	t.end(nil)
-	return err
+	defer t.end(how)
+	return inner.Rollback(ctx)
 }
 
-// end gives the connection back, and sends the wake-ups unless commitErr shows that nothing
-// was committed. With a lost connection nobody knows, and a needless wake-up does no harm.
-func (t *transaction) end(commitErr error) {
-	if commitErr == nil || t.conn.IsClosed() {
-		defer t.owed.Send()
+// endedInSQL reports whether a statement of the user's has ended the transaction.
+func (t *transaction) endedInSQL() bool { return t.conn.PgConn().TxStatus() == 'I' }
+
+// ending is what is known of a transaction that is over for us.
+type ending uint8
+
+const (
+	committed ending = iota
+	rolledBack
+	// mayCommit is for one that has committed, or will later, or never. The answer to its
+	// COMMIT was not waited for, or the user has ended it, as with PREPARE TRANSACTION.
+	mayCommit
+)
+
+func (t *transaction) endingOf(commitErr error) ending {
+	switch {
+	case commitErr == nil:
+		return committed
+	case t.conn.IsClosed():
+		return mayCommit
+	default:
+		return rolledBack
 	}
+}
+
+// end gives the connection back, and sees to the wake-ups.
+func (t *transaction) end(how ending) {
 	release := t.release
 	t.release = nil
 	release(nil) // The pool closes a connection that is still in a transaction.
+	switch how {
+	case committed:
+		t.owed.Send()
+	case mayCommit:
+		t.owed.SendWhenever()
+	}
 }

@@ -2,6 +2,7 @@ package produce
 
 import (
 	"context"
+	"regexp"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -13,7 +14,7 @@ import (
 
 // Tx is a pgx.Tx that keeps its adds back. It sends them before its next statement, or in
 // the round trip of its COMMIT. The server thus sees everything in the caller's order, and
-// Tx need not understand any statement, not even one that makes or rolls back a savepoint.
+// Tx need not keep track of savepoints.
 //
 // It does not embed pgx's transaction. A method that pgx adds must not compile until
 // it sends the adds first.
@@ -48,6 +49,19 @@ func (t *Tx) open(ctx context.Context) (pgx.Tx, error) {
 		return dbwrap.ClosedTx, nil
 	}
 	return t.inner, t.send(ctx)
+}
+
+// rollsBack matches a statement that starts by rolling back, after any comments.
+var rollsBack = regexp.MustCompile(`(?is)^(\s|--[^\n]*\n|/\*.*?\*/)*rollback\b`)
+
+// openFor is open for a statement that may be ROLLBACK TO. That must work after an add that the
+// server refuses, as it would on any transaction. It undoes the add, so the error no longer matters.
+func (t *Tx) openFor(ctx context.Context, sql string) (pgx.Tx, error) {
+	tx, err := t.open(ctx)
+	if err != nil && t.isAborted() && rollsBack.MatchString(sql) {
+		return tx, nil
+	}
+	return tx, err
 }
 
 // take is where an add comes in. If it keeps the add for later, stored is 0.
@@ -96,11 +110,10 @@ func (t *Tx) Commit(ctx context.Context) error {
 		_ = t.Rollback(ctx) // The adds' error is the one to know.
 		return err
 	}
-	err := t.inner.Commit(ctx)
-	if t.ended = true; !t.nested {
-		t.end(err)
+	if t.ended = true; t.nested {
+		return t.inner.Commit(ctx)
 	}
-	return err
+	return t.commit(ctx, t.inner)
 }
 
 // Rollback implements pgx.Tx.
@@ -126,21 +139,20 @@ func (t *Tx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandT
 	if o := offerIn(ctx, sql); o != nil {
 		return pgconn.CommandTag{}, o.acceptFor(ctx, t)
 	}
-	tx, err := t.open(ctx)
-	if err == nil {
-		return tx.Exec(ctx, sql, args...)
+	tx, err := t.openFor(ctx, sql)
+	if err != nil {
+		return pgconn.CommandTag{}, err
 	}
-	if t.isAborted() {
-		// It may be a ROLLBACK TO, which must take effect as it would after a failed add
-		// on any transaction. The server refuses whatever else it could be.
-		_, _ = tx.Exec(ctx, sql, args...)
+	tag, err := tx.Exec(ctx, sql, args...)
+	if tag.String() == "COMMIT" { // With AND CHAIN the transaction seems to go on.
+		t.owed.Send()
 	}
-	return pgconn.CommandTag{}, err
+	return tag, err
 }
 
 // Query implements pgx.Tx.
 func (t *Tx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	tx, err := t.open(ctx)
+	tx, err := t.openFor(ctx, sql)
 	if err != nil {
 		return dbwrap.FailedTx(err).Query(ctx, sql)
 	}
@@ -164,7 +176,7 @@ func (t *Tx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
 	if o := offerIn(ctx, sql); o != nil {
 		return dbwrap.FailedRow{Err: o.acceptFor(ctx, t)}
 	}
-	tx, err := t.open(ctx)
+	tx, err := t.openFor(ctx, sql)
 	if err != nil {
 		return dbwrap.FailedRow{Err: err}
 	}
@@ -173,7 +185,11 @@ func (t *Tx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
 
 // SendBatch implements pgx.Tx.
 func (t *Tx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
-	tx, err := t.open(ctx)
+	var first string
+	if b.Len() > 0 {
+		first = b.QueuedQueries[0].SQL
+	}
+	tx, err := t.openFor(ctx, first)
 	if err != nil {
 		return pgx.FailedBatchResults(b, err)
 	}

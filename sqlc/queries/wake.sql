@@ -44,13 +44,15 @@ SELECT EXISTS (
 ) AS queueing;
 
 -- name: Hush :many
--- Takes the locks that keep the SQL function add_message from notifying, for this second
--- and the next, and returns those that it got. add_message works out the key in the same way.
+-- Takes the locks that keep the SQL function add_message from notifying, for this second and the next.
+-- It returns those that it got, and sends their topics' notes. add_message works out the key in the same way.
 WITH wanted AS MATERIALIZED (
-    SELECT t.topic, hashtextextended((@channel::text || ' ' || t.topic) COLLATE "C", floor(date_part('epoch', statement_timestamp()))::bigint + s.ahead) AS key
-    FROM unnest(@topics::text[]) AS t (topic), generate_series(0, 1) AS s (ahead)
+    SELECT t.topic, t.note, hashtextextended((@channel::text || ' ' || t.topic) COLLATE "C", floor(date_part('epoch', statement_timestamp()))::bigint + s.ahead) AS key
+    FROM (SELECT unnest(@topics::text[]) AS topic, unnest(@notes::text[]) AS note) t, generate_series(0, 1) AS s (ahead)
+    WHERE pg_notification_queue_usage() < 0.5
 )
-SELECT w.topic::text AS topic, w.key::bigint AS key FROM wanted w WHERE pg_try_advisory_lock(w.key);
+SELECT w.topic::text AS topic, w.key::bigint AS key, pg_notify(@channel::text, w.note)::text AS sent
+FROM wanted w WHERE pg_try_advisory_lock(w.key);
 
 -- name: Unhush :exec
 SELECT pg_advisory_unlock(unnest(@keys::bigint[]));
