@@ -127,52 +127,67 @@ func execStep(sql string, level int) txStep {
 	})
 }
 
+// drawContext returns a run's own context, or now and then one that has ended.
+func drawContext(rt *rapid.T) (name string, of func(r *txRun) context.Context) {
+	if rapid.IntRange(0, 3).Draw(rt, "context") == 3 {
+		return ", too late", func(*txRun) context.Context { return ended() }
+	}
+	return "", func(r *txRun) context.Context { return r.ctx }
+}
+
 func drawStep(rt *rapid.T, name string, isOpen bool) []txStep {
 	level := rapid.SampledFrom([]int{0, 0, -1, -1, 1, 2}).Draw(rt, "level")
-	ctxOf := func(r *txRun) context.Context { return r.ctx }
-	if rapid.IntRange(0, 9).Draw(rt, "context") == 9 {
-		name, ctxOf = name+", too late", func(*txRun) context.Context { return ended() }
+	kinds := []string{"add", "add", "add", "statement", "write", "begin", "end", "nested", "nested"}
+	if isOpen { // Afterwards the connection is no longer the caller's to use.
+		kinds = append(kinds, "savepoint", "savepoint", "failure", "failure")
 	}
-	nested := func(what string, end func(pgx.Tx, context.Context) error) txStep {
-		return onTx(what+" "+name, level, func(r *txRun, tx pgx.Tx) error {
-			if tx == r.txs[0] {
-				return nil
-			}
-			return end(tx, ctxOf(r))
-		})
-	}
-	var step txStep
-	switch kind := rapid.IntRange(0, 15).Draw(rt, "kind"); {
-	case kind <= 5:
-		step = drawAdd(rt, name, level)
-	case kind <= 7:
-		step = drawStatement(rt, name, level)
-	case kind == 8:
-		step = onTx("write "+name, level, func(r *txRun, tx pgx.Tx) error {
+	switch rapid.SampledFrom(kinds).Draw(rt, "kind") {
+	case "add":
+		return []txStep{drawAdd(rt, name, level)}
+	case "statement":
+		return []txStep{drawStatement(rt, name, level)}
+	case "write":
+		when, ctxOf := drawContext(rt)
+		return []txStep{onTx("write and add "+name+when, level, func(r *txRun, tx pgx.Tx) error {
 			_, err := tx.Exec(ctxOf(r), r.sql("INSERT INTO {schema}.business VALUES ($1)"), name)
 			return errors.Join(err, r.AddMessages(ctxOf(r), tx, topic, plain("for "+name)))
-		})
-	case kind == 9:
-		step = onTx("begin", level, func(r *txRun, tx pgx.Tx) error {
-			inner, err := tx.Begin(ctxOf(r))
-			if err == nil {
-				r.txs = append(r.txs, inner)
-			}
-			return err
-		})
-	case kind == 10:
-		step = nested("commit", pgx.Tx.Commit)
-	case kind == 11:
-		step = nested("roll back", pgx.Tx.Rollback)
-	case !isOpen: // Its connection is no longer the caller's to use.
-		step = execStep("SELECT 1", level)
-	case kind <= 13:
+		})}
+	case "begin":
+		return []txStep{beginStep(level)}
+	case "end":
+		return []txStep{drawNestedEnd(rt, level)}
+	case "nested":
+		return []txStep{beginStep(level), drawAdd(rt, name, -1), drawNestedEnd(rt, -1)}
+	case "savepoint":
 		return []txStep{drawSavepointCommand(rt, "SAVEPOINT a"), drawAdd(rt, name, level),
 			drawSavepointCommand(rt, rapid.SampledFrom([]string{"ROLLBACK TO a", "RELEASE a", "SAVEPOINT b"}).Draw(rt, "command"))}
 	default:
 		return drawFailure(rt, name)
 	}
-	return []txStep{step}
+}
+
+func beginStep(level int) txStep {
+	return onTx("begin", level, func(r *txRun, tx pgx.Tx) error {
+		nested, err := tx.Begin(r.ctx)
+		if err == nil {
+			r.txs = append(r.txs, nested)
+		}
+		return err
+	})
+}
+
+func drawNestedEnd(rt *rapid.T, level int) txStep {
+	name, end := "roll back", pgx.Tx.Rollback
+	if rapid.Bool().Draw(rt, "commit") {
+		name, end = "commit", pgx.Tx.Commit
+	}
+	when, ctxOf := drawContext(rt)
+	return onTx(name+when, level, func(r *txRun, tx pgx.Tx) error {
+		if tx == r.txs[0] {
+			return nil
+		}
+		return end(tx, ctxOf(r))
+	})
 }
 
 func drawAdd(rt *rapid.T, name string, level int) txStep {
