@@ -16,9 +16,9 @@ import (
 // the saving is greatest if you add last. That holds too if a type of yours wraps the transaction,
 // and for the adds of another client.
 //
-// An error from the database therefore comes from that next call, and not from AddMessages. It
-// aborts the transaction, as any does. From Commit it means that the transaction, or the nested
-// one, was rolled back.
+// An error from the database therefore comes from that next call, and not from AddMessages, unless
+// that call rolls the add back. It aborts the transaction, as any does. From Commit it means that
+// the transaction, or the nested one, was rolled back.
 //
 // Adds go at once, at the usual cost of a round trip:
 //   - with [WithAddedIDs];

@@ -13,6 +13,9 @@
 // same for database/sql, and the SQL function add_message for any language.
 // [MessageOpts] sets a message's key, headers, delay, priority and dedup key.
 //
+// An add takes one round trip. In a transaction from [Client.Begin] it takes none,
+// since the messages go together with the COMMIT.
+//
 // # Delivering
 //
 // A [Flusher] is the code that sends a topic's messages on. Give it to

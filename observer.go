@@ -10,7 +10,8 @@ import "context"
 // never gains a method: new facts come as new kinds of [Event].
 type Observer interface {
 	// AddStarted is called before messages are stored, and finished after. The
-	// caller's transaction may still roll back then.
+	// caller's transaction may still roll back then. In one from [Client.Begin], finished
+	// is called when the messages are sent, or with 0 if they are rolled back first.
 	//
 	// The headers that it returns, such as a trace context, are added to each message
 	// that lacks them and has room for them.

@@ -22,7 +22,8 @@ import (
 //
 // PostgreSQL commits transactions that have run NOTIFY one at a time, which would
 // slow busy producers. So only one producer at a time notifies in its transaction.
-// The wake-ups of the others follow a few milliseconds after their commits.
+// The wake-ups of the others follow a few milliseconds after their commits. A topic
+// with about a thousand of those a second is simply woken every 10 ms or so.
 //
 // The result is also a [TxPublisher]. A wrapper around it should be one too, and
 // pass each call on with its context. That costs one more round trip per add. With

@@ -13,7 +13,7 @@ import (
 // subscribers also poll, so a PubSub may lose or repeat wake-ups without harm.
 //
 // [NewPGPubSub] returns one that needs only PostgreSQL. One of your own must either
-// be a [TxPublisher] too, or be used with a [Notifier]. It is never asked about the
+// be a [TxPublisher] too, or be used with a [Notifier] or with [Client.Begin]. It is never asked about the
 // topics of a pattern, so a subscription to one finds its messages by polling, unless your
 // PubSub passes Sub and its context on to ours.
 type PubSub interface {
@@ -29,7 +29,8 @@ type PubSub interface {
 // [Client.AddMessages] that has messages to add, and its error becomes that call's.
 //
 // It takes a pgx.Tx, so it is not called for a database/sql transaction. Use a
-// [Notifier] there.
+// [Notifier] there. Nor is it called for a transaction from [Client.Begin], after
+// whose commit Pub is.
 type TxPublisher interface {
 	PubInTx(ctx context.Context, tx pgx.Tx, topic string, payload []byte) error
 }
@@ -82,7 +83,7 @@ func (n *Notifier) Notify(ctx context.Context) {
 
 // WithNotifier leaves the add's wake-up in n, if the client's [PubSub] cannot
 // publish inside the transaction. By default such an add wakes nobody. It is not
-// needed with [NewPGPubSub], and does no harm there.
+// needed with [NewPGPubSub] or [Client.Begin], and does no harm there.
 func WithNotifier(n *Notifier) AddOpt {
 	return func(c *addConfig) error {
 		if c.options.Deferred = nil; n != nil {

@@ -20,8 +20,9 @@ func main() {
 	outbox := must(pgoutbox.New(ctx, pool, pgoutbox.WithPubSub(wakeUps), pgoutbox.WithRetry(pgoutbox.RetryPolicy{})))
 	defer func() { _ = outbox.Close(context.Background()) }()
 
-	// The message commits, or rolls back, with the rest of your transaction.
-	if err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+	// The message commits, or rolls back, with the rest of your transaction. Any pgx.Tx
+	// will do. The outbox's own sends it together with COMMIT, and saves a round trip.
+	if err := pgx.BeginFunc(ctx, outbox, func(tx pgx.Tx) error {
 		return outbox.AddMessages(ctx, tx, "orders", []pgoutbox.MessageOpts{{Key: "order-1", Payload: []byte("paid")}})
 	}); err != nil {
 		log.Fatal(err)

@@ -120,8 +120,8 @@ func onTx(name string, level int, call func(r *txRun, tx pgx.Tx) error) txStep {
 	}}
 }
 
-func execStep(sql string, level int) txStep {
-	return onTx(sql, level, func(r *txRun, tx pgx.Tx) error {
+func execStep(sql string) txStep {
+	return onTx(sql, 0, func(r *txRun, tx pgx.Tx) error {
 		_, err := tx.Exec(r.ctx, r.sql(sql))
 		return err
 	})
@@ -259,18 +259,18 @@ func drawSavepointCommand(rt *rapid.T, sql string) txStep {
 			return tx.SendBatch(r.ctx, &batch).Close()
 		})
 	default:
-		return execStep(sql, 0)
+		return execStep(sql)
 	}
 }
 
 // drawFailure has something fail after a savepoint, and mostly goes back there.
 func drawFailure(rt *rapid.T, name string) []txStep {
-	steps := []txStep{execStep("SAVEPOINT f", 0), drawAdd(rt, name, 0)}
+	steps := []txStep{execStep("SAVEPOINT f"), drawAdd(rt, name, 0)}
 	switch rapid.IntRange(0, 4).Draw(rt, "failure") {
 	case 0:
-		steps = append(steps, execStep("SELECT 1 / 0", 0), drawAdd(rt, name+" again", 0))
+		steps = append(steps, execStep("SELECT 1 / 0"), drawAdd(rt, name+" again", 0))
 	case 1: // This one shows at COMMIT.
-		steps = append(steps, execStep("INSERT INTO {schema}.business VALUES ('twice'), ('twice')", 0))
+		steps = append(steps, execStep("INSERT INTO {schema}.business VALUES ('twice'), ('twice')"))
 	case 2: // The add's error comes from the add on pgx's transaction, and from the next call on ours.
 		steps = append(steps, onTx("a refused add, and a statement", 0, func(r *txRun, tx pgx.Tx) error {
 			addErr := r.AddMessages(r.ctx, tx, topic, plain(refused))
@@ -284,7 +284,7 @@ func drawFailure(rt *rapid.T, name string) []txStep {
 		}), drawSavepointCommand(rt, rapid.SampledFrom([]string{"ROLLBACK TO f", "/* undo */\n-- it\n rollback to f"}).Draw(rt, "undo")))
 	}
 	if rapid.IntRange(0, 5).Draw(rt, "recover") < 5 {
-		steps = append(steps, execStep("ROLLBACK TO f", 0))
+		steps = append(steps, execStep("ROLLBACK TO f"))
 	}
 	return steps
 }

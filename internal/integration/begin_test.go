@@ -52,24 +52,27 @@ func TestAddsRideOnTheCommit(t *testing.T) {
 func TestAddsGoAtOnceWhereTheyCannotWait(t *testing.T) {
 	var trips atomic.Int64
 	f := bare(t, poolSize(1), countingTrips(&trips)).withBusiness()
-	large := strings.Repeat("x", 600<<10)
-	for name, prepare := range map[string]func(tx pgx.Tx) (last string, opt pgoutbox.AddOpt){
-		"after Conn":         func(tx pgx.Tx) (string, pgoutbox.AddOpt) { tx.Conn(); return "last", nil },
-		"after LargeObjects": func(tx pgx.Tx) (string, pgoutbox.AddOpt) { tx.LargeObjects(); return "last", nil },
-		"after the rows' Conn": func(tx pgx.Tx) (string, pgoutbox.AddOpt) {
+	for name, c := range map[string]struct {
+		before  func(tx pgx.Tx)
+		opt     pgoutbox.AddOpt
+		padding int
+	}{
+		"after Conn":         {before: func(tx pgx.Tx) { tx.Conn() }},
+		"after LargeObjects": {before: func(tx pgx.Tx) { tx.LargeObjects() }},
+		"after the rows' Conn": {before: func(tx pgx.Tx) {
 			rows, _ := tx.Query(f.ctx, "SELECT 1")
 			rows.Conn()
 			rows.Close()
-			return "last", nil
-		},
-		"with ids":  func(pgx.Tx) (string, pgoutbox.AddOpt) { return "last", pgoutbox.WithAddedIDs(new([]int64)) },
-		"too large": func(pgx.Tx) (string, pgoutbox.AddOpt) { return large + large, nil },
+		}},
+		"with ids":  {opt: pgoutbox.WithAddedIDs(new([]int64))},
+		"too large": {padding: 1 << 20},
 	} {
-		tx := f.ownTx()
-		f.addIn(tx, "first")
-		last, opt := prepare(tx)
+		tx, last := f.ownTx(), "last"+strings.Repeat(" ", c.padding)
+		if f.addIn(tx, "first"); c.before != nil {
+			c.before(tx)
+		}
 		before := trips.Load()
-		noError(t, f.AddMessages(f.ctx, tx, topic, plain(last), opt))
+		noError(t, f.AddMessages(f.ctx, tx, topic, plain(last), c.opt))
 		equal(t, name+": something was sent", trips.Load() > before, true)
 		before = trips.Load()
 		f.execIn(tx, "SELECT 1")

@@ -16,8 +16,8 @@ const (
 	busyAdds   = 48
 	busyWithin = 50 * time.Millisecond
 	silentFor  = 250 * time.Millisecond
-	// Each wake-up may cause a claim. So with many topics the repeats are further apart.
-	gapPerTopic = crowdedGap / 4
+	// Each wake-up may cause a claim. So with many topics the repeats are further apart, up to a limit.
+	gapPerTopic, longestRepeatGap = crowdedGap / 4, 100 * time.Millisecond
 )
 
 // repeater wakes busy topics at short intervals, whether or not anything has been committed. Their
@@ -117,7 +117,7 @@ func (r *repeater) run() {
 			return
 		}
 		// Not cut short when life ends, since a hush could then have this loop spin until it too has ended.
-		time.Sleep(max(gap, time.Duration(topics)*gapPerTopic))
+		time.Sleep(max(gap, min(time.Duration(topics)*gapPerTopic, longestRepeatGap)))
 
 		started := time.Now()
 		over, err := r.round(context.WithoutCancel(life), life.Err() != nil)

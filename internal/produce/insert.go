@@ -22,15 +22,12 @@ type inserter struct {
 	wantIDs bool
 }
 
-// outcome has an entry for each row: the id that it got, or one of the two values below.
+// outcome has an entry for each row: the id that it got, 0 if it was stored by a
+// statement that returns no ids, or dropped.
 type outcome []int64
 
-const (
-	// dropped is for a row whose dedup key was taken.
-	dropped = -1
-	// idUnknown is for a row that was stored by a statement that returns no ids.
-	idUnknown = 0
-)
+// dropped is for a row whose dedup key was taken.
+const dropped = -1
 
 // stored counts the rows that were not dropped.
 func (o outcome) stored() (n int) {
