@@ -155,20 +155,19 @@ func TestDoctorFindsOldTransactions(t *testing.T) {
 func TestDoctorFindsDeadRows(t *testing.T) {
 	s := newSite(t)
 	s.exec("ALTER TABLE {schema}.messages SET (autovacuum_enabled = off)")
-	leaveDeadRows := func(table string) {
-		s.exec("DELETE FROM {schema}." + table)
+	leaveDeadRows := func(table, fill string) {
+		// In one transaction. Were the deletes reported before the inserts, the rows would count as live too.
+		s.exec(fill + "; DELETE FROM {schema}." + table)
 		// A backend reports its counts when it ends, at the latest.
 		s.pool.Reset()
 		pgtest.Eventually(t, "the statistics", func() bool {
 			return s.count("SELECT n_dead_tup FROM pg_stat_all_tables WHERE relid = '{schema}."+table+"'::regclass") >= 500
 		})
 	}
-	s.exec("SELECT count({schema}.add_message('orders', 'x')) FROM generate_series(1, 500)")
-	leaveDeadRows("messages")
+	leaveDeadRows("messages", "SELECT count({schema}.add_message('orders', 'x')) FROM generate_series(1, 500)")
 	s.exec("ALTER TABLE {schema}.topics SET (autovacuum_vacuum_threshold = 10000)")
 	s.exec("VACUUM {schema}.topics")
-	s.exec("INSERT INTO {schema}.topics (name) SELECT i::text FROM generate_series(1, 500) i")
-	leaveDeadRows("topics")
+	leaveDeadRows("topics", "INSERT INTO {schema}.topics (name) SELECT i::text FROM generate_series(1, 500) i")
 
 	d := s.doctor("--max-dead-rows=100")
 	d.finds("dead-rows", "warning", "about 500 dead rows", "never been vacuumed", "VACUUM "+s.schema+".messages")
