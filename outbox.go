@@ -118,6 +118,7 @@ func (c *Client) assemble(producerDB, db *dbwrap.DB, setup *schema.Setup) {
 		DB: db, Census: topics, Session: c.session, Reaper: reaper, Leases: c.leases, WakeUps: c.wakeUps, Life: c.life, Log: log, EnsureSchema: setup.Ensure,
 		Deliverer: &delivery.Deliverer{DB: db, Session: c.session, Life: c.life, Observer: observer, Log: log},
 		Policy:    config.retry, TopicPolicies: config.topicRetry, MaintenanceInterval: config.maintenanceInterval,
+		SettingsSaved: func() { c.maintainer.Nudge() },
 	})
 	c.maintainer = maintain.New(maintain.Config{
 		DB: db, Census: topics, Setup: setup, Session: c.session, Reaper: reaper, Observer: observer, Log: log, Announce: c.wakeUps.Announce,

@@ -17,9 +17,10 @@ import (
 // due, or a poll finds work. Several clients can subscribe to one topic, and share
 // its messages.
 //
-// There are two ways to stop it. [Client.Close] lets the flushes under way finish,
-// and Subscribe then returns [ErrClosed]. The end of ctx cancels them, and it returns
-// ctx.Err(). Prefer Close, since a cancelled flush may be repeated.
+// There are three ways to stop it. [Client.Close] lets the flushes under way finish,
+// and Subscribe then returns [ErrClosed]. [WithStop] does so for this subscription alone,
+// and it returns nil. The end of ctx cancels the flushes, and it returns ctx.Err().
+// Prefer the first two, since a cancelled flush may be repeated.
 //
 // Otherwise it returns only if it cannot start: for a bad topic or option, no
 // flusher, a failed [PubSub.Sub], or a failed first try at the lease. Every later
@@ -30,6 +31,9 @@ func (c *Client) Subscribe(ctx context.Context, topic string, opts ...SubscribeO
 	options, err := subscribeOptions(opts)
 	if err != nil {
 		return err
+	}
+	if options.Except != nil {
+		return errs.Option("WithExcept", "it is for SubscribePattern only")
 	}
 	return c.consumer.Subscribe(ctx, topic, options)
 }
@@ -51,7 +55,8 @@ func (c *Client) Subscribe(ctx context.Context, topic string, opts ...SubscribeO
 // key in other topics come again too.
 //
 // A topic that has a flusher of its own on this client is left to that flusher. Of two
-// patterns on one client that match a topic, the longer gets it. [WithExclusive] is refused,
+// patterns on one client that match a topic, the longer gets it, for as long as it is
+// subscribed to. [WithExcept] keeps the shorter away at all times. [WithExclusive] is refused,
 // and an exclusive topic that matches is skipped, and logged once.
 //
 // New topics are found by the wake-ups of [NewPGPubSub], and by polling. A [PubSub] of your
@@ -153,6 +158,35 @@ func WithRateLimit(perSecond float64, burst int) SubscribeOpt {
 		c.options.PerSecond, c.options.Burst = perSecond, burst
 		if !(perSecond > 0) || burst < 1 { // Written so, it refuses NaN too.
 			return errs.Option("WithRateLimit", fmt.Sprintf("needs a rate above 0 and a burst of 1 or more, got %v and %d", perSecond, burst))
+		}
+		return nil
+	}
+}
+
+// WithStop ends the subscription when stop is closed, without repeating any message: it
+// starts no more flushes, waits for those under way and for its detached calls, and returns
+// nil. By default only [Client.Close] stops it in that way, along with all others. Use this
+// to remove or replace one subscription while the client goes on.
+//
+// A context's Done channel will do, if it is not that of the subscription's own context.
+func WithStop(stop <-chan struct{}) SubscribeOpt {
+	return func(c *subscribeConfig) error { c.options.Stop = stop; return notNil("WithStop", stop != nil) }
+}
+
+// WithExcept has [Client.SubscribePattern] leave alone the topics that match any of these
+// patterns. By default it takes every topic that no other flusher of this client has just then.
+//
+// Use it where a narrower pattern, such as "tenant.vip.*" beside "tenant.*", goes to another
+// destination. The wider one would otherwise deliver those topics until the narrower one has
+// started, and after it has stopped. That costs one match per exception for each batch's topics.
+func WithExcept(except ...string) SubscribeOpt {
+	return func(c *subscribeConfig) error {
+		for _, text := range except {
+			parsed, err := patterns.Parse(text)
+			if err != nil {
+				return validTopic("WithExcept", text)
+			}
+			c.options.Except = append(c.options.Except, parsed)
 		}
 		return nil
 	}

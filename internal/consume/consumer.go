@@ -43,6 +43,8 @@ type Config struct {
 	TopicPolicies map[string]*rules.Policy
 	// MaintenanceInterval is how often to look for strays, if that is under a minute.
 	MaintenanceInterval time.Duration
+	// SettingsSaved is called when a subscription has saved a topic's settings. It must not block.
+	SettingsSaved func()
 }
 
 // Consumer does all the consuming of one client. It is safe for concurrent use.
@@ -154,6 +156,9 @@ func (c *Consumer) Process(ctx context.Context, name string, opts PassOptions) (
 func (c *Consumer) Health(threshold int) (destinations map[string]error, database error) {
 	database = cmp.Or(c.poller.health.Err(threshold), c.scheduler.discoveryErr(threshold))
 	for _, t := range c.allTopics() {
+		if flusher := t.flusher.Load(); flusher != nil && *flusher == nil {
+			continue // Its flusher has been removed, so its last errors would never clear.
+		}
 		name := t.Name
 		if err := t.database.Err(threshold); err != nil {
 			database = fmt.Errorf("topic %q: %w", name, err)

@@ -72,6 +72,9 @@ func (s *subscription) discover(ctx context.Context, ready bool) error {
 	if err := s.consumer.EnsureSchema(ctx); err != nil {
 		return err
 	}
+	if err := s.saveForKnownTopics(ctx); err != nil {
+		return err
+	}
 	depth := census.NoLane
 	if ready {
 		depth = census.AnyLane

@@ -14,6 +14,7 @@
 //	worker.go        making the passes, and taking in how they went
 //	subscription.go  a subscription's start and end
 //	pattern.go       which topics are a pattern's, and forgetting the idle ones
+//	settings.go      saving a subscription's ttl and archive for each of its topics
 //	poller.go        one round trip that looks for work for all idle plain subscriptions
 //	discover.go      the same for a pattern
 //	pace.go          backing off after failed passes

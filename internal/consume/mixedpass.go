@@ -35,12 +35,16 @@ func (c *Consumer) mixedPass(ctx context.Context, members []member, order passOr
 		return databaseFailed(err)
 	}
 	defer scope.end()
+	if err := order.settings.ensureAll(scope, members); err != nil {
+		owner.noteDatabase(scope, err)
+		return databaseFailed(errs.Topic(owner.Name, "save settings", err))
+	}
 
 	job, shares := c.job(ctx, owner, order), make([]claim.Share, len(members))
 	for i, m := range members {
 		plan := m.topic.Plan(rules.FreshOnly, nil)
 		order.allowance = m.allowance
-		job.Parts = append(job.Parts, delivery.Job{Topic: &m.topic.Topic, Plan: plan})
+		job.Parts = append(job.Parts, delivery.Job{Topic: &m.topic.Topic, Policy: c.policy(m.topic, order.policy), Plan: plan})
 		shares[i] = claim.Share{Topic: m.topic.Claims, Request: c.request(m.topic, order, plan, scope)}
 	}
 	order.allowance = 0

@@ -43,6 +43,10 @@ type passOrder struct {
 	// owner has the flusher. It is the topic itself, or stands for a pattern.
 	owner  *topic
 	caller rules.Caller
+	// policy is the subscription's retry policy, or nil.
+	policy *rules.Policy
+	// settings, if not nil, must be saved for a topic before it is claimed from.
+	settings *settingsSaver
 	// workers is how many passes the subscription runs at once.
 	workers int
 	// calls are the subscription's detached ones.
@@ -85,6 +89,10 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 		return passResult{err: err}, 0
 	}
 	defer scope.end()
+	if err := order.settings.ensure(scope, t.Name); err != nil {
+		order.owner.noteDatabase(scope, err)
+		return passResult{err: errs.Topic(t.Name, "save settings", err)}, 0
+	}
 	job := c.job(ctx, t, order)
 	if job.Plan = t.Plan(order.caller, order.calls); order.leavesPlace {
 		job.Plan.Places = max(job.Plan.Places-1, 0)
@@ -142,7 +150,7 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 // job returns a job that still lacks its plan, its batch and its flusher.
 func (c *Consumer) job(ctx context.Context, t *topic, order passOrder) delivery.Job {
 	return delivery.Job{
-		Topic: &t.Topic, Timeout: order.FlushTimeout, MayGrow: order.allowance == 0,
+		Topic: &t.Topic, Policy: c.policy(t, order.policy), Timeout: order.FlushTimeout, MayGrow: order.allowance == 0,
 		Calls: order.calls, CallsEndWith: []context.Context{ctx, c.Life.Aborting},
 	}
 }
@@ -182,7 +190,7 @@ func (c *Consumer) request(t *topic, order passOrder, plan rules.Plan, scope *pa
 	}
 	// Probation needs a policy to charge attempts under. And a client whose
 	// background work has stopped has no session whose crash would be noticed.
-	if t.Policy != nil && c.Life.Background.Err() == nil {
+	if c.policy(t, order.policy) != nil && c.Life.Background.Err() == nil {
 		request.ProbationRows = 1
 	}
 	return request

@@ -1,7 +1,6 @@
 package consume
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -36,6 +35,9 @@ type patternState struct {
 	polls   health.Streak
 	// skipped has the names of the exclusive topics that have been logged.
 	skipped sync.Map
+	// savedForKnown says that the topics which had a row at the start have the subscription's
+	// settings. Only polls use it.
+	savedForKnown bool
 	// lookedBehind is the last topic whose retries a poll looked behind. Only polls use it.
 	lookedBehind string
 
@@ -73,11 +75,11 @@ func (c *Consumer) standIn(p pattern.Pattern, flusher delivery.Flusher) *topic {
 		c.patterns[p] = &presence{record: patternRecord{c.Session, p}}
 	}
 	t := &topic{presence: c.patterns[p]}
-	t.Name, t.Policy, t.Claims = p.String(), c.Policy, claim.NewTopic(c.DB, c.Census.Horizon, p.String())
+	t.Name, t.Claims = p.String(), claim.NewTopic(c.DB, c.Census.Horizon, p.String())
 	// No message is judged by this policy. That it has one says that crashes must be counted.
 	for name, policy := range c.TopicPolicies {
 		if p.Match(name) {
-			t.Policy = cmp.Or(t.Policy, policy)
+			t.ownPolicy = policy
 		}
 	}
 	t.flusher.Store(&flusher)
@@ -121,13 +123,14 @@ func (s *subscription) feedOf(name string) *feed {
 	return f
 }
 
-// owns reports whether a topic that matches the pattern is left to it: it has no flusher
-// of its own on this client, and matches no longer pattern.
+// owns reports whether a topic that matches the pattern is left to it: it is no exception,
+// has no flusher of its own on this client, and matches no longer pattern.
 func (s *subscription) owns(name string) bool {
 	beaten := slices.ContainsFunc(s.consumer.scheduler.patterns, func(other *subscription) bool {
 		return other.pattern.Beats(s.pattern.Pattern) && other.pattern.Match(name)
 	})
-	return !beaten && s.consumer.withFlusher(name) == nil
+	excepted := slices.ContainsFunc(s.Except, func(p pattern.Pattern) bool { return p.Match(name) })
+	return !beaten && !excepted && s.consumer.withFlusher(name) == nil
 }
 
 // remember gives a feed what its first pass needs.

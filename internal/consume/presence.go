@@ -135,12 +135,12 @@ func (p *presence) retire() {
 // register runs before each pass. Before the topic's first, it stores the record,
 // so that a crash in that very flush is counted. It also removes dead sessions, so
 // that an earlier client's crash already has been.
-func (c *Consumer) register(ctx context.Context, t *topic, batchSize int32) {
-	p := t.presence
+func (c *Consumer) register(ctx context.Context, order passOrder) {
+	t, p := order.owner, order.owner.presence
 	c.rescuer.notePass()
 	c.findStrays()
-	if t.Policy != nil {
-		p.update(func() bool { p.probation = max(p.probation, batchSize); return false })
+	if c.policy(t, order.policy) != nil {
+		p.update(func() bool { p.probation = max(p.probation, order.BatchSize); return false })
 	}
 	p.registering.Lock()
 	defer p.registering.Unlock()

@@ -29,7 +29,7 @@ func (c *Consumer) enterPass(ctx context.Context, order passOrder, hung bool) (*
 		owner.noteDatabase(ctx, err)
 		return nil, err
 	}
-	c.register(ctx, owner, order.BatchSize)
+	c.register(ctx, order)
 	release, err := takePermit(ctx, c.DB.Pool, owner, hung, c.Life.Closing)
 	if err != nil {
 		return nil, errs.Topic(owner.Name, "claim", err)

@@ -8,6 +8,9 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
 	"github.com/pgoutbox/pgoutbox/internal/lease"
+	"github.com/pgoutbox/pgoutbox/internal/pattern"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
+	"github.com/pgoutbox/pgoutbox/internal/schema"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/lifecycle"
 )
@@ -22,6 +25,14 @@ type SubscribeOptions struct {
 	PerSecond float64
 	Burst     int
 	Pass      PassOptions
+	// Stop, if not nil, ends the subscription once it is closed, and lets its passes finish.
+	Stop <-chan struct{}
+	// Except has the topics that a pattern leaves alone.
+	Except []pattern.Pattern
+	// Policy, if not nil, is for the topics that have no retry policy of their own.
+	Policy *rules.Policy
+	// Stored is saved in the database for each of the subscription's topics.
+	Stored schema.TopicSettings
 }
 
 // subscription is one call of Subscribe or SubscribePattern.
@@ -29,10 +40,11 @@ type subscription struct {
 	SubscribeOptions
 	consumer *Consumer
 	// owner is the topic, or one that stands for the pattern. It has the flusher.
-	owner   *topic
-	pattern *patternState // nil for a plain subscription
-	lease   *lease.Want   // nil unless exclusive
-	calls   delivery.Calls
+	owner    *topic
+	pattern  *patternState // nil for a plain subscription
+	lease    *lease.Want   // nil unless exclusive
+	calls    delivery.Calls
+	settings *settingsSaver // nil if there is nothing to save
 
 	// Close ends a worker's waits, but must let its pass finish. So there are two
 	// contexts: waiting, which Close and stop end, and ctx for the passes.
@@ -48,7 +60,7 @@ type subscription struct {
 	places  places
 }
 
-// Subscribe keeps the topic drained until ctx ends or the client is closed.
+// Subscribe keeps the topic drained until ctx ends, it is stopped or the client is closed.
 func (c *Consumer) Subscribe(ctx context.Context, name string, opts SubscribeOptions) error {
 	t, err := c.admit(name)
 	if err != nil {
@@ -70,15 +82,40 @@ func (s *subscription) run(ctx context.Context, serve func() error) error {
 	defer s.stop(nil)
 	defer context.AfterFunc(c.Life.Closing, func() { s.stop(errs.ErrClosed) })()
 	s.calls = delivery.Calls{Workers: s.Workers, Freed: s.resume, Ended: s.callEnded}
+	s.settings = s.newSettingsSaver()
+	if s.Stop != nil {
+		go func() {
+			select {
+			case <-s.Stop:
+				s.stop(errStopped)
+			case <-s.waiting.Done():
+			}
+		}()
+	}
 
 	err := serve()
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
+	if errors.Is(context.Cause(s.waiting), errStopped) {
+		return nil
+	}
 	if c.Life.Stage() != lifecycle.Open {
 		err = errs.ErrClosed
 	}
 	return errs.Topic(s.owner.Name, "subscribe", err)
+}
+
+// stoppedByUser reports whether Stop is closed. It does not wait for the goroutine that
+// watches Stop, so a message that is added after the stop is never flushed.
+func (s *subscription) stoppedByUser() bool {
+	select {
+	case <-s.Stop:
+		s.stop(errStopped)
+		return true
+	default:
+		return false
+	}
 }
 
 // resume starts the passes that had to wait for something outside the scheduler.
@@ -129,4 +166,7 @@ func (s *subscription) whileOpen(findWork func()) error {
 	return context.Cause(s.waiting)
 }
 
-var errWorkerExited = errors.New("the flusher ended its goroutine")
+var (
+	errWorkerExited = errors.New("the flusher ended its goroutine")
+	errStopped      = errors.New("the subscription was stopped")
+)

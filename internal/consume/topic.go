@@ -9,6 +9,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
+	"github.com/pgoutbox/pgoutbox/internal/rules"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/health"
 )
@@ -18,8 +19,10 @@ import (
 // one of its own for each topic that it remembers, and one that stands for the pattern.
 type topic struct {
 	delivery.Topic
-	presence *presence
-	flusher  atomic.Pointer[delivery.Flusher]
+	// ownPolicy is the retry policy that was given for this topic by name, or nil.
+	ownPolicy *rules.Policy
+	presence  *presence
+	flusher   atomic.Pointer[delivery.Flusher]
 	// database counts the failures of the library's own statements in the topic's passes.
 	// Under a pattern, only the topic that stands for it counts them.
 	database health.Streak
@@ -30,9 +33,15 @@ type topic struct {
 
 func (c *Consumer) newTopic(name string) *topic {
 	return &topic{
-		Topic:    delivery.Topic{Name: name, Policy: cmp.Or(c.TopicPolicies[name], c.Policy), Claims: claim.NewTopic(c.DB, c.Census.Horizon, name)},
-		presence: &presence{record: topicRecord{c.Session, name}},
+		Topic:     delivery.Topic{Name: name, Claims: claim.NewTopic(c.DB, c.Census.Horizon, name)},
+		ownPolicy: c.TopicPolicies[name],
+		presence:  &presence{record: topicRecord{c.Session, name}},
 	}
+}
+
+// policy returns the retry policy of a topic, or nil if it has none. ofSubscription may be nil.
+func (c *Consumer) policy(t *topic, ofSubscription *rules.Policy) *rules.Policy {
+	return cmp.Or(t.ownPolicy, ofSubscription, c.Policy)
 }
 
 // currentFlusher returns nil if the flusher has been removed.

@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -52,6 +53,7 @@ func (s *subscription) abandon(t *turn) {
 func (s *subscription) makePass(t *turn) turnReport {
 	order := passOrder{
 		PassOptions: s.Pass, owner: s.owner, caller: rules.Subscriber, workers: s.Workers, calls: &s.calls, leavesPlace: t.leavesPlace,
+		policy: s.Policy, settings: s.settings,
 		claimed: func(parts []*claim.Claim) bool { return s.claimed(t, parts) },
 	}
 	if t.takes == readyWork {
@@ -64,10 +66,10 @@ func (s *subscription) makePass(t *turn) turnReport {
 	return turnReport{results: []passResult{result}, gap: gap}
 }
 
-// claimed is told of each member's claim, before the flush. It reports false if a
-// topic with messages in the batch has passed to another flusher.
+// claimed is told of each member's claim, before the flush. It reports false if the user has
+// stopped the subscription, or a topic with messages in the batch has passed to another flusher.
 func (s *subscription) claimed(t *turn, parts []*claim.Claim) (stillOurs bool) {
-	stillOurs = true
+	stillOurs = !s.stoppedByUser()
 	s.schedule(func(now time.Time) {
 		// Those that got nothing go back in line first, so that they get the next batch.
 		for _, gotSome := range []bool{false, true} {
@@ -102,7 +104,7 @@ func (s *subscription) finish(t *turn, report *turnReport, took time.Duration) {
 			if s.pattern != nil && r.exclusive {
 				m.skipUntil = now.Add(exclusiveRest)
 			} else {
-				waits[i] = m.pace.record(r.Result, m.topic.Policy, m.probe, now)
+				waits[i] = m.pace.record(r.Result, s.consumer.policy(m.topic, s.Policy), m.probe, now)
 				m.planNext(*r, t.takes, s.consumer.WakeUps.Enabled(), now)
 			}
 			if s.pattern != nil {
@@ -167,7 +169,7 @@ func (s *subscription) callEnded(of *delivery.Topic, r delivery.Result) {
 		if f.topic != nil {
 			t = f.topic
 		}
-		wait = f.pace.record(r, of.Policy, false, now)
+		wait = f.pace.record(r, cmp.Or(s.consumer.TopicPolicies[of.Name], s.Policy, s.consumer.Policy), false, now)
 		s.ask(f.name, dueWork, now, now) // Its place is free, and its key may be.
 	})
 	s.owner.noteDatabase(s.ctx, r.SettleErr)

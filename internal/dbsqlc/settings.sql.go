@@ -138,6 +138,71 @@ func (q *Queries) SetTopic(ctx context.Context, arg SetTopicParams) error {
 	return err
 }
 
+const setTopics = `-- name: SetTopics :exec
+INSERT INTO outbox.topics AS t (name, ttl, dead_on_expiry, archive_for)
+SELECT DISTINCT n.name COLLATE "C", coalesce($1::interval, interval '0'),
+       coalesce($2::boolean, false), coalesce($3::interval, interval '0')
+FROM (SELECT unnest($4::text[]) AS name) n
+WHERE NOT EXISTS (
+    SELECT 1 FROM outbox.topics o
+    WHERE o.name = n.name
+      AND (o.exclusive AND $5::boolean
+           OR o.ttl = coalesce($1::interval, o.ttl)
+              AND o.dead_on_expiry = coalesce($2::boolean, o.dead_on_expiry)
+              AND o.archive_for = coalesce($3::interval, o.archive_for)))
+ORDER BY 1
+ON CONFLICT (name) DO UPDATE SET
+    ttl = coalesce($1::interval, t.ttl),
+    dead_on_expiry = coalesce($2::boolean, t.dead_on_expiry),
+    archive_for = coalesce($3::interval, t.archive_for)
+`
+
+type SetTopicsParams struct {
+	Ttl          pgtype.Interval
+	DeadOnExpiry pgtype.Bool
+	ArchiveFor   pgtype.Interval
+	Topics       []string
+	SharedOnly   bool
+}
+
+// A NULL leaves that setting as it is. A row that has these values already is not written,
+// so a restart costs little. Rows are locked in the order of their names, or two
+// clients could deadlock.
+func (q *Queries) SetTopics(ctx context.Context, arg SetTopicsParams) error {
+	_, err := q.db.Exec(ctx, setTopics,
+		arg.Ttl,
+		arg.DeadOnExpiry,
+		arg.ArchiveFor,
+		arg.Topics,
+		arg.SharedOnly,
+	)
+	return err
+}
+
+const sharedTopicsLike = `-- name: SharedTopicsLike :many
+SELECT name FROM outbox.topics WHERE name LIKE $1::text AND NOT exclusive ORDER BY name
+`
+
+func (q *Queries) SharedTopicsLike(ctx context.Context, pattern string) ([]string, error) {
+	rows, err := q.db.Query(ctx, sharedTopicsLike, pattern)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var name string
+		if err := rows.Scan(&name); err != nil {
+			return nil, err
+		}
+		items = append(items, name)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const storedVersion = `-- name: StoredVersion :one
 SELECT schema_version, oldest_client FROM outbox.settings
 `

@@ -45,6 +45,7 @@ type Deliverer struct {
 // Job is a claimed batch, and how to flush it.
 type Job struct {
 	Topic   *Topic
+	Policy  *rules.Policy // nil for none
 	Plan    rules.Plan
 	Batch   *claim.Claim // not empty
 	Flusher Flusher
@@ -59,7 +60,7 @@ type Job struct {
 	Calls        *Calls
 	CallsEndWith []context.Context
 	// Parts has a job for each of the batch's parts, if it mixes topics. Topic then stands
-	// for the pattern. Of each part only Topic, Plan and Batch need be set.
+	// for the pattern. Of each part only Topic, Policy, Plan and Batch need be set.
 	Parts []Job
 }
 
@@ -119,7 +120,7 @@ func (dr *Deliverer) Flush(ctx context.Context, job Job) *Delivery {
 
 func (dr *Deliverer) newDelivery(job Job) *Delivery {
 	return &Delivery{Job: job, deliverer: dr, detached: map[int]*call{}, verdicts: rules.Batch{
-		Policy: job.Topic.Policy, Plan: job.Plan, Exclusive: job.Batch.Exclusive, MaxBytes: job.Batch.MaxBytes(),
+		Policy: job.Policy, Plan: job.Plan, Exclusive: job.Batch.Exclusive, MaxBytes: job.Batch.MaxBytes(),
 	}}
 }
 

@@ -79,7 +79,8 @@ func (d *Delivery) handOver(ctx context.Context, committed bool) {
 		// Copies, since a later claim reuses the batch's memory while the call runs.
 		row, job, dr := d.Batch.Rows[i], d.Job, d.deliverer
 		row.Payload, row.Headers = bytes.Clone(row.Payload), bytes.Clone(row.Headers)
-		job.Topic, job.Batch, job.Parts = d.topicOf(&row), nil, nil
+		part := d.jobOf(&row)
+		job.Topic, job.Policy, job.Batch, job.Parts = part.Topic, part.Policy, nil, nil
 		job.Calls.settlers.Go(func() {
 			defer unpin()
 			if committed && call.lease != nil {
@@ -145,7 +146,7 @@ func (dr *Deliverer) storeCall(ctx context.Context, job Job, row claim.Row, call
 		return Result{Ending: Working}
 	}
 
-	d := dr.newDelivery(Job{Topic: job.Topic, Plan: job.Topic.Plan(rules.DetachedCall, nil), Batch: batch})
+	d := dr.newDelivery(Job{Topic: job.Topic, Policy: job.Policy, Plan: job.Topic.Plan(rules.DetachedCall, nil), Batch: batch})
 	d.verdicts.Flush = func(rules.Piece) rules.Outcome { return outcome }
 	d.runUpTo(1)
 	d.sent[0], d.mustCommit = call.msg, true

@@ -232,12 +232,12 @@ func (d *Delivery) skippedAcrossTopics(failed map[int64]error) map[int]bool {
 	return skipped
 }
 
-// topicOf returns the topic of one of the batch's rows.
-func (d *Delivery) topicOf(row *claim.Row) *Topic {
+// jobOf returns the job of the topic that one of the batch's rows is in.
+func (d *Delivery) jobOf(row *claim.Row) Job {
 	for _, job := range d.Parts {
 		if job.Topic.Name == row.Topic {
-			return job.Topic
+			return job
 		}
 	}
-	return d.Topic
+	return d.Job
 }

@@ -58,7 +58,7 @@ func (d *Delivery) Settle(ctx context.Context) Result {
 	d.Batch.Close(ctx)
 	if d.txErr != nil {
 		d.Topic.lost(d.Plan, d.Batch)
-		if d.handOver(ctx, false); d.tx == txLostInFlush && d.Topic.Policy != nil {
+		if d.handOver(ctx, false); d.tx == txLostInFlush && d.Policy != nil {
 			d.startProbation(ctx)
 		}
 		return d.putBack()

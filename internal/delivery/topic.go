@@ -16,7 +16,6 @@ const longestUsualFlush = time.Minute
 // Topic is what a client remembers of a topic's deliveries. It is safe for concurrent use.
 type Topic struct {
 	Name   string
-	Policy *rules.Policy // nil for none
 	Claims *claim.Topic
 	// Destination counts the batches in a row of which nothing got through.
 	Destination health.Streak

@@ -52,15 +52,17 @@ func (s *Settings) store(ctx context.Context, db *dbwrap.DB) error {
 		}
 	}
 	for name, topic := range s.topics {
-		if err := db.SetTopic(ctx, topic.params(name)); err != nil {
+		if err := topic.Store(ctx, db, []string{name}, false); err != nil {
 			return fmt.Errorf("store the settings of topic %q: %w", name, err)
 		}
 	}
 	return nil
 }
 
-func (t *TopicSettings) params(name string) dbsqlc.SetTopicParams {
-	params := dbsqlc.SetTopicParams{Topic: name}
+// Store saves the settings for each of the topics. It leaves out those that are exclusive
+// if sharedOnly is true.
+func (t *TopicSettings) Store(ctx context.Context, db *dbwrap.DB, topics []string, sharedOnly bool) error {
+	params := dbsqlc.SetTopicsParams{Topics: topics, SharedOnly: sharedOnly}
 	if t.TTL != nil {
 		params.Ttl = dbwrap.Interval(*t.TTL)
 	}
@@ -70,7 +72,7 @@ func (t *TopicSettings) params(name string) dbsqlc.SetTopicParams {
 	if t.DeadOnExpiry != nil {
 		params.DeadOnExpiry = dbwrap.Bool(*t.DeadOnExpiry)
 	}
-	return params
+	return db.SetTopics(ctx, params)
 }
 
 // Setup takes one client from its constructor to a schema that it can use. A

@@ -9,6 +9,30 @@ ON CONFLICT (name) DO UPDATE SET
     dead_on_expiry = coalesce(sqlc.narg(dead_on_expiry)::boolean, t.dead_on_expiry),
     archive_for = coalesce(sqlc.narg(archive_for)::interval, t.archive_for);
 
+-- name: SetTopics :exec
+-- A NULL leaves that setting as it is. A row that has these values already is not written,
+-- so a restart costs little. Rows are locked in the order of their names, or two
+-- clients could deadlock.
+INSERT INTO outbox.topics AS t (name, ttl, dead_on_expiry, archive_for)
+SELECT DISTINCT n.name COLLATE "C", coalesce(sqlc.narg(ttl)::interval, interval '0'),
+       coalesce(sqlc.narg(dead_on_expiry)::boolean, false), coalesce(sqlc.narg(archive_for)::interval, interval '0')
+FROM (SELECT unnest(@topics::text[]) AS name) n
+WHERE NOT EXISTS (
+    SELECT 1 FROM outbox.topics o
+    WHERE o.name = n.name
+      AND (o.exclusive AND @shared_only::boolean
+           OR o.ttl = coalesce(sqlc.narg(ttl)::interval, o.ttl)
+              AND o.dead_on_expiry = coalesce(sqlc.narg(dead_on_expiry)::boolean, o.dead_on_expiry)
+              AND o.archive_for = coalesce(sqlc.narg(archive_for)::interval, o.archive_for)))
+ORDER BY 1
+ON CONFLICT (name) DO UPDATE SET
+    ttl = coalesce(sqlc.narg(ttl)::interval, t.ttl),
+    dead_on_expiry = coalesce(sqlc.narg(dead_on_expiry)::boolean, t.dead_on_expiry),
+    archive_for = coalesce(sqlc.narg(archive_for)::interval, t.archive_for);
+
+-- name: SharedTopicsLike :many
+SELECT name FROM outbox.topics WHERE name LIKE @pattern::text AND NOT exclusive ORDER BY name;
+
 -- name: SetSettings :exec
 -- A zero leaves that setting as it is.
 UPDATE outbox.settings SET

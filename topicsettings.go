@@ -1,0 +1,55 @@
+package pgoutbox
+
+import (
+	"time"
+
+	"github.com/pgoutbox/pgoutbox/internal/rules"
+	"github.com/pgoutbox/pgoutbox/internal/schema"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+	"github.com/pgoutbox/pgoutbox/internal/support/limits"
+)
+
+// TopicSettings are what a subscription sets for each of its topics: see [WithTopicSettings].
+// A nil field sets nothing. To fill one, write new(time.Hour).
+type TopicSettings struct {
+	// Retry takes the place of the policy given to [WithRetry], in this subscription.
+	// A topic that was given its own with [WithTopicRetry] keeps that.
+	Retry *RetryPolicy
+	// TTL is as in [WithTopicExpiration].
+	TTL *time.Duration
+	// DeadLetterOnExpiry is as in [WithDeadLetterOnExpiry].
+	DeadLetterOnExpiry *bool
+	// Archive is the retention of [WithTopicArchive].
+	Archive *time.Duration
+}
+
+// WithTopicSettings sets the retry policy, ttl and archive of the subscription's topics. By
+// default they are what the options of [New] say. Use this for topics whose names you do not
+// know by then, such as those of a pattern.
+//
+// All but the retry policy are saved in the database, where they apply to every client and
+// outlast the subscription. It saves them once for each topic, before its first flush. A pattern
+// also saves them at its start for those of its topics that are paused or have settings already.
+// That takes a row for each topic, and the subscription remembers each one's name.
+func WithTopicSettings(s TopicSettings) SubscribeOpt {
+	s = TopicSettings{Retry: clone(s.Retry), TTL: clone(s.TTL), DeadLetterOnExpiry: clone(s.DeadLetterOnExpiry), Archive: clone(s.Archive)}
+	return func(c *subscribeConfig) error {
+		c.options.Policy = (*rules.Policy)(s.Retry)
+		c.options.Stored = schema.TopicSettings{TTL: s.TTL, DeadOnExpiry: s.DeadLetterOnExpiry, ArchiveFor: s.Archive}
+		if s.Retry != nil && s.Retry.problem() != "" {
+			return errs.Option("WithTopicSettings", s.Retry.problem())
+		}
+		if s.Archive != nil {
+			return limits.AtLeast("WithTopicSettings", *s.Archive, 0)
+		}
+		return nil
+	}
+}
+
+// clone keeps a caller's later changes from reaching a subscription that is running.
+func clone[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
+}
