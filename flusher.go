@@ -2,8 +2,6 @@ package pgoutbox
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -94,43 +92,6 @@ func WithMiddleware(middleware ...Middleware) OutboxOpt {
 		c.middleware = append(c.middleware, middleware...)
 		return nil
 	}
-}
-
-// FanOut returns a flusher that copies each message to every one of the topics.
-// A topic has one flusher, so this is how an event reaches several destinations,
-// each with its own retries and dead letters.
-//
-// The copies are added in the flush's own transaction, so exactly once. Each keeps
-// the payload, event id, key, headers and priority of its original. Add hooks have seen
-// the original, so they do not run again. The exception is a message whose payload a
-// middleware has changed, as by decrypting it: that is added like a new one.
-func (c *Client) FanOut(topics ...string) Flusher {
-	topics = slices.Compact(slices.Sorted(slices.Values(topics)))
-	return FlusherFunc(func(ctx FlushContext, msgs []*Message) error {
-		// A bad list of topics is no message's fault, so those errors are Unavailable.
-		if len(topics) == 0 {
-			return Unavailable(errors.New("FanOut has no topics"))
-		}
-		copies := make([]MessageOpts, len(msgs))
-		for i, m := range msgs {
-			if slices.Contains(topics, m.Topic) {
-				return Unavailable(fmt.Errorf("FanOut would copy topic %q to itself", m.Topic))
-			}
-			copies[i] = MessageOpts{Payload: m.Payload, EventID: m.EventID, Key: m.Key, Headers: m.Headers, Priority: m.Priority}
-		}
-		asStored := delivery.AsStored(ctx, msgs)
-		exactly := func(c *addConfig) error { c.options.Copies = &asStored; return nil }
-		for _, topic := range topics {
-			err := c.AddMessages(ctx, ctx.Tx(), topic, copies, exactly)
-			if errors.Is(err, ErrInvalidTopic) {
-				return Unavailable(err)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
 }
 
 // NopFlusher discards every message. It is for tests, and for emptying a topic
