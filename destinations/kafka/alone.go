@@ -20,10 +20,10 @@ import (
 // The client's refusal does not show that the record is at fault. It may have shared a
 // batch or a buffer with those of another flush, or of the application. Or it may only
 // be above the client's limit for a batch. So the broker is then asked directly.
-func (f *Flusher) produceOne(ctx context.Context, turn turn, msg *pgoutbox.Message) error {
-	record := f.record(msg, send.Exclusive(ctx))
+func (r *topicRound) produceOne(ctx context.Context, turn turn, msg *pgoutbox.Message) error {
+	record := newRecord(msg, r.topic.name, send.Exclusive(ctx))
 	answer := make(chan error, 1)
-	_ = f.produceAll(ctx, turn, []*kgo.Record{record}, func(_ int, err error) { answer <- err })
+	_ = r.produceAll(ctx, turn, []*kgo.Record{record}, func(_ int, err error) { answer <- err })
 	var err error
 	select {
 	case err = <-answer:
@@ -33,16 +33,16 @@ func (f *Flusher) produceOne(ctx context.Context, turn turn, msg *pgoutbox.Messa
 	switch {
 	case !send.IsShared(err), errors.Is(err, errWithdrawn):
 		return err
-	case errors.Is(err, kerr.MessageTooLarge) && contentSize(record) > f.hardLimit:
+	case errors.Is(err, kerr.MessageTooLarge) && contentSize(record) > r.hardLimit:
 		return send.Own(err)
 	case errors.Is(err, kerr.UnknownServerError) && record.Partition == 0:
 		// The client also gives this error for the topic's metadata. It has then chosen no
 		// partition, and a request of our own would put the key in the wrong one.
-		f.shared.doubt()
+		r.topic.doubt()
 		return send.Own(err)
 	default:
 		turn.end() // The request does not touch the client's buffers.
-		return f.requestAlone(ctx, turn.route, record)
+		return r.topic.requestAlone(ctx, turn.route, record)
 	}
 }
 
@@ -57,15 +57,15 @@ func contentSize(r *kgo.Record) int64 {
 
 // requestAlone sends a record in a produce request of its own, past the client's buffers.
 // The record has been through the client, which has run its hooks and chosen the partition.
-func (f *Flusher) requestAlone(ctx context.Context, via route, r *kgo.Record) error {
-	leader, _, err := via.client.PartitionLeader(f.topic, r.Partition)
+func (t *sharedTopic) requestAlone(ctx context.Context, via route, r *kgo.Record) error {
+	leader, _, err := via.client.PartitionLeader(t.name, r.Partition)
 	if err != nil || leader < 0 {
-		return f.classify(kerr.LeaderNotAvailable)
+		return t.classify(via.client, kerr.LeaderNotAvailable)
 	}
 	compressor, _ := via.client.OptValue(kgo.WithCompressor).(kgo.Compressor)
 	request := kmsg.NewPtrProduceRequest() // The client fills in its RequiredAcks.
 	request.Topics = []kmsg.ProduceRequestTopic{{
-		Topic: f.topic, TopicID: via.topicID,
+		Topic: t.name, TopicID: via.topicID,
 		Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: r.Partition, Records: encodeBatch(r, compressor)}},
 	}}
 	response, err := request.RequestWith(ctx, via.client.Broker(int(leader)))
@@ -79,7 +79,7 @@ func (f *Flusher) requestAlone(ctx context.Context, via route, r *kgo.Record) er
 	if err == nil || ctx.Err() != nil {
 		return pgoutbox.Unavailable(err)
 	}
-	return send.Own(f.classify(err))
+	return send.Own(t.classify(via.client, err))
 }
 
 // Where the fields of an encoded record batch end. Its length and its checksum each

@@ -1,4 +1,5 @@
-// Package kafka delivers outbox messages to a Kafka topic, through franz-go.
+// Package kafka delivers outbox messages to Kafka, through franz-go: to one topic with
+// [New], or to a topic chosen for each message with [NewRouted].
 //
 // The message's key is the record's key. The headers pgoutbox-event-id and
 // pgoutbox-topic go with the message's own. With an idempotent client, which is
@@ -11,9 +12,9 @@
 package kafka
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -22,17 +23,18 @@ import (
 	"github.com/pgoutbox/pgoutbox/destinations/internal/send"
 )
 
-// Flusher produces messages to one topic. It is safe for concurrent use.
+// Flusher produces messages to one topic, or to a topic chosen for each. It is safe for
+// concurrent use.
 type Flusher struct {
 	client     *kgo.Client
-	topic      string
+	topics     send.Targets
 	timeout    time.Duration
 	idempotent bool
-	// batchLimit is about the size from which the client refuses to buffer a record.
-	batchLimit int64
-	// hardLimit is about the size from which the user has ruled out sending one at all.
+	// hardLimit is about the size from which the user has ruled out sending a record at all.
 	hardLimit int64
-	shared    *sharedTopic
+	// batchMaxBytes is the client's limit for a topic's record batches.
+	batchMaxBytes func(topic string) int32
+	shared        *sharedClient
 }
 
 // Option adjusts a [Flusher].
@@ -47,11 +49,36 @@ func WithTimeout(d time.Duration) Option { return func(f *Flusher) { f.timeout =
 // It refuses a client that could lose or reorder messages: one that asks for no
 // acknowledgement, is transactional, or does not partition by key.
 func New(client *kgo.Client, topic string, opts ...Option) (*Flusher, error) {
-	f := &Flusher{client: client, topic: topic, timeout: send.DefaultTimeout}
+	if err := cmp.Or(checkName(topic), checkClient(client, topic)); err != nil {
+		return nil, fmt.Errorf("kafka: %w", err)
+	}
+	return newFlusher(client, send.Fixed(topic), opts)
+}
+
+// NewRouted is [New] with a Kafka topic for each message, which the function chooses.
+// It may be called from several goroutines at once, and again for each retry.
+//
+// A key's order holds across its topics: a message is stored only after the one before
+// it. An error or a panic of the function fails that message alone, and may be marked,
+// as by [pgoutbox.Permanent]. A name that no topic can have makes a dead letter. A topic
+// that is missing, forbidden or without a leader snoozes only its own messages, until
+// it is repaired.
+func NewRouted(client *kgo.Client, topic func(*pgoutbox.Message) (string, error), opts ...Option) (*Flusher, error) {
+	if topic == nil {
+		return nil, errors.New("kafka: the topic function is nil")
+	}
+	if err := checkClient(client, anyTopic); err != nil {
+		return nil, fmt.Errorf("kafka: %w", err)
+	}
+	return newFlusher(client, send.Routed("kafka topic", topic, checkName), opts)
+}
+
+func newFlusher(client *kgo.Client, topics send.Targets, opts []Option) (*Flusher, error) {
+	f := &Flusher{client: client, topics: topics, timeout: send.DefaultTimeout}
 	for _, opt := range opts {
 		opt(f)
 	}
-	if err := f.check(); err != nil {
+	if err := send.CheckTimeout(f.timeout); err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
 	f.idempotent = client.OptValue(kgo.DisableIdempotentWrite) == false
@@ -61,42 +88,19 @@ func New(client *kgo.Client, topic string, opts ...Option) (*Flusher, error) {
 	if limit, ok := client.OptValue(kgo.MaxBufferedBytes).(int64); ok && limit > 0 {
 		f.hardLimit = min(f.hardLimit, limit)
 	}
-	if limit, ok := client.OptValue(kgo.ProducerBatchMaxBytesFn).(func(string) int32); ok {
-		f.batchLimit = min(f.hardLimit, int64(limit(topic)))
-	}
-	f.shared = shareTopic(client, topic)
+	f.batchMaxBytes, _ = client.OptValue(kgo.ProducerBatchMaxBytesFn).(func(string) int32)
+	f.shared = shareClient(client)
 	return f, nil
-}
-
-var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
-
-func (f *Flusher) check() error {
-	if f.client == nil {
-		return errors.New("the client is nil")
-	}
-	partitioner, _ := f.client.OptValue(kgo.RecordPartitioner).(kgo.Partitioner)
-	keyed := &kgo.Record{Topic: f.topic, Key: []byte("key")}
-	switch {
-	case !topicName.MatchString(f.topic) || f.topic == "." || f.topic == "..":
-		return fmt.Errorf("%q is not a topic name: use 1 to 249 letters, digits, dots, underscores or hyphens", f.topic)
-	case f.client.OptValue(kgo.RequiredAcks) == kgo.NoAck():
-		return errors.New("the client has RequiredAcks(NoAck()), so messages could be lost")
-	case f.client.OptValue(kgo.TransactionalID) != "":
-		return errors.New("the client has a TransactionalID, so an acknowledged record could still be aborted")
-	case f.client.OptValue(kgo.DefaultProduceTopicAlways) == true && f.client.OptValue(kgo.DefaultProduceTopic) != f.topic:
-		return errors.New("the client has DefaultProduceTopicAlways, so records would go to another topic")
-	case partitioner != nil && !partitioner.ForTopic(f.topic).RequiresConsistency(keyed):
-		return errors.New("the client's RecordPartitioner ignores keys, so a key would lose its order")
-	}
-	return send.CheckTimeout(f.timeout)
 }
 
 // Flush produces msgs, and names those that Kafka did not acknowledge.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 	return send.Plan{
-		Name:      "kafka topic " + f.topic,
+		Targets:   f.topics,
+		Name:      func(topic string) string { return "kafka topic " + topic },
 		Timeout:   f.timeout,
 		Round:     f.produce,
+		Ping:      f.client.Ping,
 		Pipelines: f.pipelines,
 	}.Flush(ctx, msgs)
 }

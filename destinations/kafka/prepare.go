@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pgoutbox/pgoutbox/destinations/internal/send"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
@@ -21,6 +22,14 @@ func (t *sharedTopic) prepare(ctx context.Context) error {
 	topic, err := t.lookUp(ctx)
 	if err != nil {
 		return err
+	}
+	t.found = true
+	// A partitioner may differ from topic to topic, and NewRouted could not know this one.
+	if err := checkClient(t.user, t.name); err != nil {
+		return send.TargetDown(err)
+	}
+	if t.standIn == nil && t.refusedID.Load() {
+		t.spent.Store(true)
 	}
 	if err := t.checkProducerID(ctx); err != nil {
 		return err
@@ -38,18 +47,13 @@ func (t *sharedTopic) prepare(ctx context.Context) error {
 	return nil
 }
 
-// replaceClient moves on to a new stand-in, which is closed with the user's client.
+// replaceClient moves on to a stand-in.
 func (t *sharedTopic) replaceClient() error {
-	next, err := newStandIn(t.user)
+	next, err := t.standIns.replace(t.standIn)
 	if err != nil {
 		return err
 	}
-	if t.closeStandIn != nil {
-		t.closeStandIn()
-	}
-	life, end := context.WithCancel(t.user.Context())
-	context.AfterFunc(life, next.Close)
-	t.route.client, t.closeStandIn = next, end
+	t.route.client, t.standIn = next.client, next
 	t.spent.Store(false)
 	return nil
 }
@@ -70,7 +74,7 @@ func (t *sharedTopic) lookUp(ctx context.Context) (*kmsg.MetadataResponseTopic, 
 		}
 		err = kerr.ErrorForCode(response.Topics[0].ErrorCode)
 		if !creates || !kerr.IsRetriable(err) || try == creationTries || !backoff.Sleep(ctx, backoff.Standard(try)) {
-			return &response.Topics[0], err
+			return &response.Topics[0], blameTopic(err)
 		}
 	}
 }
@@ -78,7 +82,7 @@ func (t *sharedTopic) lookUp(ctx context.Context) (*kmsg.MetadataResponseTopic, 
 // checkProducerID asks for a producer id, and throws it away. A user who may write to
 // no topic is refused one. If the client heard that itself, it would never ask again.
 func (t *sharedTopic) checkProducerID(ctx context.Context) error {
-	if t.mayInit && !t.spent.Load() || t.user.OptValue(kgo.DisableIdempotentWrite) == true {
+	if t.mayInit.Load() && !t.spent.Load() || t.user.OptValue(kgo.DisableIdempotentWrite) == true {
 		return nil
 	}
 	// Any other failure is left to the client, which knows when it can do without an id.
@@ -86,6 +90,6 @@ func (t *sharedTopic) checkProducerID(ctx context.Context) error {
 	if err == nil && response.ErrorCode == kerr.ClusterAuthorizationFailed.Code {
 		return fmt.Errorf("the user needs the WRITE permission on the topic: %w", kerr.ClusterAuthorizationFailed)
 	}
-	t.mayInit = err == nil && response.ErrorCode == 0
+	t.mayInit.Store(err == nil && response.ErrorCode == 0)
 	return nil
 }

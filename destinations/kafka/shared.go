@@ -20,8 +20,7 @@ import (
 // failed and the second is stored. So such a round has the topic to itself. Rounds
 // with one record per key have no order to lose, and run side by side.
 type sharedTopic struct {
-	// user is the client that was given to [New].
-	user *kgo.Client
+	*sharedClient
 	name string
 	// turns lets in any number of rounds with a weight of 1, or one with allTurns.
 	turns *semaphore.Weighted
@@ -36,10 +35,16 @@ type sharedTopic struct {
 
 	// route is where records go.
 	route route
-	// closeStandIn is nil while records go through the user's client.
-	closeStandIn func()
-	// mayInit says that a broker has been willing to give this user a producer id.
-	mayInit bool
+	// standIn is nil while records go through the user's client.
+	standIn *standIn
+	// found says that the topic has existed.
+	found bool
+
+	// The client's mutex guards these.
+
+	// rounds counts those that are using the topic. The last one ended at usedAt.
+	rounds int
+	usedAt time.Time
 }
 
 // route is the way to one incarnation of the topic.
@@ -55,24 +60,6 @@ const (
 	// that it is a straggler, so that a partition which is stuck holds up no other.
 	longestTurn = time.Second
 )
-
-type topicKey struct {
-	client *kgo.Client
-	name   string
-}
-
-// sharedTopics maps a topicKey to its *sharedTopic, until the client is closed.
-var sharedTopics sync.Map
-
-func shareTopic(client *kgo.Client, name string) *sharedTopic {
-	key := topicKey{client, name}
-	topic, existed := sharedTopics.LoadOrStore(key,
-		&sharedTopic{user: client, name: name, turns: semaphore.NewWeighted(allTurns), route: route{client: client}})
-	if !existed {
-		context.AfterFunc(client.Context(), func() { sharedTopics.Delete(key) })
-	}
-	return topic.(*sharedTopic)
-}
 
 // turn is a round's permission to hand records to the client.
 type turn struct {

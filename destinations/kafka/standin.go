@@ -1,10 +1,69 @@
 package kafka
 
 import (
+	"context"
 	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
+
+// standIns opens and closes the clients that take the place of the user's. Topics share
+// them, or a thousand topics that were made again would each have connections of their own.
+type standIns struct {
+	user *kgo.Client
+
+	mu sync.Mutex
+	// newest is the one that topics move to. It is nil if that has been closed.
+	newest *standIn
+}
+
+// standIn is closed when the last of its topics leaves it, or with the user's client.
+type standIn struct {
+	client *kgo.Client
+	close  func()
+	topics int
+}
+
+// replace moves a topic on from old, which is nil for the user's client.
+func (s *standIns) replace(old *standIn) (*standIn, error) {
+	next, err := s.joinOtherThan(old)
+	if err == nil {
+		s.leave(old)
+	}
+	return next, err
+}
+
+func (s *standIns) joinOtherThan(old *standIn) (*standIn, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.newest == nil || s.newest == old {
+		client, err := newStandIn(s.user)
+		if err != nil {
+			return nil, err
+		}
+		life, end := context.WithCancel(s.user.Context())
+		context.AfterFunc(life, client.Close)
+		s.newest = &standIn{client: client, close: end}
+	}
+	s.newest.topics++
+	return s.newest, nil
+}
+
+func (s *standIns) leave(old *standIn) {
+	if old == nil {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old.topics--; old.topics > 0 {
+		return
+	}
+	old.close()
+	if s.newest == old {
+		s.newest = nil
+	}
+}
 
 // newStandIn opens a client that produces as the user's does, and remembers nothing.
 //

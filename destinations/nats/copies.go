@@ -6,8 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
-	"sync/atomic"
+	"maps"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -31,10 +31,10 @@ func copyID(msg *pgoutbox.Message, subject string) uuid.UUID {
 }
 
 const (
-	// concurrentReads keeps a round's reads from crowding the server's API.
+	// concurrentReads keeps the reads for one subject from crowding the server's API.
 	concurrentReads = 32
 	longestRead     = 5 * time.Second
-	// silenceLasts is how long an unanswered read stands for all others.
+	// silenceLasts is how long an unanswered read stands for all others of its stream.
 	silenceLasts = time.Minute
 )
 
@@ -47,19 +47,28 @@ type storedCopies struct {
 	conn *natsgo.Conn
 	// getPrefix and a stream's name make the subject at which to ask for its messages.
 	getPrefix string
-	// unanswered is when a read last timed out. The server does not answer a user who
-	// may not read, and each round would otherwise wait for that again.
-	unanswered atomic.Pointer[time.Time]
+
+	mu sync.Mutex
+	// unanswered has, by stream, when a read last timed out. The server does not answer a
+	// user who may not read that stream, and each round would otherwise wait for that again.
+	unanswered map[string]time.Time
 }
 
 func newStoredCopies(js jetstream.JetStream) *storedCopies {
-	prefix := jetstream.DefaultAPIPrefix
-	if opts := js.Options(); opts.Domain != "" {
-		prefix = "$JS." + opts.Domain + ".API."
-	} else if opts.APIPrefix != "" {
-		prefix = strings.TrimSuffix(opts.APIPrefix, ".") + "."
-	}
-	return &storedCopies{conn: js.Conn(), getPrefix: prefix + "STREAM.MSG.GET."}
+	return &storedCopies{conn: js.Conn(), getPrefix: apiPrefix(js) + "STREAM.MSG.GET.", unanswered: map[string]time.Time{}}
+}
+
+func (s *storedCopies) isSilent(stream string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return time.Since(s.unanswered[stream]) < silenceLasts
+}
+
+func (s *storedCopies) noteSilence(stream string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.unanswered, func(_ string, at time.Time) bool { return time.Since(at) >= silenceLasts })
+	s.unanswered[stream] = time.Now()
 }
 
 // readTimeout leaves half of the round's remaining time for publishing the copies.
@@ -88,7 +97,7 @@ func (s *storedCopies) match(ctx context.Context, duplicates []*publication) []b
 // cannot be read. It asks the API itself, because the client would first ask for the
 // stream's settings, which takes another round trip and another permission.
 func (s *storedCopies) read(ctx context.Context, ack *jetstream.PubAck) string {
-	if at := s.unanswered.Load(); at != nil && time.Since(*at) < silenceLasts {
+	if s.isSilent(ack.Stream) {
 		return ""
 	}
 	reading, cancel := context.WithTimeout(ctx, readTimeout(ctx))
@@ -96,7 +105,7 @@ func (s *storedCopies) read(ctx context.Context, ack *jetstream.PubAck) string {
 	reply, err := s.conn.RequestWithContext(reading, s.getPrefix+ack.Stream, fmt.Appendf(nil, `{"seq":%d}`, ack.Sequence))
 	if err != nil {
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-			s.unanswered.Store(new(time.Now()))
+			s.noteSilence(ack.Stream)
 		}
 		return ""
 	}

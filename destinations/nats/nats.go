@@ -1,4 +1,5 @@
-// Package nats delivers outbox messages to a NATS JetStream subject.
+// Package nats delivers outbox messages to NATS JetStream: to one subject with
+// [New], or to a subject chosen for each message with [NewRouted].
 //
 // The event id is the Nats-Msg-Id, so the stream drops a resend within its
 // duplicate window. Another copy of the same event, from a fan-out or a replay,
@@ -14,9 +15,7 @@ package nats
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -24,11 +23,12 @@ import (
 	"github.com/pgoutbox/pgoutbox/destinations/internal/send"
 )
 
-// Flusher publishes messages to one subject. It is safe for concurrent use.
+// Flusher publishes messages to one subject, or to a subject chosen for each. It is
+// safe for concurrent use.
 type Flusher struct {
 	publishers *publishers
 	js         jetstream.JetStream
-	subject    string
+	subjects   send.Targets
 	timeout    time.Duration
 	stored     *storedCopies
 }
@@ -45,7 +45,30 @@ func WithTimeout(d time.Duration) Option { return func(f *Flusher) { f.timeout =
 // Connect with nats.MaxReconnects(-1): by default a connection gives up for
 // good after about two minutes without a server.
 func New(js jetstream.JetStream, subject string, opts ...Option) (*Flusher, error) {
-	f := &Flusher{js: js, subject: subject, timeout: send.DefaultTimeout}
+	if err := checkSubject(subject); err != nil {
+		return nil, fmt.Errorf("nats: %w", err)
+	}
+	return newFlusher(js, send.Fixed(subject), opts)
+}
+
+// NewRouted is [New] with a subject for each message, which the function chooses. It
+// may be called from several goroutines at once, and again for each retry.
+//
+// A key's order holds across its subjects. An error or a panic of the function fails
+// that message alone, and may be marked, as by [pgoutbox.Permanent]. A subject that is
+// malformed, or belongs to the server (such as any that starts with $), makes a dead
+// letter. One that has no stream, a full one or no permission snoozes only its own
+// messages, until it is repaired.
+func NewRouted(js jetstream.JetStream, subject func(*pgoutbox.Message) (string, error), opts ...Option) (*Flusher, error) {
+	if subject == nil {
+		return nil, errors.New("nats: the subject function is nil")
+	}
+	check := func(subject string) error { return checkChosenSubject(subject, apiPrefix(js)) }
+	return newFlusher(js, send.Routed("nats subject", subject, check), opts)
+}
+
+func newFlusher(js jetstream.JetStream, subjects send.Targets, opts []Option) (*Flusher, error) {
+	f := &Flusher{js: js, subjects: subjects, timeout: send.DefaultTimeout}
 	for _, opt := range opts {
 		opt(f)
 	}
@@ -60,32 +83,21 @@ func New(js jetstream.JetStream, subject string, opts ...Option) (*Flusher, erro
 	return f, nil
 }
 
-// maxSubject leaves room in the server's control line of 4,096 bytes. The
-// server ends the connection over a longer line.
-const maxSubject = 3800
-
 func (f *Flusher) check() error {
 	if f.js == nil || f.js.Conn() == nil {
 		return errors.New("the JetStream client or its connection is nil")
 	}
-	if len(f.subject) > maxSubject {
-		return fmt.Errorf("the subject is %d bytes long; the limit is %d", len(f.subject), maxSubject)
-	}
-	for token := range strings.SplitSeq(f.subject, ".") {
-		if token == "" || token == "*" || token == ">" ||
-			strings.ContainsFunc(token, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
-			return fmt.Errorf("cannot publish to %q: a subject has no empty part, wildcard or white space", f.subject)
-		}
-	}
 	return send.CheckTimeout(f.timeout)
 }
 
-// Flush publishes msgs, and names those that the stream did not acknowledge.
+// Flush publishes msgs, and names those that no stream acknowledged.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 	return send.Plan{
-		Name:    "nats subject " + f.subject,
+		Targets: f.subjects,
+		Name:    func(subject string) string { return "nats subject " + subject },
 		Timeout: f.timeout,
 		Round:   f.publish,
+		Ping:    f.js.Conn().FlushWithContext,
 		// A copy is published a second time, after the rest of its round.
 		Reorders: true,
 	}.Flush(ctx, msgs)

@@ -39,12 +39,17 @@ type publication struct {
 	ack *jetstream.PubAck
 }
 
-// publish sends one round, first under the event ids. Where the stream has the id
-// from another copy of the event, it sends the message again under its copy id.
+// publish sends one round.
 func (f *Flusher) publish(ctx context.Context, parcels []*send.Parcel) error {
+	return send.SideBySide(send.ByTarget(parcels), func(group []*send.Parcel) error { return f.publishToSubject(ctx, group) })
+}
+
+// publishToSubject sends one subject's parcels, first under the event ids. Where the stream
+// has the id from another copy of the event, it sends the message again under its copy id.
+func (f *Flusher) publishToSubject(ctx context.Context, parcels []*send.Parcel) error {
 	all := make([]*publication, len(parcels))
 	for i, p := range parcels {
-		all[i] = &publication{Parcel: p, msg: f.message(p.Message)}
+		all[i] = &publication{Parcel: p, msg: message(p.Message, p.Target)}
 	}
 	duplicates, err := f.offer(ctx, all)
 	if err != nil || len(duplicates) == 0 {
@@ -149,12 +154,12 @@ func await(ctx context.Context, future jetstream.PubAckFuture, closed <-chan nat
 	return ack, err
 }
 
-func (f *Flusher) message(msg *pgoutbox.Message) *natsgo.Msg {
+func message(msg *pgoutbox.Message, subject string) *natsgo.Msg {
 	eventID := msg.EventID.String()
 	h := natsgo.Header{
 		jetstream.MsgIDHeader: {eventID},
 		header.EventID:        {eventID},
-		header.CopyID:         {copyID(msg, f.subject).String()},
+		header.CopyID:         {copyID(msg, subject).String()},
 		header.Topic:          {headerRules.Escape(msg.Topic)},
 	}
 	if msg.Key != "" {
@@ -163,14 +168,20 @@ func (f *Flusher) message(msg *pgoutbox.Message) *natsgo.Msg {
 	for name, value := range headerRules.Encode(msg.Headers) {
 		h.Set(name, value)
 	}
-	return &natsgo.Msg{Subject: f.subject, Header: h, Data: msg.Payload}
+	return &natsgo.Msg{Subject: subject, Header: h, Data: msg.Payload}
 }
 
 func classify(err error) error {
-	if code := errorCode(err); errors.Is(err, natsgo.ErrMaxPayload) || code == codeMessageTooLarge || code == codeHeaderTooLarge {
+	switch code := errorCode(err); {
+	case errors.Is(err, natsgo.ErrMaxPayload), code == codeMessageTooLarge, code == codeHeaderTooLarge:
 		return pgoutbox.Permanent(err)
+	case errors.As(err, new(*jetstream.APIError)), errors.Is(err, errInProcess),
+		errors.Is(err, jetstream.ErrNoStreamResponse), errors.Is(err, jetstream.ErrInvalidJSAck):
+		// The stream has refused, there is none, or something else has answered in its place.
+		return send.TargetDown(err)
+	default:
+		return pgoutbox.Unavailable(err)
 	}
-	return pgoutbox.Unavailable(err)
 }
 
 // errorCode returns JetStream's code for err, or 0 if it has none.

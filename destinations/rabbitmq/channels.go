@@ -88,6 +88,17 @@ func (p *channelPool) put(ch *channel) {
 	p.idle = append(p.idle, ch)
 }
 
+// ping makes a round trip that changes nothing. A broker that has blocked the
+// connection, for lack of memory or disk, does not answer it.
+func (p *channelPool) ping(ctx context.Context) error {
+	ch, err := p.get(ctx)
+	if err != nil {
+		return err
+	}
+	defer p.put(ch)
+	return ch.Qos(0, 0, false)
+}
+
 func (p *channelPool) connect(ctx context.Context) (*amqp.Connection, error) {
 	p.mu.Lock()
 	current, closed := p.conn, p.closed

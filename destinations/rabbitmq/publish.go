@@ -1,9 +1,11 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -25,7 +27,7 @@ const (
 	headerOverhead     = 6
 )
 
-var errNacked = errors.New("the broker refused the message (basic.nack): a queue is full or has failed")
+var errNacked = send.TargetDown(errors.New("the broker refused the message (basic.nack): a queue is full or has failed"))
 
 func (f *Flusher) publish(ctx context.Context, parcels []*send.Parcel) error {
 	ch, err := f.channels.get(ctx)
@@ -35,73 +37,67 @@ func (f *Flusher) publish(ctx context.Context, parcels []*send.Parcel) error {
 	if err := f.probeAndPublish(ctx, ch, parcels); err != nil {
 		// A late return must not reach the channel's next round.
 		_ = ch.Close()
-		return classify(err)
+		return classify(err, parcels)
 	}
 	f.channels.put(ch)
 	return nil
 }
 
-// probeAndPublish publishes a round. Of the messages that have gone unconfirmed before,
-// it tries one, and twice as many each time that all are confirmed. The others do
-// not wait for that to succeed, since they may be routed to other queues.
+// probeAndPublish publishes a round. Of the messages that have gone unconfirmed before, it
+// tries one for each topic and routing key, and twice as many each time that all are confirmed.
+// The others do not wait for that to succeed, since they may be routed to other queues.
 func (f *Flusher) probeAndPublish(ctx context.Context, ch *channel, parcels []*send.Parcel) error {
 	repeats, fresh := f.unconfirmed.split(parcels, send.Exclusive(ctx))
 	for size := 1; len(repeats) > 0; size *= 2 {
-		probe := repeats[:min(size, len(repeats))]
-		repeats = repeats[len(probe):]
-		if err := f.publishOn(ctx, ch, probe); err != nil {
+		var probes []*send.Parcel
+		for _, line := range repeats {
+			probes = append(probes, line[:min(size, len(line))]...)
+		}
+		if err := f.publishOn(ctx, ch, probes); err != nil {
 			return err
 		}
-		if f.unconfirmed.hasAny(probe) {
-			break
-		}
-	}
-	for _, p := range repeats {
-		p.Settle(pgoutbox.Unavailable(errNacked))
+		repeats = f.afterProbes(repeats, size)
 	}
 	return f.publishOn(ctx, ch, fresh)
+}
+
+// afterProbes returns what is left to try, once the first size parcels of each line
+// have been published. It settles the rest of a line that was refused again.
+func (f *Flusher) afterProbes(lines [][]*send.Parcel, size int) (left [][]*send.Parcel) {
+	for _, line := range lines {
+		switch {
+		case len(line) <= size:
+		case f.unconfirmed.hasAny(line[:size]):
+			for _, p := range line[size:] {
+				p.Settle(errNacked)
+			}
+		default:
+			left = append(left, line[size:])
+		}
+	}
+	return left
 }
 
 // publishOn returns an error if the channel cannot be used again.
 func (f *Flusher) publishOn(ctx context.Context, ch *channel, parcels []*send.Parcel) error {
 	var broken error
-	confirms := make([]*amqp.DeferredConfirmation, len(parcels))
-	defer f.unconfirmed.record(parcels, confirms)
-	for i, p := range parcels {
+	sent := &confirms{channel: ch, of: make(map[*send.Parcel]*amqp.DeferredConfirmation, len(parcels))}
+	defer f.unconfirmed.record(parcels, sent.of)
+	for _, p := range parcels {
 		publishing, err := encode(p.Message, ch.frameSize)
 		if err != nil {
 			p.Settle(pgoutbox.Permanent(err))
 			continue
 		}
 		const mandatory, immediate = true, false
-		confirms[i], broken = ch.PublishWithDeferredConfirmWithContext(ctx, f.exchange, f.routingKey, mandatory, immediate, publishing)
+		sent.of[p], broken = ch.PublishWithDeferredConfirmWithContext(ctx, f.exchange, p.Target, mandatory, immediate, publishing)
 		if broken != nil {
 			break
 		}
 	}
 
-	returned := map[string]error{}
-	for i, confirm := range confirms {
-		if confirm == nil {
-			continue
-		}
-		acked, err := confirm.WaitContext(ctx)
-		if err != nil {
-			return err
-		}
-		// The broker confirms an unroutable message too, after returning it.
-		for len(ch.returns) > 0 {
-			r := <-ch.returns
-			returned[r.MessageId] = pgoutbox.Unavailable(fmt.Errorf("no queue took the message: %d %s", r.ReplyCode, r.ReplyText))
-		}
-		switch {
-		case acked:
-			parcels[i].Settle(returned[parcels[i].EventID.String()])
-		case ch.IsClosed(): // the client nacks what a closed channel left open
-			broken = amqp.ErrClosed
-		default:
-			parcels[i].Settle(pgoutbox.Unavailable(errNacked))
-		}
+	if !sent.await(ctx, parcels) {
+		broken = cmp.Or(ctx.Err(), error(amqp.ErrClosed))
 	}
 	if broken != nil && ch.IsClosed() {
 		select {
@@ -146,10 +142,21 @@ func encode(msg *pgoutbox.Message, frameSize int) (amqp.Publishing, error) {
 }
 
 // classify reads why a channel closed. The broker does not say which publish it objects to.
-func classify(err error) error {
-	if cause, ok := errors.AsType[*amqp.Error](err); ok &&
-		(cause.Code == amqp.PreconditionFailed || cause.Code == amqp.ContentTooLarge) {
+// But it names a routing key that is forbidden, so the parcels with that one are settled here.
+func classify(err error, parcels []*send.Parcel) error {
+	cause, ok := errors.AsType[*amqp.Error](err)
+	switch {
+	case !ok:
+	case cause.Code == amqp.PreconditionFailed || cause.Code == amqp.ContentTooLarge:
 		return send.Shared(pgoutbox.Permanent(err))
+	case cause.Code == amqp.AccessRefused && strings.Contains(cause.Reason, "access to topic '"):
+		for _, p := range parcels {
+			if strings.Contains(cause.Reason, "access to topic '"+p.Target+"' in exchange") {
+				p.Settle(send.TargetDown(err))
+			}
+		}
+		// The reason is cut short at 255 bytes, so a long key is found only by failing alone.
+		return send.Shared(send.TargetDown(err))
 	}
 	return pgoutbox.Unavailable(err)
 }

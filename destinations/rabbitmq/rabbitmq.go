@@ -1,5 +1,6 @@
 // Package rabbitmq delivers outbox messages to a RabbitMQ exchange, as
-// persistent, mandatory publishes with confirms.
+// persistent, mandatory publishes with confirms. They have one routing key with
+// [New], or one chosen for each message with [NewRouted].
 //
 // The event id is the message id. The headers pgoutbox-topic and pgoutbox-key
 // go with the message's own. Different keys are pipelined. RabbitMQ can refuse
@@ -27,10 +28,11 @@ const maxShortString = 255
 
 // Flusher publishes messages to one exchange. It is safe for concurrent use.
 type Flusher struct {
-	channels             *channelPool
-	exchange, routingKey string
-	timeout              time.Duration
-	unconfirmed          *unconfirmed
+	channels    *channelPool
+	exchange    string
+	routingKeys send.Targets
+	timeout     time.Duration
+	unconfirmed *unconfirmed
 }
 
 // Option adjusts a [Flusher].
@@ -49,9 +51,35 @@ type DialFunc func(ctx context.Context) (*amqp.Connection, error)
 // It calls dial at the first flush, and again whenever the connection has been
 // lost. [Flusher.Close] closes the connection.
 func New(dial DialFunc, exchange, routingKey string, opts ...Option) (*Flusher, error) {
+	if err := checkRoutingKey(exchange, routingKey); err != nil {
+		return nil, fmt.Errorf("rabbitmq: %w", err)
+	}
+	return newFlusher(dial, exchange, send.Fixed(routingKey), opts)
+}
+
+// NewRouted is [New] with a routing key for each message, which the function chooses.
+// It may be called from several goroutines at once, and again for each retry.
+//
+// A key's order holds across its routing keys. An error or a panic of the function fails
+// that message alone, and may be marked, as by [pgoutbox.Permanent]. A routing key that
+// is empty or above 255 bytes makes a dead letter. One that reaches no queue or a full
+// one, or is forbidden, snoozes only its own messages, until it is repaired.
+func NewRouted(dial DialFunc, exchange string, routingKey func(*pgoutbox.Message) (string, error), opts ...Option) (*Flusher, error) {
+	if routingKey == nil {
+		return nil, errors.New("rabbitmq: the routing key function is nil")
+	}
+	return newFlusher(dial, exchange, send.Routed("rabbitmq routing key", routingKey, func(routingKey string) error {
+		if routingKey == "" {
+			return errors.New("the routing key is empty")
+		}
+		return checkRoutingKey(exchange, routingKey)
+	}), opts)
+}
+
+func newFlusher(dial DialFunc, exchange string, routingKeys send.Targets, opts []Option) (*Flusher, error) {
 	f := &Flusher{
 		channels: &channelPool{dial: dial, opening: make(chan struct{}, 1)},
-		exchange: exchange, routingKey: routingKey, timeout: send.DefaultTimeout, unconfirmed: &unconfirmed{},
+		exchange: exchange, routingKeys: routingKeys, timeout: send.DefaultTimeout, unconfirmed: &unconfirmed{},
 	}
 	for _, opt := range opts {
 		opt(f)
@@ -62,16 +90,22 @@ func New(dial DialFunc, exchange, routingKey string, opts ...Option) (*Flusher, 
 	return f, nil
 }
 
+func checkRoutingKey(exchange, routingKey string) error {
+	switch {
+	case exchange == "" && routingKey == "":
+		return errors.New("the default exchange needs a queue's name as the routing key")
+	case len(routingKey) > maxShortString:
+		return fmt.Errorf("the routing key is longer than %d bytes", maxShortString)
+	}
+	return nil
+}
+
 func (f *Flusher) check() error {
 	switch {
 	case f.channels.dial == nil:
 		return errors.New("the dial function is nil")
-	case f.exchange == "" && f.routingKey == "":
-		return errors.New("the default exchange needs a queue's name as the routing key")
 	case len(f.exchange) > maxShortString:
 		return fmt.Errorf("the exchange name is longer than %d bytes", maxShortString)
-	case len(f.routingKey) > maxShortString:
-		return fmt.Errorf("the routing key is longer than %d bytes", maxShortString)
 	}
 	return send.CheckTimeout(f.timeout)
 }
@@ -79,9 +113,13 @@ func (f *Flusher) check() error {
 // Flush publishes msgs, and names those that the broker did not route and confirm.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 	return send.Plan{
-		Name:    fmt.Sprintf("rabbitmq exchange %q, routing key %q", f.exchange, f.routingKey),
+		Targets: f.routingKeys,
+		Name: func(routingKey string) string {
+			return fmt.Sprintf("rabbitmq exchange %q, routing key %q", f.exchange, routingKey)
+		},
 		Timeout: f.timeout,
 		Round:   f.publish,
+		Ping:    f.channels.ping,
 	}.Flush(ctx, msgs)
 }
 

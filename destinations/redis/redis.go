@@ -1,4 +1,5 @@
-// Package redis delivers outbox messages to a Redis stream.
+// Package redis delivers outbox messages to Redis: to one stream with [New], or to a
+// stream chosen for each message with [NewRouted].
 //
 // An entry has the fields event_id, topic and payload, key if the message has
 // one, and a field "header:NAME" for each header. A batch is appended in a
@@ -6,12 +7,8 @@
 package redis
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -21,14 +18,17 @@ import (
 	"github.com/pgoutbox/pgoutbox/destinations/internal/send"
 )
 
-// Flusher appends messages to one stream. It is safe for concurrent use.
+// Flusher appends messages to one stream, or to a stream chosen for each. It is safe
+// for concurrent use.
 type Flusher struct {
 	client  goredis.UniversalClient
-	stream  string
+	streams send.Targets
 	maxLen  int64
 	timeout time.Duration
 	// denied is set while the server's access rules refuse the flusher's transactions.
 	denied atomic.Bool
+	// sharded is set once a transaction has been refused for spanning the slots of a cluster.
+	sharded atomic.Bool
 }
 
 // Option adjusts a [Flusher].
@@ -45,7 +45,29 @@ func WithMaxLen(n int64) Option { return func(f *Flusher) { f.maxLen = n } }
 // New returns a flusher that appends to stream. It does not contact the server,
 // and never closes client.
 func New(client goredis.UniversalClient, stream string, opts ...Option) (*Flusher, error) {
-	f := &Flusher{client: client, stream: stream, timeout: send.DefaultTimeout}
+	if err := checkStream(stream); err != nil {
+		return nil, fmt.Errorf("redis: %w", err)
+	}
+	return newFlusher(client, send.Fixed(stream), opts)
+}
+
+// NewRouted is [New] with a stream for each message, which the function chooses. It
+// may be called from several goroutines at once, and again for each retry. Redis
+// creates a stream at its first entry, so the function decides how many there are.
+//
+// A key's order holds across its streams. An error or a panic of the function fails
+// that message alone, and may be marked, as by [pgoutbox.Permanent]. An empty name makes
+// a dead letter. A name that holds another type, or that the user may not write to,
+// snoozes only its own messages, until it is repaired.
+func NewRouted(client goredis.UniversalClient, stream func(*pgoutbox.Message) (string, error), opts ...Option) (*Flusher, error) {
+	if stream == nil {
+		return nil, errors.New("redis: the stream function is nil")
+	}
+	return newFlusher(client, send.Routed("redis stream", stream, checkStream), opts)
+}
+
+func newFlusher(client goredis.UniversalClient, streams send.Targets, opts []Option) (*Flusher, error) {
+	f := &Flusher{client: client, streams: streams, timeout: send.DefaultTimeout}
 	for _, opt := range opts {
 		opt(f)
 	}
@@ -55,12 +77,17 @@ func New(client goredis.UniversalClient, stream string, opts ...Option) (*Flushe
 	return f, nil
 }
 
+func checkStream(stream string) error {
+	if stream == "" {
+		return errors.New("the stream name is empty")
+	}
+	return nil
+}
+
 func (f *Flusher) check() error {
 	switch {
 	case f.client == nil:
 		return errors.New("the client is nil")
-	case f.stream == "":
-		return errors.New("the stream name is empty")
 	case f.maxLen < 0:
 		return fmt.Errorf("%w: WithMaxLen needs 0 or more, got %d", pgoutbox.ErrInvalidOption, f.maxLen)
 	}
@@ -70,76 +97,12 @@ func (f *Flusher) check() error {
 // Flush appends msgs, and names those that Redis did not acknowledge.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 	return send.Plan{
-		Name:    "redis stream " + f.stream,
+		Targets: f.streams,
+		Name:    func(stream string) string { return "redis stream " + stream },
 		Timeout: f.timeout,
 		Round:   f.append,
 		// Redis refuses a whole transaction for one command it cannot queue, and
 		// what fails an XADD later lies in the stream, so it fails the rest too.
-		Pipelines: func(*pgoutbox.Message) bool { return true },
+		Pipelines: func(*send.Parcel) bool { return true },
 	}.Flush(ctx, msgs)
-}
-
-func (f *Flusher) append(ctx context.Context, parcels []*send.Parcel) error {
-	// If the user may not use MULTI, Redis runs the commands after it anyway, and the
-	// client reports them all as failed. Each retry would append the batch once more.
-	if f.denied.Load() {
-		if err := f.appendNothing(ctx, f.client.TxPipeline()); goredis.IsPermissionError(err) {
-			return pgoutbox.Unavailable(err)
-		}
-	}
-	err := f.transact(ctx, parcels)
-	f.denied.Store(goredis.IsPermissionError(err))
-	if goredis.IsReadOnlyError(err) {
-		// The primary has become a replica. The client drops a connection that answers
-		// READONLY, and so finds the new primary, but not if that was in a transaction.
-		_ = f.appendNothing(ctx, f.client.Pipeline())
-	}
-	// Redis does not look inside an entry, so no message is ever at fault.
-	return pgoutbox.Unavailable(err)
-}
-
-// appendNothing makes a write that meets the same checks as any other, and then
-// fails, because no entry may have its id. It goes through a pipeline, since the client
-// keeps separate connections for those.
-func (f *Flusher) appendNothing(ctx context.Context, pipe goredis.Pipeliner) error {
-	pipe.XAdd(ctx, &goredis.XAddArgs{Stream: f.stream, ID: "0-0", Values: []any{"payload", ""}})
-	_, err := pipe.Exec(ctx)
-	return err
-}
-
-// transact appends the parcels, settles those that were stored, and returns why the others were not.
-func (f *Flusher) transact(ctx context.Context, parcels []*send.Parcel) error {
-	tx := f.client.TxPipeline()
-	replies := make([]*goredis.StringCmd, len(parcels))
-	for i, p := range parcels {
-		replies[i] = tx.XAdd(ctx, &goredis.XAddArgs{
-			Stream: f.stream, MaxLen: f.maxLen, Approx: true, Values: fields(p.Message),
-		})
-	}
-	_, err := tx.Exec(ctx)
-	var cause error
-	for i, reply := range replies {
-		if reply.Err() == nil && reply.Val() != "" {
-			parcels[i].Settle(nil)
-		} else if cause == nil || goredis.IsExecAbortError(cause) {
-			// EXECABORT says only that some command was refused, not why.
-			cause = reply.Err()
-		}
-	}
-	return cmp.Or(cause, err)
-}
-
-// fields returns names and values in turn, in the form that go-redis takes.
-func fields(msg *pgoutbox.Message) []any {
-	values := make([]any, 0, 8+2*len(msg.Headers))
-	values = append(values, "event_id", msg.EventID.String(), "topic", msg.Topic, "payload", msg.Payload)
-	if msg.Key != "" {
-		values = append(values, "key", msg.Key)
-	}
-	if len(msg.Headers) > 0 {
-		for _, name := range slices.Sorted(maps.Keys(msg.Headers)) {
-			values = append(values, "header:"+name, msg.Headers[name])
-		}
-	}
-	return values
 }

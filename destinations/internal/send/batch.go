@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
 
 // chain holds the batch positions of one key's unsent messages, in order.
@@ -14,46 +15,67 @@ type chain struct {
 	stalled int
 }
 
+// topicKey is a key of one topic. A batch may mix topics, and the same key in
+// another topic has an order of its own.
+type topicKey struct{ topic, key string }
+
 // batch is the state of one flush.
 type batch struct {
-	msgs   []*pgoutbox.Message
-	errs   []error
-	chains []*chain
+	msgs      []*pgoutbox.Message
+	addresses []address
+	errs      []error
+	chains    []*chain
 	// chainOf is nil at the positions that are delivered or failed.
 	chainOf []*chain
+	// outages is nil if the target is fixed.
+	outages *outages
 	round   int
 	// width limits the size of a round. It shrinks to find the cause of a shared
 	// error, and grows back.
 	width int
 }
 
-func newBatch(msgs []*pgoutbox.Message, exclusive bool) *batch {
-	b := &batch{msgs: msgs, errs: make([]error, len(msgs)), chainOf: make([]*chain, len(msgs)), width: MaxRound}
-	byKey := map[string]*chain{}
+func newBatch(msgs []*pgoutbox.Message, targets Targets, exclusive bool) *batch {
+	b := &batch{
+		msgs: msgs, addresses: make([]address, len(msgs)), errs: make([]error, len(msgs)),
+		chainOf: make([]*chain, len(msgs)), outages: targets.outages, width: MaxRound,
+	}
+	byKey := map[topicKey]*chain{}
 	for i, msg := range msgs {
-		c := byKey[msg.Key]
+		key := topicKey{msg.Topic, msg.Key}
+		c := byKey[key]
 		if c == nil {
 			c = &chain{}
 			b.chains = append(b.chains, c)
 			if msg.Key != "" || exclusive {
-				byKey[msg.Key] = c
+				byKey[key] = c
 			}
 		}
-		c.pending, b.chainOf[i] = append(c.pending, i), c
+		c.pending, b.chainOf[i], b.addresses[i] = append(c.pending, i), c, targets.addressOf(msg)
 	}
 	return b
 }
 
+// parcel wraps a message for the next round. One that has no target is settled already.
+func (b *batch) parcel(i int) *Parcel {
+	p := &Parcel{Message: b.msgs[i], Target: b.addresses[i].target, index: i, chain: b.chainOf[i]}
+	if err := b.addresses[i].err; err != nil {
+		p.Settle(err)
+	}
+	return p
+}
+
 // pickByKey returns the next round, grouped by key.
-func (b *batch) pickByKey(pipelines func(*pgoutbox.Message) bool) []*Parcel {
+func (b *batch) pickByKey(pipelines func(*Parcel) bool) []*Parcel {
 	var parcels []*Parcel
 	for _, c := range b.chains {
-		for _, i := range c.pending {
+		for n, i := range c.pending {
 			if len(parcels) == b.width {
 				return parcels
 			}
-			parcels = append(parcels, &Parcel{Message: b.msgs[i], index: i, chain: c})
-			if len(c.pending) == 1 || !pipelines(b.msgs[i]) {
+			p := b.parcel(i)
+			parcels = append(parcels, p)
+			if n+1 == len(c.pending) || !b.addresses[i].sameAs(b.addresses[c.pending[n+1]]) || !pipelines(p) {
 				break
 			}
 		}
@@ -61,19 +83,21 @@ func (b *batch) pickByKey(pipelines func(*pgoutbox.Message) bool) []*Parcel {
 	return parcels
 }
 
-// pickInOrder returns the next round of an exclusive topic, where no message
-// may pass another: the round ends at the first one that has to wait.
-func (b *batch) pickInOrder(pipelines func(*pgoutbox.Message) bool) []*Parcel {
+// pickInOrder returns the next round of an exclusive topic, where no message may pass
+// another: the round ends at the first one that has to wait, or has another target.
+func (b *batch) pickInOrder(pipelines func(*Parcel) bool) []*Parcel {
 	var parcels []*Parcel
-	latest := map[*chain]*pgoutbox.Message{}
+	latest := map[*chain]*Parcel{}
 	for i, c := range b.chainOf {
 		if c == nil {
 			continue
 		}
-		if len(parcels) == b.width || latest[c] != nil && !pipelines(latest[c]) {
+		if len(parcels) == b.width || latest[c] != nil && !pipelines(latest[c]) ||
+			len(parcels) > 0 && !b.addresses[i].sameAs(b.addresses[parcels[0].index]) {
 			break
 		}
-		parcels, latest[c] = append(parcels, &Parcel{Message: b.msgs[i], index: i, chain: c}), b.msgs[i]
+		latest[c] = b.parcel(i)
+		parcels = append(parcels, latest[c])
 	}
 	return parcels
 }
@@ -89,22 +113,23 @@ func (b *batch) record(parcels []*Parcel, unsettled error) {
 		if p.chain.stalled == b.round {
 			continue
 		}
-		err := unsettled
-		if answer := p.result.Load(); answer != nil {
-			err = *answer
-		}
+		err := p.answer(unsettled)
 		if err == nil {
 			p.chain.pending, b.chainOf[p.index] = p.chain.pending[1:], nil
 			delivered = true
 			continue
 		}
 		p.chain.stalled = b.round
-		if len(parcels) > 1 && IsShared(err) {
+		if !stands(err, len(parcels)) {
 			shared = true
 			continue
 		}
+		if b.outages != nil {
+			err = b.outages.snooze(p.Target, err)
+		}
 		b.fail(p.chain, err)
-		if isOutage(err) {
+		// What the user's function says of one message says nothing of the broker.
+		if isOutage(err) && b.addresses[p.index].err == nil {
 			outage = err
 		}
 	}
@@ -132,7 +157,8 @@ func (b *batch) fail(c *chain, err error) {
 	b.errs[first], b.chainOf[first] = err, nil
 	if !isOutage(err) {
 		// Not wrapped: the successors must not inherit a Permanent verdict.
-		err = fmt.Errorf("held back: message %d of the same key failed", b.msgs[first].ID)
+		err = verdict.Attach(fmt.Errorf("held back: message %d of the same key failed", b.msgs[first].ID),
+			verdict.Verdict{Untried: true})
 	}
 	for _, i := range c.pending[1:] {
 		b.errs[i], b.chainOf[i] = err, nil

@@ -10,6 +10,10 @@ import (
 // Parcel is one message in one round.
 type Parcel struct {
 	*pgoutbox.Message
+	// Target is where the message goes.
+	Target string
+	// Doubtful says that the target refused when it was last tried.
+	Doubtful bool
 
 	index  int
 	chain  *chain
@@ -19,6 +23,27 @@ type Parcel struct {
 // Settle records the broker's answer: nil for an acknowledgement. The first
 // answer stands. It is safe from any goroutine, even once the round is over.
 func (p *Parcel) Settle(err error) { p.result.CompareAndSwap(nil, &err) }
+
+func (p *Parcel) settled() bool { return p.result.Load() != nil }
+
+// answer returns what the parcel was settled with, or else unsettled.
+func (p *Parcel) answer(unsettled error) error {
+	if answer := p.result.Load(); answer != nil {
+		return *answer
+	}
+	return unsettled
+}
+
+type targetError struct{ error }
+
+// TargetDown marks an error that says that the message's target is missing, full or
+// forbidden, while the broker may be well. For a [Fixed] target that is an outage like
+// any other. Among [Routed] ones, it snoozes only that target's messages.
+func TargetDown(err error) error { return pgoutbox.Unavailable(targetError{err}) }
+
+func isTargetDown(err error) bool { return err != nil && errors.As(err, new(targetError)) }
+
+func (e targetError) Unwrap() error { return e.error }
 
 type sharedError struct{ error }
 
@@ -36,6 +61,9 @@ func Own(err error) error {
 
 // IsShared reports whether err was marked by [Shared].
 func IsShared(err error) bool { return errors.As(err, new(sharedError)) }
+
+// stands reports whether an error in a round of that size is known to be the message's own.
+func stands(err error, roundSize int) bool { return roundSize == 1 || !IsShared(err) }
 
 func (e sharedError) Unwrap() error { return e.error }
 

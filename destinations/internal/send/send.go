@@ -1,10 +1,12 @@
 // Package send drives a batch to a broker in rounds, so that no message is
 // stored ahead of a failed predecessor of its key.
+//
+// A round may hold messages for several targets, but those of one key all have the
+// same. So a key moves on to another target only once the last has acknowledged.
 package send
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -30,18 +32,24 @@ func CheckTimeout(d time.Duration) error {
 
 // Plan says how to send to one broker.
 type Plan struct {
-	// Name starts the text of every error.
-	Name string
+	// Targets says where each message goes.
+	Targets Targets
+	// Name describes a target, at the start of its errors.
+	Name func(target string) string
 	// Timeout bounds one round.
 	Timeout time.Duration
-	// Round sends the parcels in order and settles each. It has a goroutine of
-	// its own, which is left behind when ctx ends, because most clients block
-	// without regard to a context. Its error settles the parcels it did not.
+	// Round sends each target's parcels in order, and settles each without waiting
+	// for another target. It has a goroutine of its own, which is left behind when ctx
+	// ends, because most clients block without regard to a context. Its error settles
+	// the parcels it did not.
 	Round func(ctx context.Context, parcels []*Parcel) error
-	// Pipelines reports whether the successor of msg may share its round, which
-	// is safe only if the broker refuses the successor whenever it refuses msg.
-	// Nil means never.
-	Pipelines func(msg *pgoutbox.Message) bool
+	// Ping returns nil if the broker answers, which tells a silent target from a silent
+	// broker. It is nil for a broker that answers for all its targets or for none.
+	Ping func(ctx context.Context) error
+	// Pipelines reports whether the successor of p may share its round, if it has the
+	// same target. That is safe only if the broker refuses the successor whenever it
+	// refuses p. Nil means never.
+	Pipelines func(p *Parcel) bool
 	// Reorders says that Round may store its parcels out of order even if none
 	// fails. An exclusive topic then gets one message per round.
 	Reorders bool
@@ -60,13 +68,13 @@ func Exclusive(ctx context.Context) bool {
 }
 
 func (p Plan) flush(ctx context.Context, msgs []*pgoutbox.Message, exclusive bool) error {
-	b := newBatch(msgs, exclusive)
+	b := newBatch(msgs, p.Targets, exclusive)
 	pick, pipelines := b.pickByKey, p.Pipelines
 	if exclusive {
 		pick = b.pickInOrder
 	}
 	if pipelines == nil {
-		pipelines = func(*pgoutbox.Message) bool { return false }
+		pipelines = func(*Parcel) bool { return false }
 	}
 	for len(b.chains) > 0 {
 		if exclusive && p.Reorders {
@@ -74,52 +82,31 @@ func (p Plan) flush(ctx context.Context, msgs []*pgoutbox.Message, exclusive boo
 		}
 		parcels := pick(pipelines)
 		slices.SortFunc(parcels, func(a, b *Parcel) int { return a.index - b.index })
-		b.record(parcels, p.run(ctx, parcels))
+		b.record(parcels, p.run(ctx, parcels, exclusive))
 	}
 
 	var failures pgoutbox.Failures
 	for i, err := range b.errs {
-		if err != nil {
-			failures.Add(msgs[i], fmt.Errorf("%s: %w", p.Name, err))
+		if err == nil {
+			continue
 		}
+		if to := b.addresses[i]; to.err == nil {
+			err = fmt.Errorf("%s: %w", p.Name(to.target), err)
+		}
+		failures.Add(msgs[i], err)
 	}
 	return failures.Err()
 }
 
-var errUnsettled = errors.New("the broker did not answer for the message")
-
 // run performs one round, and returns the error of the parcels left unsettled.
-func (p Plan) run(ctx context.Context, parcels []*Parcel) error {
-	if ctx.Err() != nil {
-		return pgoutbox.Unavailable(fmt.Errorf("not sent: %w", context.Cause(ctx)))
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, p.Timeout,
-		fmt.Errorf("%w after %v", context.DeadlineExceeded, p.Timeout))
-	defer cancel()
-
-	done := make(chan error, 1)
-	go func() {
-		// The outbox's own recovery does not reach this goroutine.
-		defer func() {
-			if r := recover(); r != nil {
-				done <- fmt.Errorf("the client panicked: %v", r)
-			}
-		}()
-		done <- p.Round(ctx, parcels)
-	}()
-
-	var err error
-	select {
-	case err = <-done:
-	case <-ctx.Done():
-	}
+func (p Plan) run(ctx context.Context, parcels []*Parcel, exclusive bool) error {
 	switch {
 	case ctx.Err() != nil:
-		return pgoutbox.Unavailable(fmt.Errorf("no acknowledgement: %w", context.Cause(ctx)))
-	case err == nil:
-		return pgoutbox.Unavailable(errUnsettled)
+		return pgoutbox.Unavailable(fmt.Errorf("not sent: %w", context.Cause(ctx)))
+	case p.Targets.outages != nil:
+		return p.runIsolated(ctx, parcels, exclusive)
 	default:
-		return err
+		return p.start(ctx, parcels).finish()
 	}
 }
 

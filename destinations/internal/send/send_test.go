@@ -16,7 +16,9 @@ import (
 
 var errRefused = errors.New("refused")
 
-func always(*pgoutbox.Message) bool { return true }
+func always(*Parcel) bool { return true }
+
+func named(target string) string { return "target " + target }
 
 // messages makes one message per letter, with the letter as its key. A dot has no key.
 func messages(keys string) []*pgoutbox.Message {
@@ -40,7 +42,7 @@ func TestRounds(t *testing.T) {
 		"reordering, exclusive": {plan: Plan{Reorders: true}, exclusive: true, want: [][]int64{{0}, {1}, {2}, {3}, {4}, {5}}},
 		"pipelined, exclusive":  {plan: Plan{Pipelines: always}, exclusive: true, want: [][]int64{{0, 1, 2, 3, 4, 5}}},
 		"one barrier": {
-			plan: Plan{Pipelines: func(m *pgoutbox.Message) bool { return m.ID != 3 }},
+			plan: Plan{Pipelines: func(p *Parcel) bool { return p.ID != 3 }},
 			want: [][]int64{{0, 1, 2, 3, 4}, {5}},
 		},
 	} {
@@ -74,7 +76,7 @@ func TestOnlyPoisonIsBlamedAndOrderHolds(t *testing.T) {
 		exclusive, vague := rapid.Bool().Draw(t, "exclusive"), rapid.Bool().Draw(t, "vague")
 
 		var stored []int64
-		plan := Plan{Timeout: time.Minute, Round: func(_ context.Context, parcels []*Parcel) error {
+		plan := Plan{Name: named, Timeout: time.Minute, Round: func(_ context.Context, parcels []*Parcel) error {
 			stopped := map[*chain]bool{}
 			for _, p := range parcels {
 				switch bad := slices.Contains(poison, p.ID); {
@@ -120,7 +122,7 @@ func TestOnlyPoisonIsBlamedAndOrderHolds(t *testing.T) {
 
 func TestOutageEndsTheFlush(t *testing.T) {
 	rounds := 0
-	plan := Plan{Timeout: time.Minute, Round: func(context.Context, []*Parcel) error {
+	plan := Plan{Name: named, Timeout: time.Minute, Round: func(context.Context, []*Parcel) error {
 		rounds++
 		return pgoutbox.Unavailable(errRefused)
 	}}
@@ -139,7 +141,7 @@ func TestOutageEndsTheFlush(t *testing.T) {
 func TestBlockedRoundIsLeftBehind(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	plan := Plan{Timeout: time.Hour, Round: func(_ context.Context, parcels []*Parcel) error {
+	plan := Plan{Name: named, Timeout: time.Hour, Round: func(_ context.Context, parcels []*Parcel) error {
 		parcels[0].Settle(nil)
 		cancel()
 		<-t.Context().Done()
@@ -157,7 +159,7 @@ func TestSilenceAndPanicsAreFailures(t *testing.T) {
 		"panicked: hook":     func(context.Context, []*Parcel) error { panic("hook") },
 		"no acknowledgement": func(ctx context.Context, _ []*Parcel) error { <-ctx.Done(); return ctx.Err() },
 	} {
-		plan := Plan{Timeout: time.Minute, Round: round}
+		plan := Plan{Name: named, Timeout: time.Minute, Round: round}
 		if want == "no acknowledgement" {
 			plan.Timeout = time.Millisecond
 		}

@@ -1,0 +1,72 @@
+package send
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// With a target per message, one target's trouble must stay its own. A target can
+// be in trouble in two ways.
+//
+// It may refuse, and the broker's package marks that with [TargetDown]. Its messages
+// are snoozed, and not tried until its delay is over. Trying again is cheap.
+//
+// Or it may be silent, as a NATS subject is to a user who may not publish there. To try
+// that costs a timeout. So the flush stops waiting early, and the round goes on in the
+// background. From then on the target gets one message at a time, as a probe, which no
+// flush waits for. An answer that comes in the background is kept until its message
+// comes again, so a target that is only slow gets no repeats, and still makes progress.
+
+// silenceStep is the step of [round.goesSilent], which takes two or three of them.
+const silenceStep = 400 * time.Millisecond
+
+var errSilent = errors.New("no acknowledgement, though the broker answers")
+
+// runIsolated is [Plan.run] for a flusher with many targets.
+func (p Plan) runIsolated(ctx context.Context, parcels []*Parcel, exclusive bool) (unsettled error) {
+	outages := p.Targets.outages
+	parcels, probes := outages.admit(parcels)
+	for _, probe := range probes {
+		r := p.start(context.WithoutCancel(ctx), []*Parcel{probe})
+		go func() { outages.probed(probe, r.finish(), r.began) }()
+	}
+	if len(parcels) == 0 {
+		return nil
+	}
+
+	// The round ends with the flush, unless it has moved to the background by then.
+	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	untie := context.AfterFunc(ctx, func() { end(context.Cause(ctx)) })
+	defer untie()
+	r := p.start(life, parcels)
+	if p.Ping != nil && r.goesSilent(p.step(ctx, exclusive), p.Ping) {
+		open := r.open()
+		outages.wentSilent(open)
+		outages.learn(parcels, nil)
+		go func() {
+			defer end(nil)
+			outages.answeredLate(open, r.finish(), r.began)
+		}()
+		return TargetDown(errSilent)
+	}
+	defer end(nil)
+	unsettled = r.finish()
+	outages.learn(parcels, unsettled)
+	return unsettled
+}
+
+// step leaves time to notice a silent target before the round or the flush times out.
+//
+// To stop waiting for a message lets other keys pass it. On an exclusive topic that
+// should not happen to one that is merely slow, so there the wait is as long as can be.
+func (p Plan) step(ctx context.Context, exclusive bool) time.Duration {
+	step := p.Timeout / 4
+	if deadline, ok := ctx.Deadline(); ok {
+		step = min(step, time.Until(deadline)/4)
+	}
+	if exclusive {
+		return step
+	}
+	return min(step, silenceStep)
+}

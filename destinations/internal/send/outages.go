@@ -1,0 +1,266 @@
+package send
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+)
+
+const (
+	// A target that is down is left alone for a time that doubles between these two.
+	shortestRest = time.Second
+	longestRest  = 30 * time.Second
+
+	// These bound the memory. To forget a target costs one more try of it, and to
+	// forget a late answer costs a repeat of its message.
+	mostOutages     = 10_000
+	mostLateAnswers = 16 * MaxRound
+	// mostProbes bounds the probes under way. Each has a goroutine, and on RabbitMQ a channel.
+	mostProbes = 256
+)
+
+// outages is what a flusher remembers of the targets that are down.
+type outages struct {
+	mu       sync.Mutex
+	byTarget map[string]*outage
+	// late holds the answers that came when no flush was waiting for them any more.
+	late   map[sending]error
+	probes int
+}
+
+// outage is one target's.
+type outage struct {
+	cause error
+	// failures counts the tries in a row that have failed.
+	failures int
+	// until is when the next try may begin.
+	until time.Time
+	// silent says that the last try was slow to fail, so no flush should wait for the next.
+	silent bool
+	// awaited counts the messages whose answer is awaited in the background, since awaitedFrom.
+	awaited     int
+	awaitedFrom time.Time
+}
+
+// sending names a message on its way to a target. One flusher may serve several
+// outboxes, whose ids repeat.
+type sending struct {
+	id, addedAt   int64
+	eventID       uuid.UUID
+	topic, target string
+}
+
+func sendingOf(p *Parcel) sending {
+	return sending{p.ID, p.InsertedAt.Time.UnixMicro(), p.EventID, p.Topic, p.Target}
+}
+
+func newOutages() *outages {
+	return &outages{byTarget: map[string]*outage{}, late: map[sending]error{}}
+}
+
+// admit returns the parcels to send, and settles the rest. It also returns copies
+// of those that should go as probes. Each of these must be passed to [outages.probed].
+func (o *outages) admit(parcels []*Parcel) (admitted, probes []*Parcel) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	now := time.Now()
+	admitted = make([]*Parcel, 0, len(parcels))
+	stopped := map[*chain]bool{}
+	for _, p := range parcels {
+		if p.settled() || stopped[p.chain] {
+			continue
+		}
+		if answer, ok := o.late[sendingOf(p)]; ok {
+			delete(o.late, sendingOf(p))
+			p.Settle(answer)
+			stopped[p.chain] = answer != nil
+			continue
+		}
+		down := o.byTarget[p.Target]
+		if down == nil || down.isDue(now) && !down.silent {
+			p.Doubtful, admitted = down != nil, append(admitted, p)
+			continue
+		}
+		if down.isDue(now) && o.probes < mostProbes {
+			o.probes++
+			down.await(now)
+			probes = append(probes, &Parcel{Message: p.Message, Target: p.Target, chain: p.chain})
+		}
+		p.Settle(pgoutbox.Snooze(down.cause, down.rest(now)))
+		stopped[p.chain] = true
+	}
+	return admitted, probes
+}
+
+// learn takes in the answers of a round. unsettled stands for those that are
+// missing, and is nil if they are still awaited.
+func (o *outages) learn(parcels []*Parcel, unsettled error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	// The acknowledgements come first: a stream that has filled up in mid-round is down.
+	for _, p := range parcels {
+		if len(o.byTarget) > 0 && p.answer(errUnsettled) == nil {
+			o.recovered(p.Target)
+		}
+	}
+	now := time.Now()
+	for _, p := range parcels {
+		if err := p.answer(unsettled); isTargetDown(err) && stands(err, len(parcels)) {
+			o.of(p.Target).failed(err, now)
+		}
+	}
+}
+
+// wentSilent notes parcels whose round has moved to the background. They must be
+// passed to [outages.answeredLate].
+func (o *outages) wentSilent(parcels []*Parcel) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	now := time.Now()
+	for _, p := range parcels {
+		down := o.of(p.Target)
+		down.cause, down.silent = errSilent, true
+		down.await(now)
+	}
+}
+
+// answeredLate takes in the end of a round that went silent.
+func (o *outages) answeredLate(parcels []*Parcel, unsettled error, began time.Time) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	stopped := map[*chain]bool{}
+	var answered []string
+	failed := map[string]bool{}
+	for _, p := range parcels {
+		down, err := o.byTarget[p.Target], p.answer(unsettled)
+		down.awaited--
+		switch {
+		case stopped[p.chain]: // It comes again after its predecessor, whatever its answer.
+		case isOutage(err) || IsShared(err):
+			down.failed(err, began)
+			failed[p.Target] = true
+		default:
+			o.keep(p, err)
+			answered = append(answered, p.Target)
+		}
+		stopped[p.chain] = stopped[p.chain] || err != nil
+	}
+	for _, target := range answered {
+		if !failed[target] {
+			o.recovered(target)
+		}
+	}
+}
+
+// probed takes in the end of a probe.
+func (o *outages) probed(p *Parcel, unsettled error, began time.Time) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.probes--
+	down, err := o.byTarget[p.Target], Own(p.answer(unsettled)) // It was alone in its round.
+	down.awaited--
+	if !isOutage(err) {
+		o.keep(p, err)
+		o.recovered(p.Target)
+		return
+	}
+	down.failed(err, began)
+	down.silent = !isTargetDown(err) || time.Since(began) > silenceStep
+}
+
+// snooze turns the error of a target that is down into a wait for that message alone.
+func (o *outages) snooze(target string, err error) error {
+	if !isTargetDown(err) {
+		return err
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	rest := shortestRest
+	if down := o.byTarget[target]; down != nil {
+		rest = down.rest(time.Now())
+	}
+	return pgoutbox.Snooze(withoutMark(err), rest)
+}
+
+// of returns a target's outage, which it begins if need be.
+func (o *outages) of(target string) *outage {
+	down := o.byTarget[target]
+	if down == nil {
+		o.makeRoom()
+		down = &outage{}
+		o.byTarget[target] = down
+	}
+	return down
+}
+
+// makeRoom forgets a tenth of the outages once there are too many. It looks
+// first at those that no message has come for since their rest ended.
+func (o *outages) makeRoom() {
+	if len(o.byTarget) < mostOutages {
+		return
+	}
+	now := time.Now()
+	for _, before := range []time.Time{now.Add(-longestRest), now.Add(2 * longestRest)} {
+		for target, down := range o.byTarget {
+			if len(o.byTarget) <= mostOutages*9/10 {
+				return
+			}
+			if down.awaited == 0 && down.until.Before(before) {
+				delete(o.byTarget, target)
+			}
+		}
+	}
+}
+
+func (o *outages) recovered(target string) {
+	if down := o.byTarget[target]; down != nil && down.awaited == 0 {
+		delete(o.byTarget, target)
+	}
+}
+
+// keep saves an answer until its message comes again. It may never, if another process takes it.
+func (o *outages) keep(p *Parcel, answer error) {
+	if len(o.late) >= mostLateAnswers {
+		clear(o.late)
+	}
+	o.late[sendingOf(p)] = answer
+}
+
+func (d *outage) isDue(now time.Time) bool { return d.awaited == 0 && !now.Before(d.until) }
+
+// failed notes a try that was made at the time given. Tries that overlap count as one.
+func (d *outage) failed(cause error, at time.Time) {
+	if d.cause = withoutMark(cause); !at.Before(d.until) {
+		d.failures++
+		d.until = at.Add(backoff.Delay(d.failures, shortestRest, longestRest))
+	}
+}
+
+func (d *outage) await(now time.Time) {
+	if d.awaited++; d.awaited == 1 {
+		d.awaitedFrom = now
+	}
+}
+
+// rest returns how long the target's messages should wait. An answer that is
+// awaited may come at any moment, but less likely so the longer it has taken.
+func (d *outage) rest(now time.Time) time.Duration {
+	rest := d.until.Sub(now)
+	if d.awaited > 0 {
+		rest = now.Sub(d.awaitedFrom)
+	}
+	return min(max(rest, shortestRest), longestRest)
+}
+
+// withoutMark returns the cause inside an error of [TargetDown].
+func withoutMark(err error) error {
+	if down, ok := errors.AsType[targetError](err); ok {
+		return down.error
+	}
+	return err
+}
