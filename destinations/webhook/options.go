@@ -19,11 +19,9 @@ type Option func(*Flusher) error
 // the option twice: requests then carry both signatures.
 func WithSecret(secret string) Option {
 	return func(f *Flusher) error {
-		key, err := parseSecret(secret)
-		if err != nil {
+		if err := f.common.addSecret(secret); err != nil {
 			return fmt.Errorf("WithSecret: %w", err)
 		}
-		f.keys = append(f.keys, key)
 		return nil
 	}
 }
@@ -50,6 +48,27 @@ func WithConcurrency(n int) Option {
 			return fmt.Errorf("WithConcurrency needs 1 or more, got %d", n)
 		}
 		f.concurrency = n
+		return nil
+	}
+}
+
+// WithEndpointConcurrency sets how many requests one endpoint may have under way:
+// one path under [NewRouted], or one customer under [NewPerCustomer]. The default is
+// 8, or a quarter of [WithConcurrency] if that is less. It counts all the flushes
+// of this flusher together.
+//
+// A message that finds its endpoint busy waits a moment, and is then snoozed, at no
+// cost in attempts. A higher limit lets a busy endpoint go faster, but then fewer
+// endpoints that hang are enough to take all the concurrency.
+func WithEndpointConcurrency(n int) Option {
+	return func(f *Flusher) error {
+		if f.routing == oneURL {
+			return errors.New("WithEndpointConcurrency is for NewRouted and NewPerCustomer")
+		}
+		if n < 1 {
+			return fmt.Errorf("WithEndpointConcurrency needs 1 or more, got %d", n)
+		}
+		f.endpointConcurrency = n
 		return nil
 	}
 }
@@ -101,7 +120,20 @@ func WithContentType(contentType string) Option {
 		if _, _, err := mime.ParseMediaType(contentType); err != nil || !header.IsText("Content-Type", contentType) {
 			return fmt.Errorf("WithContentType: %q is not a media type", contentType)
 		}
-		f.fixed.Set("Content-Type", contentType)
+		f.common.fixed.Set("Content-Type", contentType)
+		return nil
+	}
+}
+
+// WithContentTypeHeader takes a request's Content-Type from the message's header
+// of exactly this name. If that is missing or empty, [WithContentType] applies. A
+// value that is not a media type makes the message a dead letter, unsent.
+func WithContentTypeHeader(name string) Option {
+	return func(f *Flusher) error {
+		if name == "" {
+			return errors.New("WithContentTypeHeader needs the name of a header")
+		}
+		f.contentTypeHeader = name
 		return nil
 	}
 }
@@ -110,15 +142,9 @@ func WithContentType(contentType string) Option {
 // can override it.
 func WithHeader(name, value string) Option {
 	return func(f *Flusher) error {
-		// The value is often a credential, so no error quotes it.
-		if !header.IsText(name, value) {
-			return fmt.Errorf("WithHeader: %q needs a plain name, and a value of printable ASCII with no space at either end", name)
+		if err := f.common.setHeader(name, value); err != nil {
+			return fmt.Errorf("WithHeader: %w", err)
 		}
-		if (header.Rules{Reserved: protocolHeaders}).Reserves(name) {
-			return fmt.Errorf("WithHeader: %q is set by the flusher or by HTTP", name)
-		}
-		f.fixed.Set(name, value)
-		f.rules.Reserved = append(f.rules.Reserved, header.Fold(name))
 		return nil
 	}
 }
@@ -133,4 +159,28 @@ func WithCloudEvents(source, eventType string) Option {
 		f.eventSource, f.eventType = source, eventType
 		return nil
 	}
+}
+
+// WithCloudEventsTypeHeader takes a request's ce-type from the message's header of
+// exactly this name. If that is missing or empty, the type is the one given to
+// [WithCloudEvents], which this option needs, and failing that the topic.
+//
+// Use it when a topic has several types of event, or when its name means nothing
+// to receivers, as with the copies of a fan-out.
+func WithCloudEventsTypeHeader(name string) Option {
+	return func(f *Flusher) error {
+		if name == "" {
+			return errors.New("WithCloudEventsTypeHeader needs the name of a header")
+		}
+		f.eventTypeHeader = name
+		return nil
+	}
+}
+
+// checkCombination runs after the caller's options, so that their order does not matter.
+func checkCombination(f *Flusher) error {
+	if f.eventTypeHeader != "" && f.eventSource == "" {
+		return errors.New("WithCloudEventsTypeHeader needs WithCloudEvents")
+	}
+	return nil
 }

@@ -2,7 +2,6 @@ package webhook
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,32 +9,25 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/destinations/internal/header"
 )
 
-var (
-	// protocolHeaders belong to HTTP or to the flusher.
-	protocolHeaders = []string{
-		"host", "content-", "transfer-encoding", "connection", "keep-alive", "te", "trailer", "upgrade",
-		"http2-settings", "expect", "accept-encoding", "webhook-", "ce-",
-	}
-	// trustedHeaders say who sends a request and how to route it. The flusher's
-	// owner may set them; a message may not.
-	trustedHeaders = []string{
-		"authorization", "cookie", "user-agent", "proxy", "proxy-", "via", "forwarded", "x-forwarded-", "x-real-ip",
-		"x-http-method", "x-http-method-override", "x-method-override", "x-original-url", "x-rewrite-url", "svix-",
-	}
+var errNoResponse = errors.New("no response")
 
-	errNoResponse = errors.New("no response")
-)
+// target is where one message goes.
+type target struct {
+	url *url.URL
+	id  endpointID // unset if there is only one URL
+	credentials
+}
+
+func (f *Flusher) targetAt(u *url.URL) target { return target{url: u, credentials: f.common} }
 
 // post sends one message, and returns its verdict.
-func (f *Flusher) post(flush context.Context, msg *pgoutbox.Message) error {
+func (f *Flusher) post(flush context.Context, u *url.URL, h http.Header, payload []byte) error {
 	ctx, cancel := context.WithTimeout(flush, f.timeout)
 	defer cancel()
 	var sent atomic.Bool
@@ -44,11 +36,11 @@ func (f *Flusher) post(flush context.Context, msg *pgoutbox.Message) error {
 		WroteHeaders: func() { sent.Store(true) },
 	})
 
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, f.url, bytes.NewReader(msg.Payload))
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, u.String(), bytes.NewReader(payload))
 	if err != nil {
 		return pgoutbox.Unavailable(withoutURL(err))
 	}
-	req.Header = f.headers(msg, time.Now())
+	req.Header = h
 	resp, err := f.client.Do(req)
 	switch {
 	case err == nil:
@@ -77,40 +69,4 @@ func withoutURL(err error) error {
 		return wrapped.Err
 	}
 	return err
-}
-
-func (f *Flusher) headers(msg *pgoutbox.Message, now time.Time) http.Header {
-	h := f.fixed.Clone()
-	for name, value := range f.rules.Encode(msg.Headers) {
-		h.Add(name, value)
-	}
-	h.Set(header.Topic, f.rules.Escape(msg.Topic))
-	if msg.Key != "" {
-		h.Set(header.Key, f.rules.Escape(msg.Key))
-	}
-
-	id, timestamp := msg.EventID.String(), strconv.FormatInt(now.Unix(), 10)
-	h.Set("Webhook-Id", id)
-	h.Set("Webhook-Timestamp", timestamp)
-	if len(f.keys) > 0 {
-		h.Set("Webhook-Signature", sign(f.keys, id, timestamp, msg.Payload))
-	}
-
-	if f.eventSource != "" {
-		h.Set("Ce-Specversion", "1.0")
-		h.Set("Ce-Id", id)
-		h.Set("Ce-Source", f.rules.Escape(f.eventSource))
-		h.Set("Ce-Type", f.rules.Escape(cmp.Or(f.eventType, msg.Topic)))
-		h.Set("Ce-Time", msg.InsertedAt.Time.UTC().Format(time.RFC3339Nano))
-		if msg.Key != "" {
-			h.Set("Ce-Partitionkey", f.rules.Escape(msg.Key))
-		}
-	}
-
-	// An empty entry is not sent. It lets net/http repeat the request when a
-	// kept connection turns out to have been closed.
-	if _, set := h["Idempotency-Key"]; !set {
-		h["Idempotency-Key"] = nil
-	}
-	return h
 }

@@ -65,13 +65,22 @@ func defaultOutcome(status int, wait time.Duration) Outcome {
 	return Failed
 }
 
+// outcome is the meaning of a status to this flusher.
+func (f *Flusher) outcome(status int, wait time.Duration) Outcome {
+	usual := defaultOutcome(status, wait)
+	if usual == Unavailable && f.routing != oneURL {
+		usual = Snooze // It is one endpoint of many, so the topic must go on.
+	}
+	return cmp.Or(f.outcomes[status], usual)
+}
+
 // judge turns a response into a verdict.
 func (f *Flusher) judge(resp *http.Response, now time.Time) error {
 	// Reading frees the connection for the next request. The status alone decides.
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxResponseBytes))
 	status := resp.StatusCode
 	wait, hasWait := retryAfter(resp.Header.Get("Retry-After"), now)
-	outcome := cmp.Or(f.outcomes[status], defaultOutcome(status, wait))
+	outcome := f.outcome(status, wait)
 	if outcome == Delivered {
 		return nil
 	}

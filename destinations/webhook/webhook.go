@@ -3,9 +3,17 @@
 //
 // The payload is the body, and the event id is the webhook-id. A 2xx status counts
 // as delivered; [WithStatus] lists what the others mean. Redirects are not followed.
+//
+// Choose the constructor by where the messages go:
+//
+//   - [New] posts them all to one URL.
+//   - [NewRouted] posts each to a path of its own, on one host that you trust.
+//   - [NewPerCustomer] looks up a URL, secrets and headers for each, and does not
+//     trust the URL.
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,42 +30,80 @@ import (
 
 const defaultConcurrency = 8
 
-// Flusher posts messages to one URL. It is safe for concurrent use.
-type Flusher struct {
-	client      http.Client
-	url, host   string
-	timeout     time.Duration
-	concurrency int
-	detachAfter time.Duration   // 0 for never
-	outcomes    map[int]Outcome // only those set by WithStatus
-	keys        [][]byte
-	fixed       http.Header
-	rules       header.Rules
+// routing says how a flusher finds where a message goes. Each constructor has its own.
+type routing uint8
 
-	eventSource, eventType string
+const (
+	oneURL routing = iota
+	perPath
+	perCustomer
+)
+
+// Flusher posts messages over HTTP. It is safe for concurrent use.
+type Flusher struct {
+	routing routing
+	name    string // starts the text of every error
+	locate  func(context.Context, *pgoutbox.Message) (target, error)
+	client  http.Client
+	// traffic is nil if there is only one URL, and so nothing to keep apart.
+	traffic *traffic
+
+	timeout             time.Duration
+	concurrency         int
+	endpointConcurrency int
+	detachAfter         time.Duration   // 0 for never
+	outcomes            map[int]Outcome // only those set by WithStatus
+
+	// common is what the options say of every request.
+	common                             credentials
+	eventSource, eventType             string
+	contentTypeHeader, eventTypeHeader string
 }
 
 // New returns a flusher that posts to endpoint through a copy of client, which
 // follows no redirect. A nil client means one with a transport of its own. With
 // another, set the transport's MaxIdleConnsPerHost to the concurrency or more.
 //
-// The endpoint is trusted: nothing stops it from naming a private address.
+// The endpoint is trusted: nothing stops it from naming a private address. For
+// URLs that your customers supply, use [NewPerCustomer].
 func New(client *http.Client, endpoint string, opts ...Option) (*Flusher, error) {
+	u, err := parseEndpoint(endpoint)
+	if err != nil {
+		return nil, fmt.Errorf("webhook: %w", err)
+	}
+	f, err := configure(oneURL, opts)
+	if err != nil {
+		return nil, err
+	}
+	f.useClient(client)
+	f.name = "webhook " + u.Host
+	f.locate = func(context.Context, *pgoutbox.Message) (target, error) { return f.targetAt(u), nil }
+	return f, nil
+}
+
+func parseEndpoint(endpoint string) (*url.URL, error) {
 	u, err := url.Parse(endpoint)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
 		// The URL may hold a secret, and the parser's errors quote parts of it.
-		return nil, errors.New("webhook: the endpoint is not a valid http or https URL")
+		return nil, errors.New("the endpoint is not a valid http or https URL")
 	}
+	return u, nil
+}
+
+// configure returns a flusher with its options applied. The constructor adds the
+// client, the name and the way to locate a message's target.
+func configure(r routing, opts []Option) (*Flusher, error) {
 	f := &Flusher{
-		url:         endpoint,
-		host:        u.Host,
+		routing:     r,
 		timeout:     send.DefaultTimeout,
 		concurrency: defaultConcurrency,
 		outcomes:    map[int]Outcome{},
-		fixed:       http.Header{"Content-Type": {"application/json"}, "User-Agent": {"pgoutbox"}},
-		rules:       header.Rules{Text: true, Reserved: slices.Concat(protocolHeaders, trustedHeaders)},
+		common: credentials{
+			fixed: http.Header{"Content-Type": {"application/json"}, "User-Agent": {"pgoutbox"}},
+			rules: header.Rules{Text: true, Reserved: slices.Concat(protocolHeaders, trustedHeaders)},
+		},
 	}
-	for _, opt := range opts {
+	for _, opt := range append(slices.Clip(opts), checkCombination) {
 		if err := opt(f); err != nil {
 			return nil, fmt.Errorf("webhook: %w: %w", pgoutbox.ErrInvalidOption, err)
 		}
@@ -65,26 +111,38 @@ func New(client *http.Client, endpoint string, opts ...Option) (*Flusher, error)
 	if err := send.CheckTimeout(f.timeout); err != nil {
 		return nil, fmt.Errorf("webhook: %w", err)
 	}
-
-	if client != nil {
-		f.client = *client
-	} else {
-		f.client.Transport = &http.Transport{
-			Proxy:                  http.ProxyFromEnvironment,
-			ForceAttemptHTTP2:      true,
-			MaxIdleConnsPerHost:    f.concurrency,
-			IdleConnTimeout:        time.Minute,
-			TLSHandshakeTimeout:    f.timeout,
-			MaxResponseHeaderBytes: maxResponseBytes,
-		}
+	if r != oneURL {
+		f.traffic = newTraffic(cmp.Or(f.endpointConcurrency, defaultEndpointConcurrency(f.concurrency)), f.detachAfter)
 	}
-	f.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return f, nil
 }
 
+// useClient takes a copy of client, or makes one if that is nil.
+func (f *Flusher) useClient(client *http.Client) {
+	if client != nil {
+		f.client = *client
+	} else {
+		transport := f.newTransport()
+		transport.Proxy = http.ProxyFromEnvironment
+		f.client.Transport = transport
+	}
+	f.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+}
+
+func (f *Flusher) newTransport() *http.Transport {
+	return &http.Transport{
+		ForceAttemptHTTP2:      true,
+		MaxIdleConnsPerHost:    f.concurrency,
+		IdleConnTimeout:        time.Minute,
+		TLSHandshakeTimeout:    f.timeout,
+		MaxResponseHeaderBytes: maxResponseBytes,
+	}
+}
+
 // Flush posts msgs, and names those that were not delivered. It may leave some
-// unsent, at no cost to them: when its time runs short (see [WithTimeout]), or
-// after a run of requests that got no response.
+// unsent, at no cost to them: when its time runs short (see [WithTimeout]), after
+// a run of requests that got no response, or when their endpoint is busy or has
+// asked for a rest.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 	concurrency := f.concurrency
 	if send.Exclusive(ctx) {
@@ -97,14 +155,35 @@ func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) err
 	g := &gate{timeout: f.timeout, patience: max(concurrency, minPatience)}
 	// A detached call outlives this flush, so it must use only the context that it is given.
 	return pgoutbox.EachMessage(func(ctx context.Context, msg *pgoutbox.Message) error {
-		err := verdict.Attach(g.admit(ctx, time.Now()), verdict.Verdict{Untried: true})
-		if err == nil {
-			err = f.post(ctx, msg)
-			g.record(err)
-		}
-		if err != nil {
-			return fmt.Errorf("webhook %s: %w", f.host, err)
+		if err := f.deliver(ctx, g, msg); err != nil {
+			return fmt.Errorf("%s: %w", f.name, err)
 		}
 		return nil
 	}, opts...).Flush(ctx, msgs)
 }
+
+// deliver finds where msg goes, and posts it if that may be done now.
+func (f *Flusher) deliver(ctx context.Context, g *gate, msg *pgoutbox.Message) error {
+	if err := g.admit(ctx, time.Now()); err != nil {
+		return untried(err)
+	}
+	t, err := f.locate(ctx, msg)
+	if err != nil {
+		return err
+	}
+	h, err := f.headers(t.credentials, msg, time.Now())
+	if err != nil {
+		return pgoutbox.Permanent(err)
+	}
+	post := func() error { return f.post(ctx, t.url, h, msg.Payload) }
+	if f.traffic != nil {
+		// The gate is not told how these end: one endpoint's silence says nothing of the others.
+		return f.traffic.send(ctx, t.id, post)
+	}
+	err = post()
+	g.record(err)
+	return err
+}
+
+// untried returns a message to the outbox as it was, for the next batch.
+func untried(why error) error { return verdict.Attach(why, verdict.Verdict{Untried: true}) }
