@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"mime"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,6 +34,12 @@ type credentials struct {
 	fixed http.Header
 	// rules escape a message's header that has a reserved name, or the name of a fixed one.
 	rules header.Rules
+}
+
+func (c *credentials) clone() credentials {
+	own := credentials{keys: slices.Clone(c.keys), fixed: c.fixed.Clone(), rules: c.rules}
+	own.rules.Reserved = slices.Clip(c.rules.Reserved) // Adding to it then makes a copy.
+	return own
 }
 
 func (c *credentials) addSecret(secret string) error {

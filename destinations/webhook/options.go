@@ -1,9 +1,11 @@
 package webhook
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"mime"
+	"net/netip"
 	"net/url"
 	"slices"
 	"time"
@@ -40,7 +42,8 @@ func WithTimeout(d time.Duration) Option {
 	}
 }
 
-// WithConcurrency sets how many requests one flush has under way: 8 by default.
+// WithConcurrency sets how many requests one flush has under way. The default is 8
+// under [New], 32 under [NewRouted] and 256 under [NewPerCustomer].
 // Those of one key, and all of an exclusive topic, go one at a time.
 func WithConcurrency(n int) Option {
 	return func(f *Flusher) error {
@@ -76,6 +79,7 @@ func WithEndpointConcurrency(n int) Option {
 // WithDetachAfter lets a request that is unanswered after d go on by itself, holding
 // back only its own key, while the rest of its batch commits. By default a batch
 // waits for its slowest request. Use this when some keys can be far slower than others.
+// Under [NewPerCustomer] it is always on, and the default is 250 ms.
 //
 // A detached request still counts against [WithConcurrency], so set that above the
 // number of keys that may be slow at once. An exclusive topic never detaches.
@@ -99,8 +103,10 @@ func WithDetachAfter(d time.Duration) Option {
 //   - Any other is [Failed].
 //
 // They suit an endpoint that is one service. If it stands for many customers, one
-// customer's 429 should not slow the rest, so map it to [Snooze]. A message that is
-// always answered with Snooze or Unavailable never becomes a dead letter.
+// customer's 429 should not slow the rest, so map it to [Snooze]. Under [NewRouted]
+// and [NewPerCustomer] all those that are Unavailable above are Snooze already, and
+// NewPerCustomer refuses Unavailable. A message that is always answered with Snooze
+// or Unavailable never becomes a dead letter.
 func WithStatus(status int, outcome Outcome) Option {
 	return func(f *Flusher) error {
 		if status < 200 || status > 599 {
@@ -108,6 +114,9 @@ func WithStatus(status int, outcome Outcome) Option {
 		}
 		if !slices.Contains([]Outcome{Delivered, Failed, Permanent, Unavailable, Snooze}, outcome) {
 			return fmt.Errorf("WithStatus needs one of these outcomes for status %d: delivered, failed, permanent, unavailable, snooze", status)
+		}
+		if outcome == Unavailable && f.routing == perCustomer {
+			return fmt.Errorf("WithStatus cannot make status %d unavailable under NewPerCustomer, as one customer could then stop the others", status)
 		}
 		f.outcomes[status] = outcome
 		return nil
@@ -173,6 +182,37 @@ func WithCloudEventsTypeHeader(name string) Option {
 			return errors.New("WithCloudEventsTypeHeader needs the name of a header")
 		}
 		f.eventTypeHeader = name
+		return nil
+	}
+}
+
+// WithAllowedNetworks lets [NewPerCustomer] connect to addresses in these networks,
+// although they are not public. By default it refuses loopback, private, link-local
+// and all other special addresses. Any customer can then have requests sent to
+// anything in these networks, so keep them narrow. The option can be repeated.
+func WithAllowedNetworks(networks ...netip.Prefix) Option {
+	return func(f *Flusher) error {
+		if f.routing != perCustomer {
+			return errors.New("WithAllowedNetworks is for NewPerCustomer: the other constructors trust their endpoint")
+		}
+		for _, network := range networks {
+			if !network.IsValid() || network.Addr().Is4In6() {
+				return fmt.Errorf("WithAllowedNetworks needs networks such as 10.1.0.0/16 or fd00:1::/32, got %v", network)
+			}
+		}
+		f.guard.allowed = append(f.guard.allowed, networks...)
+		return nil
+	}
+}
+
+// WithTLSConfig gives [NewPerCustomer] a copy of config, for roots of your own or a
+// client certificate. It applies to every customer. The default trusts the system's roots.
+func WithTLSConfig(config *tls.Config) Option {
+	return func(f *Flusher) error {
+		if f.routing != perCustomer {
+			return errors.New("WithTLSConfig is for NewPerCustomer: the other constructors take a client")
+		}
+		f.tlsConfig = config.Clone()
 		return nil
 	}
 }

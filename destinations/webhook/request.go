@@ -38,21 +38,36 @@ func (f *Flusher) post(flush context.Context, u *url.URL, h http.Header, payload
 
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, u.String(), bytes.NewReader(payload))
 	if err != nil {
-		return pgoutbox.Unavailable(withoutURL(err))
+		return f.unreachable(flush, withoutURL(err, u))
 	}
 	req.Header = h
 	resp, err := f.client.Do(req)
 	switch {
 	case err == nil:
 		defer func() { _ = resp.Body.Close() }()
-		return f.judge(resp, time.Now())
+		return f.judge(resp, u, time.Now())
 	case sent.Load() && !errors.Is(flush.Err(), context.Canceled) && !isTLSAlert(err):
 		// This message may be what hangs or crashes the handler, so it costs an attempt.
 		// That holds at the flush's deadline too: the gate gave it most of the flush's
 		// time, and if it went back for free it would hang every later flush as well.
-		return fmt.Errorf("%w: %w", errNoResponse, withoutURL(err))
+		return fmt.Errorf("%w: %w", errNoResponse, withoutURL(err, u))
 	default:
-		return pgoutbox.Unavailable(withoutURL(err))
+		return f.unreachable(flush, withoutURL(err, u))
+	}
+}
+
+// unreachable returns the verdict of a request that could not be sent, which is
+// not its message's fault.
+func (f *Flusher) unreachable(flush context.Context, err error) error {
+	switch {
+	case f.routing != perCustomer:
+		return pgoutbox.Unavailable(err) // Every message goes to that host.
+	case errors.Is(flush.Err(), context.Canceled):
+		return untried(err)
+	case errors.Is(err, errNotPublic):
+		return err // Like any URL that cannot be used, it costs an attempt.
+	default:
+		return pgoutbox.Snooze(err, minSnooze)
 	}
 }
 
@@ -61,12 +76,4 @@ func (f *Flusher) post(flush context.Context, u *url.URL, h http.Header, payload
 func isTLSAlert(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op == "remote error"
-}
-
-// withoutURL drops the URL from an error, because its path or query is often a secret.
-func withoutURL(err error) error {
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		return wrapped.Err
-	}
-	return err
 }

@@ -1,13 +1,14 @@
 package webhook
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
@@ -40,7 +41,8 @@ const (
 	Unavailable Outcome = "unavailable"
 	// Snooze makes only the message's key wait, and costs no attempt: see
 	// [pgoutbox.Snooze]. The wait is Retry-After, from a second to an hour, or
-	// 10 seconds if the response has none.
+	// 10 seconds if the response has none. Under [NewRouted] and [NewPerCustomer]
+	// the endpoint's other messages wait too, and the wait grows while this lasts.
 	Snooze Outcome = "snooze"
 )
 
@@ -74,8 +76,8 @@ func (f *Flusher) outcome(status int, wait time.Duration) Outcome {
 	return cmp.Or(f.outcomes[status], usual)
 }
 
-// judge turns a response into a verdict.
-func (f *Flusher) judge(resp *http.Response, now time.Time) error {
+// judge turns the response from u into a verdict.
+func (f *Flusher) judge(resp *http.Response, u *url.URL, now time.Time) error {
 	// Reading frees the connection for the next request. The status alone decides.
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxResponseBytes))
 	status := resp.StatusCode
@@ -87,8 +89,8 @@ func (f *Flusher) judge(resp *http.Response, now time.Time) error {
 
 	err := fmt.Errorf("status %d %s", status, http.StatusText(status))
 	// The body of a redirect or of a 404 tends to repeat the URL.
-	if body = bytes.TrimSpace(body); len(body) > 0 && status/100 != 3 && status != http.StatusNotFound {
-		err = fmt.Errorf("%w: %q", err, body[:min(len(body), maxQuotedBytes)])
+	if text := redact(strings.TrimSpace(string(body)), u); text != "" && status/100 != 3 && status != http.StatusNotFound {
+		err = fmt.Errorf("%w: %q", err, text[:min(len(text), maxQuotedBytes)])
 	}
 	switch outcome {
 	case Permanent:

@@ -14,6 +14,9 @@ import (
 	"github.com/pgoutbox/pgoutbox"
 )
 
+// routedConcurrency lets one path go as fast as the one URL of [New], with three quarters left for the others.
+const routedConcurrency = 4 * defaultConcurrency
+
 // NewRouted returns a flusher that posts each message to a path of its own, below
 // one trusted endpoint. The client is used as by [New].
 //
@@ -31,7 +34,8 @@ import (
 // A path that is throttled, down or slow holds back only its own messages. So the
 // statuses that are [Unavailable] under New are [Snooze] here, and one path can
 // have only a part of the concurrency: see [WithEndpointConcurrency]. If the host
-// cannot be reached at all, the topic backs off.
+// cannot be reached at all, the topic backs off. As under New, a batch waits for its
+// slowest request, so give [WithDetachAfter] if a path may hang.
 func NewRouted(client *http.Client, endpoint string, path func(*pgoutbox.Message) (string, error), opts ...Option) (*Flusher, error) {
 	base, err := parseEndpoint(endpoint)
 	if err != nil {
@@ -40,12 +44,12 @@ func NewRouted(client *http.Client, endpoint string, path func(*pgoutbox.Message
 	if path == nil {
 		return nil, fmt.Errorf("webhook: %w: NewRouted needs a function that gives the path", pgoutbox.ErrInvalidOption)
 	}
-	f, err := configure(perPath, opts)
+	f, err := configure(perPath, append([]Option{WithConcurrency(routedConcurrency)}, opts...))
 	if err != nil {
 		return nil, err
 	}
 	f.useClient(client)
-	f.name = "webhook " + base.Host
+	f.host = base.Host
 	f.locate = func(_ context.Context, msg *pgoutbox.Message) (target, error) {
 		below, err := path(msg)
 		if err != nil {

@@ -15,6 +15,7 @@ package webhook
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
@@ -42,7 +43,7 @@ const (
 // Flusher posts messages over HTTP. It is safe for concurrent use.
 type Flusher struct {
 	routing routing
-	name    string // starts the text of every error
+	host    string // empty if each customer has its own
 	locate  func(context.Context, *pgoutbox.Message) (target, error)
 	client  http.Client
 	// traffic is nil if there is only one URL, and so nothing to keep apart.
@@ -53,6 +54,10 @@ type Flusher struct {
 	endpointConcurrency int
 	detachAfter         time.Duration   // 0 for never
 	outcomes            map[int]Outcome // only those set by WithStatus
+
+	// These are for the client that NewPerCustomer makes.
+	guard     addressGuard
+	tlsConfig *tls.Config
 
 	// common is what the options say of every request.
 	common                             credentials
@@ -76,7 +81,7 @@ func New(client *http.Client, endpoint string, opts ...Option) (*Flusher, error)
 		return nil, err
 	}
 	f.useClient(client)
-	f.name = "webhook " + u.Host
+	f.host = u.Host
 	f.locate = func(context.Context, *pgoutbox.Message) (target, error) { return f.targetAt(u), nil }
 	return f, nil
 }
@@ -91,7 +96,7 @@ func parseEndpoint(endpoint string) (*url.URL, error) {
 }
 
 // configure returns a flusher with its options applied. The constructor adds the
-// client, the name and the way to locate a message's target.
+// client, the host and the way to locate a message's target.
 func configure(r routing, opts []Option) (*Flusher, error) {
 	f := &Flusher{
 		routing:     r,
@@ -155,22 +160,19 @@ func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) err
 	g := &gate{timeout: f.timeout, patience: max(concurrency, minPatience)}
 	// A detached call outlives this flush, so it must use only the context that it is given.
 	return pgoutbox.EachMessage(func(ctx context.Context, msg *pgoutbox.Message) error {
-		if err := f.deliver(ctx, g, msg); err != nil {
-			return fmt.Errorf("%s: %w", f.name, err)
+		if err := g.admit(ctx, time.Now()); err != nil {
+			return named(f.host, untried(err))
 		}
-		return nil
+		t, err := f.locate(ctx, msg)
+		if err != nil {
+			return named(f.host, err)
+		}
+		return named(t.url.Host, f.deliver(ctx, g, t, msg))
 	}, opts...).Flush(ctx, msgs)
 }
 
-// deliver finds where msg goes, and posts it if that may be done now.
-func (f *Flusher) deliver(ctx context.Context, g *gate, msg *pgoutbox.Message) error {
-	if err := g.admit(ctx, time.Now()); err != nil {
-		return untried(err)
-	}
-	t, err := f.locate(ctx, msg)
-	if err != nil {
-		return err
-	}
+// deliver posts msg to its target, if that can take a request now.
+func (f *Flusher) deliver(ctx context.Context, g *gate, t target, msg *pgoutbox.Message) error {
 	h, err := f.headers(t.credentials, msg, time.Now())
 	if err != nil {
 		return pgoutbox.Permanent(err)
@@ -187,3 +189,15 @@ func (f *Flusher) deliver(ctx context.Context, g *gate, msg *pgoutbox.Message) e
 
 // untried returns a message to the outbox as it was, for the next batch.
 func untried(why error) error { return verdict.Attach(why, verdict.Verdict{Untried: true}) }
+
+// named starts an error with the host that it is about, if that is known.
+func named(host string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case host == "":
+		return fmt.Errorf("webhook: %w", err)
+	default:
+		return fmt.Errorf("webhook %s: %w", host, err)
+	}
+}
