@@ -90,6 +90,23 @@ func TestAFlushStartsOnlyTheRequestsThatItHasTimeFor(t *testing.T) {
 	}
 }
 
+func TestPathsThatHangDoNotEndTheFlush(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, err := webhook.NewRouted(&http.Client{Transport: slowTransport{}}, "http://127.0.0.1/", pathFromHeader, webhook.WithConcurrency(1))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var msgs []*pgoutbox.Message
+		for i, takes := range []string{"1h", "2h", "3h", "4h", "1s"} {
+			msgs = append(msgs, addressed(int64(i), takes))
+			msgs[i].Headers["Takes"] = takes
+		}
+		if errs := post(t, f, msgs...); errs[3] == nil || errs[4] != nil {
+			t.Errorf("errors %v, want the last one delivered", errs)
+		}
+	})
+}
+
 func TestACancelledRequestCostsNoAttempt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
