@@ -64,6 +64,9 @@ func MigrationStatus(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt)
 // migration tool. The script takes the schema from version after to the latest, so
 // pass 0 for a new database. It records each version as [Migrate] does, and the two
 // can be mixed.
+//
+// Each version has its own BEGIN and COMMIT. For a tool that wraps the script in a
+// transaction, use "pgoutbox migrate sql" with --no-transaction or --format goose.
 func MigrationSQL(after int64, opts ...OutboxOpt) (string, error) {
 	_, migrations, err := configure(opts)
 	if err != nil {

@@ -108,28 +108,3 @@ func newMigrateStatusCommand(g *globals) *cobra.Command {
 	cmd.Flags().BoolVar(&check, "check", false, "exit 1 unless the schema is up to date")
 	return cmd
 }
-
-func newMigrateSQLCommand(g *globals) *cobra.Command {
-	var after int64
-	cmd := &cobra.Command{
-		Use:   "sql",
-		Short: "Print the migrations as SQL, for psql or your own migration tool",
-		Long: `Print the migrations as SQL, for psql or your own migration tool.
-
-It needs no database. The script records its version, so the outbox knows that it ran.`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if after < 0 {
-				return errors.New("--after: want a version of 0 or more")
-			}
-			script, err := pgoutbox.MigrationSQL(after, pgoutbox.WithSchema(g.schema))
-			if err != nil {
-				return err
-			}
-			_, err = io.WriteString(cmd.OutOrStdout(), script)
-			return err
-		},
-	}
-	cmd.Flags().Int64Var(&after, "after", 0, "print only the migrations after this `version`")
-	return cmd
-}

@@ -52,3 +52,71 @@ func TestMigrateSQLInstallsThroughPsql(t *testing.T) {
 	wantResult(t, psql.Wait(), 0, "CREATE TABLE")
 	wantResult(t, clitest.Run(t, "", nil, "migrate", "status", "--check", "--database-url", url, "--schema", schema), 0, "is up to date")
 }
+
+// The tests with goose and golang-migrate are in e2e/migrations.
+func TestMigrateSQLWithoutATransactionNeedsTheCallers(t *testing.T) {
+	t.Parallel()
+	url, schema := pgtest.URL(t), pgtest.Schema(t)
+	script := clitest.Run(t, "", nil, "migrate", "sql", "--no-transaction", "--schema", schema).Stdout
+	psql := func(input string) clitest.Result {
+		return clitest.StartProgram(t, pgtest.Bin(t, "psql"), input, nil, "-XAt", "-v", "ON_ERROR_STOP=1", "-d", url).Wait()
+	}
+	status := func() clitest.Result {
+		return clitest.Run(t, "", nil, "migrate", "status", "--database-url", url, "--schema", schema)
+	}
+
+	wantResult(t, psql(script), 3, "must run inside one transaction")
+	wantResult(t, status(), 0, "is not installed")
+
+	wantResult(t, psql("BEGIN;\n"+script+"ROLLBACK;"), 0, "CREATE TABLE")
+	wantResult(t, status(), 0, "is not installed")
+
+	// What follows the script in the transaction has the caller's own timeout.
+	wantResult(t, psql("BEGIN; SET LOCAL lock_timeout = '77s';\n"+script+"SELECT 'then ' || current_setting('lock_timeout'); COMMIT;"), 0, "then 77s")
+	wantResult(t, status(), 0, "is up to date")
+}
+
+func TestMigrateWaitsForAScriptThatIsRunning(t *testing.T) {
+	t.Parallel()
+	url := pgtest.Database(t)
+	pool := pgtest.PoolAt(t, url)
+	tx, err := pool.Begin(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer tx.Rollback(t.Context())
+	if _, err := tx.Exec(t.Context(), clitest.Run(t, "", nil, "migrate", "sql", "--no-transaction").Stdout); err != nil {
+		t.Fatal(err)
+	}
+
+	// The command connects anew each time that it tries for the lock. Without the
+	// lock it would run into the script's tables, and fail once they are committed.
+	sessions := func() (n int) {
+		if err := pool.QueryRow(t.Context(), "SELECT sessions FROM pg_stat_database WHERE datname = current_database()").Scan(&n); err != nil {
+			t.Fatal(err)
+		}
+		return n
+	}
+	before := sessions()
+	migrate := clitest.Start(t, nil, "migrate", "--database-url", url)
+	pgtest.Eventually(t, "several tries for the lock", func() bool { return sessions() > before+6 })
+	if err := tx.Commit(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	wantResult(t, migrate.Wait(), 0, `schema "outbox"`)
+}
+
+func TestMigrateSQLRefusesBadFlags(t *testing.T) {
+	t.Parallel()
+	for flags, want := range map[string]string{
+		"--format flyway":             `--format: want sql or goose, not "flyway"`,
+		"--format goose --after -1":   "--after: want a version of 0 or more",
+		"--no-transaction --after 99": "version 99 is not between 0 and",
+		"--format goose --schema a'b": "a'b",
+	} {
+		got := clitest.Run(t, "", nil, append([]string{"migrate", "sql"}, strings.Fields(flags)...)...)
+		if wantResult(t, got, 1, want); got.Stdout != "" {
+			t.Errorf("%s printed a script:\n%s", flags, got.Stdout)
+		}
+	}
+}

@@ -19,8 +19,14 @@ func newVersionCommand(*globals) *cobra.Command {
 	}
 }
 
-// version is what the Go toolchain stamped: a tag, a pseudo-version or "(devel)".
+// release is set by the linker, in the builds of "make dist" and the Dockerfile.
+var release string
+
+// version is the release, or else what the Go toolchain stamped: a tag, a pseudo-version or "(devel)".
 func version() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version
 	}
