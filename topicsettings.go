@@ -30,7 +30,8 @@ type TopicSettings struct {
 // All but the retry policy are saved in the database, where they apply to every client and
 // outlast the subscription. It saves them once for each topic, before its first flush. A pattern
 // also saves them at its start for those of its topics that are paused or have settings already.
-// That takes a row for each topic, and the subscription remembers each one's name.
+// That takes a row for each topic, and the subscription remembers each one's name. Until they are
+// saved, maintenance goes by the old values, so raise a ttl with [Client.SetExpiration] if it is urgent.
 func WithTopicSettings(s TopicSettings) SubscribeOpt {
 	s = TopicSettings{Retry: clone(s.Retry), TTL: clone(s.TTL), DeadLetterOnExpiry: clone(s.DeadLetterOnExpiry), Archive: clone(s.Archive)}
 	return func(c *subscribeConfig) error {

@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"strings"
-	"time"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -18,13 +19,11 @@ import (
 )
 
 type relayFlags struct {
-	routes              []string
-	file                string
-	wakeUps             string
-	check               bool
-	logFormat, logLevel string
-	monitor             monitor.Config
-	options             relay.Options
+	routes, patternRoutes []string
+	file                  string
+	wakeUps               string
+	check                 bool
+	process               config.Process
 }
 
 func newRelayCommand(g *globals) *cobra.Command {
@@ -44,12 +43,14 @@ A route is TOPIC=URL. The URL is one of:
   stdout
 
 Webhooks are signed with $` + config.WebhookSecretEnv + `, if it is set. A --config file
-adds TLS, credentials, settings for each route, and several databases.
+adds TLS, credentials, a target for each message, fan-out, settings for each route,
+and several databases.
 
 Several relays share the load; with --exclusive they stand by for each other.
-SIGTERM finishes the flushes under way, and exits 0.`,
+SIGHUP reloads the file. SIGTERM finishes the flushes under way, and exits 0.`,
 		Example: `  pgoutbox relay --route orders=http://127.0.0.1:9000/hook
   pgoutbox relay --route orders=kafka://127.0.0.1:9092 --route audit=stdout
+  pgoutbox relay --route-pattern 'tenant.*=nats://127.0.0.1:4222'
   pgoutbox relay --config relay.yaml --check`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -62,6 +63,7 @@ SIGTERM finishes the flushes under way, and exits 0.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringArrayVar(&f.routes, "route", nil, "deliver a topic, as `TOPIC=URL`; can be repeated")
+	flags.StringArrayVar(&f.patternRoutes, "route-pattern", nil, "deliver every topic that matches, as `PATTERN=URL`, where * matches anything; can be repeated")
 	flags.StringVar(&f.file, "config", "", "YAML `file` of routes and databases")
 	flags.BoolVar(&f.check, "check", false, "check the configuration, print it and exit, without connecting")
 	for _, setting := range config.Settings {
@@ -75,52 +77,81 @@ SIGTERM finishes the flushes under way, and exits 0.`,
 		}
 	}
 	flags.StringVar(&f.wakeUps, "wake-ups", "on", "a direct database `URL` to listen at, from behind a transaction pooler; or off, to poll only")
-	flags.BoolVar(&f.options.Migrate, "migrate", true, "install or upgrade the schema at start; if false, wait for that")
-	flags.DurationVar(&f.options.LeaseDuration, "lease-duration", 30*time.Second, "how long a relay that stops answering keeps its exclusive topics")
-	flags.DurationVar(&f.options.ShutdownTimeout, "shutdown-timeout", 25*time.Second, "how long flushes get to finish after SIGTERM")
-	flags.StringVar(&f.monitor.Listen, "listen", "", "serve the dashboard, /metrics, /healthz and /readyz at this `address`; beyond loopback it needs $"+monitor.TokenEnv)
-	flags.BoolVar(&f.monitor.ReadOnly, "read-only", false, "let the dashboard change nothing")
-	flags.StringVar(&f.logFormat, "log-format", "text", "`format` of the log: text or json")
-	flags.StringVar(&f.logLevel, "log-level", "info", "least `level` to log: debug, info, warn or error")
+	p, defaults := &f.process, config.DefaultProcess
+	flags.BoolVar(&p.Migrate, "migrate", defaults.Migrate, "install or upgrade the schema at start; if false, wait for that")
+	flags.DurationVar(&p.LeaseDuration, "lease-duration", defaults.LeaseDuration, "how long a relay that stops answering keeps its exclusive topics")
+	flags.DurationVar(&p.ShutdownTimeout, "shutdown-timeout", defaults.ShutdownTimeout, "how long flushes get to finish after SIGTERM")
+	flags.StringVar(&p.Listen, "listen", "", "serve the dashboard, /metrics, /healthz and /readyz at this `address`; beyond loopback it needs $"+monitor.TokenEnv)
+	flags.StringVar(&p.MetricsListen, "metrics-listen", "", "serve only /metrics, /healthz and /readyz at this `address`, with no token")
+	flags.BoolVar(&p.ReadOnly, "read-only", false, "let the dashboard change nothing")
+	flags.StringVar(&p.LogFormat, "log-format", defaults.LogFormat, "`format` of the log: text or json")
+	flags.StringVar(&p.LogLevel, "log-level", defaults.LogLevel, "least `level` to log: debug, info, warn or error")
 	commandLineOnly(cmd, "check")
 	return cmd
 }
 
 func (f *relayFlags) run(cmd *cobra.Command, g *globals) error {
-	if f.options.LeaseDuration <= 0 {
+	// This comes first, or a SIGHUP during the start would end the process.
+	reloads := make(chan os.Signal, 1)
+	if !f.check {
+		signal.Notify(reloads, syscall.SIGHUP)
+	}
+	if f.process.LeaseDuration <= 0 {
 		return errors.New("--lease-duration: want a positive duration")
 	}
-	if f.options.ShutdownTimeout <= 0 {
+	if f.process.ShutdownTimeout <= 0 {
 		return errors.New("--shutdown-timeout: want a positive duration")
 	}
-	log, err := relay.NewLogger(cmd.ErrOrStderr(), f.logFormat, f.logLevel)
+	load := func() (*config.Config, error) { return f.load(cmd.Flags(), g) }
+	cfg, err := load()
 	if err != nil {
 		return err
 	}
-	cfg, err := f.load(cmd.Flags(), g)
+	log, err := relay.NewLogger(cmd.ErrOrStderr(), cfg.Process.LogFormat, cfg.Process.LogLevel)
 	if err != nil {
 		return err
 	}
 	if f.check {
+		for _, warning := range cfg.Warnings {
+			fmt.Fprintln(terminal.Writer(cmd.ErrOrStderr()), "pgoutbox: warning:", warning)
+		}
 		_, err := io.WriteString(terminal.Writer(cmd.OutOrStdout()), cfg.String())
 		return err
 	}
 
-	f.options.Logger, f.options.Stdout = log, cmd.OutOrStdout()
-	if f.monitor.Listen != "" {
-		f.monitor.Token, f.monitor.Logger = os.Getenv(monitor.TokenEnv), log
-		if f.options.Monitor, err = monitor.Listen(f.monitor); err != nil {
+	opts := relay.Options{Logger: log, Stdout: cmd.OutOrStdout(), Reloads: reloads, Load: load}
+	if p := cfg.Process; p.Listen != "" || p.MetricsListen != "" {
+		opts.Monitor, err = monitor.New(monitor.Config{Listen: p.Listen, Token: os.Getenv(monitor.TokenEnv), ReadOnly: p.ReadOnly, Logger: log})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = opts.Monitor.Close() }()
+		if err := bind(opts.Monitor, p); err != nil {
+			return err
+		}
+	}
+	return relay.Run(cmd.Context(), cfg, opts)
+}
+
+func bind(m *monitor.Monitor, p config.Process) error {
+	if p.Listen != "" {
+		if err := m.BindDashboard(); err != nil {
 			return fmt.Errorf("--listen: %w", err)
 		}
-		defer func() { _ = f.options.Monitor.Close() }()
 	}
-	return relay.Run(cmd.Context(), cfg, f.options)
+	if p.MetricsListen != "" {
+		if err := m.BindMetrics(p.MetricsListen); err != nil {
+			return fmt.Errorf("--metrics-listen: %w", err)
+		}
+	}
+	return nil
 }
 
 func (f *relayFlags) load(flags *pflag.FlagSet, g *globals) (*config.Config, error) {
 	_, inherited := lookUpVariable("database-url")
 	src := config.Sources{
-		FileName: f.file, Routes: f.routes, Schema: g.schema, WakeUps: f.wakeUps, LookupEnv: os.LookupEnv,
+		FileName: f.file, Routes: f.routes, PatternRoutes: f.patternRoutes, Process: f.process, FlagGiven: flags.Changed,
+		Schema: g.schema, WakeUps: f.wakeUps, LookupEnv: os.LookupEnv,
 		DatabaseURL: g.databaseURL, DatabaseURLIsExplicit: g.databaseURL != strings.TrimSpace(inherited),
 	}
 	for _, setting := range config.Settings {

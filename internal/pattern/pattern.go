@@ -54,6 +54,17 @@ func (p Pattern) Match(topic string) bool {
 	return false
 }
 
+// Overlaps reports whether some topic matches both patterns.
+func (p Pattern) Overlaps(other Pattern) bool {
+	if !strings.Contains(p.text, star) || !strings.Contains(other.text, star) {
+		return p.Match(other.text) || other.Match(p.text)
+	}
+	// Each one's stars can take in all that the other has in its middle, so only the ends count.
+	suffix := func(p Pattern) string { return p.text[strings.LastIndex(p.text, star)+1:] }
+	return (strings.HasPrefix(p.Prefix(), other.Prefix()) || strings.HasPrefix(other.Prefix(), p.Prefix())) &&
+		(strings.HasSuffix(suffix(p), suffix(other)) || strings.HasSuffix(suffix(other), suffix(p)))
+}
+
 var toLike = strings.NewReplacer(star, `%`, `%`, `\%`, `_`, `\_`, `\`, `\\`)
 
 // Like returns the pattern for SQL's LIKE, with its default escape character.

@@ -2,8 +2,11 @@ package pattern
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"testing"
+
+	"pgregory.net/rapid"
 
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
@@ -88,4 +91,26 @@ func TestBeatsIsAnOrder(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestOverlapsIfSomeTopicMatchesBoth(t *testing.T) {
+	// Patterns this short overlap in a topic of 6 letters at most, if they do at all.
+	topics := []string{""}
+	for i := 0; len(topics[i]) < 6; i++ {
+		topics = append(topics, topics[i]+"a", topics[i]+"b")
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		draw := func(label string) Pattern {
+			p, err := Parse(rapid.StringMatching(`[ab*]{1,4}`).Draw(t, label))
+			if err != nil {
+				t.Fatal(err)
+			}
+			return p
+		}
+		p, q := draw("p"), draw("q")
+		want := slices.ContainsFunc(topics, func(topic string) bool { return p.Match(topic) && q.Match(topic) })
+		if got := p.Overlaps(q); got != want {
+			t.Fatalf("%s overlaps %s: got %t, want %t", p, q, got, want)
+		}
+	})
 }

@@ -1,17 +1,17 @@
 // Package monitor serves the dashboard, Prometheus metrics and health probes
-// of one or several clients from one address.
+// of one or several clients.
 //
-// [Listen] binds the address at once, so that a bad one stops the command before
-// it starts any work. Clients are added later, as their databases are reached.
+// Addresses are bound at once, so that a bad one stops the command before it starts
+// any work. Clients are added later, as their databases are reached.
 //
 // The dashboard shows payloads, so an address that other machines could reach is
 // refused unless there is a token. The two probes answer anyone, but /readyz gives
-// its reasons only to those who may see the dashboard.
+// its reasons only to those who may see the dashboard. A second address can serve the
+// metrics and probes alone, to anyone, so that a scraper needs no such token.
 //
 // There is one lock, Monitor.mu, for the list of clients. A request copies the
 // list and lets go of the lock before it does any work, so a slow database cannot
-// hold up [Monitor.Add] or another request. The list only grows, which lets a
-// client's place in it serve as its URL.
+// hold up [Monitor.Add] or another request.
 package monitor
 
 import (
@@ -22,11 +22,11 @@ import (
 	"net/http"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/rs/zerolog"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/trace/noop"
 
@@ -40,9 +40,7 @@ import (
 // show it in the process list.
 const TokenEnv = "PGOUTBOX_TOKEN"
 
-const shutdownGrace = 5 * time.Second
-
-// Config says where to listen and who may do what.
+// Config says where to serve the dashboard, and who may do what there.
 type Config struct {
 	// Listen is host:port. Any host but a loopback one needs a Token.
 	Listen string
@@ -52,56 +50,75 @@ type Config struct {
 	Logger   zerolog.Logger
 }
 
-// Monitor is a bound address, and the clients to show on it.
+// Monitor is one or two bound addresses, and the clients to show on them.
 type Monitor struct {
-	cfg      Config
-	gate     access.Gate
-	listener net.Listener
-	meters   *sdkmetric.MeterProvider
-	metrics  http.Handler
+	cfg  Config
+	gate access.Gate
+	// Either listener may be nil.
+	dashboardListener, metricsListener net.Listener
 
-	recording     context.Context // Outlives any one call: Add starts recorders, Close ends them.
-	stopRecording context.CancelFunc
-	recorders     sync.WaitGroup
+	meters  *sdkmetric.MeterProvider
+	metrics http.Handler
+	// reloadFailing is a gauge that only a relay sets.
+	reloadFailing metric.Int64Gauge
+
+	watching     context.Context // Outlives any one call: Add starts watchers, Close ends them.
+	stopWatching context.CancelFunc
+	watchers     sync.WaitGroup
 
 	mu      sync.Mutex
 	sources []source
+	// numbers gives each name its URL. It keeps those that are removed, so that an open
+	// page never comes to act on another database.
+	numbers map[string]int
 }
 
 type source struct {
 	Name      string
+	Number    int
 	client    *pgoutbox.Client
-	dashboard http.Handler
+	dashboard http.Handler // nil if there is no address for it
+	unwatch   context.CancelFunc
 }
 
-// Listen checks cfg and binds its address.
-func Listen(cfg Config) (*Monitor, error) {
-	if _, _, err := net.SplitHostPort(cfg.Listen); err != nil {
-		return nil, fmt.Errorf("the listen address must be host:port, like 127.0.0.1:8080: %w", err)
-	}
-	if cfg.Token != "" {
-		if err := access.CheckToken(cfg.Token); err != nil {
-			return nil, fmt.Errorf("%s: %w", TokenEnv, err)
-		}
-	} else if !access.IsLoopback(cfg.Listen) {
-		return nil, fmt.Errorf("other machines could reach %q, so it needs a token: set %s, or listen on 127.0.0.1", cfg.Listen, TokenEnv)
-	}
-	m := &Monitor{cfg: cfg, gate: access.Gate{Token: cfg.Token}}
+// New returns a monitor that has no address yet.
+func New(cfg Config) (*Monitor, error) {
+	m := &Monitor{cfg: cfg, gate: access.Gate{Token: cfg.Token}, numbers: map[string]int{}}
 	var err error
 	if m.meters, m.metrics, err = newPrometheus(); err != nil {
 		return nil, err
 	}
-	if m.listener, err = new(net.ListenConfig).Listen(context.Background(), "tcp", cfg.Listen); err != nil {
+	m.reloadFailing, err = m.meters.Meter("pgoutbox").Int64Gauge("pgoutbox.relay.reload.failing",
+		metric.WithDescription("1 if the relay refused its last reload, and runs an older config than its file."))
+	if err != nil {
 		return nil, err
 	}
 	// The default handler would write to standard error in a format of its own.
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { cfg.Logger.Warn().Err(err).Msg("metrics are incomplete") }))
-	m.recording, m.stopRecording = context.WithCancel(context.Background())
+	m.watching, m.stopWatching = context.WithCancel(context.Background())
 	return m, nil
 }
 
-// URL returns the address that was bound.
-func (m *Monitor) URL() string { return "http://" + m.listener.Addr().String() }
+// Listen returns a monitor that has bound the dashboard's address.
+func Listen(cfg Config) (*Monitor, error) {
+	m, err := New(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.BindDashboard(); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+// NoteReload sets the gauge that says whether a relay's last reload was refused.
+func (m *Monitor) NoteReload(refused bool) {
+	var value int64
+	if refused {
+		value = 1
+	}
+	m.reloadFailing.Record(context.Background(), value)
+}
 
 // Observer returns what to give the named client, for its work to show in /metrics.
 func (m *Monitor) Observer(name string) (pgoutbox.Observer, error) {
@@ -127,14 +144,7 @@ func (m *Monitor) Add(name string, client *pgoutbox.Client) error {
 	if slices.ContainsFunc(m.sources, func(s source) bool { return s.Name == name }) {
 		return fmt.Errorf("two monitored clients are named %q", name)
 	}
-	opts := []dashboard.Option{dashboard.WithName(name), dashboard.WithLogger(m.cfg.Logger)}
-	if m.cfg.Token != "" {
-		opts = append(opts, dashboard.WithToken(m.cfg.Token))
-	}
-	if m.cfg.ReadOnly {
-		opts = append(opts, dashboard.WithReadOnly())
-	}
-	pages, err := dashboard.New(client, opts...)
+	pages, err := m.newDashboard(name, client)
 	if err != nil {
 		return err
 	}
@@ -142,13 +152,51 @@ func (m *Monitor) Add(name string, client *pgoutbox.Client) error {
 	if err != nil {
 		return err
 	}
-	// Shutting the provider down ends the watch.
-	if _, err := observer.Watch(client); err != nil {
+	stopGauges, err := observer.Watch(client)
+	if err != nil {
 		return err
 	}
-	m.sources = append(m.sources, source{Name: name, client: client, dashboard: pages})
-	m.recorders.Go(func() { pages.Record(m.recording) })
+	if _, known := m.numbers[name]; !known {
+		m.numbers[name] = len(m.numbers)
+	}
+	watching, unwatch := context.WithCancel(m.watching)
+	added := source{Name: name, Number: m.numbers[name], client: client, unwatch: unwatch}
+	if pages != nil {
+		added.dashboard = pages
+		m.watchers.Go(func() { pages.Record(watching) })
+	}
+	m.watchers.Go(func() {
+		<-watching.Done()
+		_ = stopGauges() // It waits for a scrape that is under way, and cannot fail.
+	})
+	m.sources = append(m.sources, added)
+	slices.SortFunc(m.sources, func(a, b source) int { return a.Number - b.Number })
 	return nil
+}
+
+// newDashboard returns nil if there is no address to show one at.
+func (m *Monitor) newDashboard(name string, client *pgoutbox.Client) (*dashboard.Handler, error) {
+	if m.dashboardListener == nil {
+		return nil, nil
+	}
+	opts := []dashboard.Option{dashboard.WithName(name), dashboard.WithLogger(m.cfg.Logger)}
+	if m.cfg.Token != "" {
+		opts = append(opts, dashboard.WithToken(m.cfg.Token))
+	}
+	if m.cfg.ReadOnly {
+		opts = append(opts, dashboard.WithReadOnly())
+	}
+	return dashboard.New(client, opts...)
+}
+
+// Remove undoes [Monitor.Add], if there was one for the name. It waits for nothing.
+func (m *Monitor) Remove(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if i := slices.IndexFunc(m.sources, func(s source) bool { return s.Name == name }); i >= 0 {
+		m.sources[i].unwatch()
+		m.sources = slices.Delete(m.sources, i, i+1)
+	}
 }
 
 func (m *Monitor) currentSources() []source {
@@ -157,32 +205,16 @@ func (m *Monitor) currentSources() []source {
 	return slices.Clone(m.sources)
 }
 
-// Serve answers requests until ctx ends, and then closes the Monitor.
-func (m *Monitor) Serve(ctx context.Context) error {
-	server := &http.Server{Handler: m.routes(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
-	ended := make(chan error, 1)
-	go func() { ended <- server.Serve(m.listener) }()
-	select {
-	case err := <-ended:
-		return errors.Join(fmt.Errorf("serve on %s: %w", m.listener.Addr(), err), server.Close(), m.Close())
-	case <-ctx.Done():
-	}
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
-	defer cancel()
-	if server.Shutdown(grace) != nil {
-		_ = server.Close() // Cuts off the requests that outstayed the grace.
-	}
-	<-ended
-	return m.Close()
+func (m *Monitor) namesEverAdded() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.numbers)
 }
 
-// Close frees the address and stops using the clients. It may be called twice.
+// Close frees the addresses and stops using the clients. It may be called twice.
 func (m *Monitor) Close() error {
-	m.stopRecording()
-	m.recorders.Wait()
+	m.stopWatching()
+	m.watchers.Wait()
 	_ = m.meters.Shutdown(context.Background()) // Fails only when repeated: a pull exporter has nothing to flush.
-	if err := m.listener.Close(); !errors.Is(err, net.ErrClosed) {
-		return err
-	}
-	return nil
+	return errors.Join(unbind(m.dashboardListener), unbind(m.metricsListener))
 }

@@ -16,7 +16,7 @@ const probeTimeout = 5 * time.Second
 
 // serveReadiness needs no token, since probes have none. The reasons can name
 // hosts and topics, so they are only for those who may see the dashboard.
-func (m *Monitor) serveReadiness(w http.ResponseWriter, r *http.Request) {
+func (m *Monitor) serveReadiness(w http.ResponseWriter, r *http.Request, withReasons bool) {
 	ctx, cancel := context.WithTimeout(r.Context(), probeTimeout)
 	defer cancel()
 	sources := m.currentSources()
@@ -35,7 +35,7 @@ func (m *Monitor) serveReadiness(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		body = "not ready\n"
 	}
-	if m.gate.Allows(r) {
+	if withReasons {
 		body += strings.Join(notes, "")
 	}
 	_, _ = io.WriteString(w, body)

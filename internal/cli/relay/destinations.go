@@ -1,13 +1,15 @@
 package relay
 
 import (
-	"cmp"
 	"context"
+	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/destinations/rabbitmq"
@@ -20,37 +22,45 @@ const (
 	dialTimeout = 10 * time.Second
 )
 
+// link is what is needed to open a client for a destination.
+type link struct {
+	config.Destination
+	log zerolog.Logger
+	// connecting must be called whenever the client makes a connection, or loses one.
+	connecting func()
+}
+
 // openDestination returns a route's flusher, and the function that closes its
 // client if it has one, even after an error. The broker need not be up: each
 // client connects, and reconnects, by itself.
-func openDestination(r config.Route, opts Options) (pgoutbox.Flusher, func(), error) {
-	d := r.Destination
-	log := opts.Logger.With().Str("topic", r.Topic).Stringer("to", d).Logger()
-	d.Target = cmp.Or(d.Target, r.Topic)
+//
+// A fan-out has no flusher here, since that belongs to each database's client.
+func openDestination(d link, stdout io.Writer) (pgoutbox.Flusher, func(), error) {
 	switch d.Kind {
 	case config.Kafka:
-		return openKafka(d, log)
+		return openKafka(d)
 	case config.NATS:
-		return openNATS(d, log)
+		return openNATS(d)
 	case config.RabbitMQ:
 		return openRabbitMQ(d)
 	case config.Redis:
-		return openRedis(d, log)
+		return openRedis(d)
 	case config.Webhook:
 		return openWebhook(d)
 	case config.Stdout:
-		return printer(opts.Stdout), nil, nil
+		return printer(stdout), nil, nil
 	default:
 		return nil, nil, nil
 	}
 }
 
-func openRabbitMQ(d config.Destination) (pgoutbox.Flusher, func(), error) {
+func openRabbitMQ(d link) (pgoutbox.Flusher, func(), error) {
 	address := url.URL{Scheme: "amqp", Host: d.Addresses[0]}
 	if d.TLS != nil {
 		address.Scheme = "amqps"
 	}
 	dial := func(context.Context) (*amqp.Connection, error) {
+		d.connecting()
 		cfg := amqp.Config{
 			Vhost:           d.VirtualHost,
 			TLSClientConfig: d.TLS.Clone(),
@@ -63,15 +73,25 @@ func openRabbitMQ(d config.Destination) (pgoutbox.Flusher, func(), error) {
 		}
 		return amqp.DialConfig(address.String(), cfg)
 	}
-	flusher, err := rabbitmq.New(dial, d.Exchange, d.Target)
+	var flusher *rabbitmq.Flusher
+	var err error
+	if d.Template != nil {
+		flusher, err = rabbitmq.NewRouted(dial, d.Exchange, d.Template.Fill)
+	} else {
+		flusher, err = rabbitmq.New(dial, d.Exchange, d.Target)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
 	return flusher, func() { _ = flusher.Close() }, nil
 }
 
-func openWebhook(d config.Destination) (pgoutbox.Flusher, func(), error) {
+func openWebhook(d link) (pgoutbox.Flusher, func(), error) {
 	transport := &http.Transport{
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			d.connecting()
+			return new(net.Dialer).DialContext(ctx, network, address)
+		},
 		Proxy:                  http.ProxyFromEnvironment,
 		TLSClientConfig:        d.TLS,
 		TLSHandshakeTimeout:    dialTimeout,
@@ -80,6 +100,11 @@ func openWebhook(d config.Destination) (pgoutbox.Flusher, func(), error) {
 		IdleConnTimeout:        time.Minute,
 		MaxResponseHeaderBytes: 64 << 10,
 	}
-	flusher, err := webhook.New(&http.Client{Transport: transport}, d.Webhook.URL, d.Webhook.Options...)
+	client := &http.Client{Transport: transport}
+	if d.Template != nil {
+		flusher, err := webhook.NewRouted(client, d.Webhook.URL, d.Template.Fill, d.Webhook.Options...)
+		return flusher, transport.CloseIdleConnections, err
+	}
+	flusher, err := webhook.New(client, d.Webhook.URL, d.Webhook.Options...)
 	return flusher, transport.CloseIdleConnections, err
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/cli/relay/config"
 )
 
-func openKafka(d config.Destination, log zerolog.Logger) (pgoutbox.Flusher, func(), error) {
-	gate := &kafkaGate{log: log}
+func openKafka(d link) (pgoutbox.Flusher, func(), error) {
+	gate := &kafkaGate{log: d.log, connecting: d.connecting}
 	opts := []kgo.Opt{
 		kgo.SeedBrokers(d.Addresses...),
 		kgo.ClientID(clientName),
@@ -31,13 +31,17 @@ func openKafka(d config.Destination, log zerolog.Logger) (pgoutbox.Flusher, func
 		opts = append(opts, kgo.DialTLSConfig(d.TLS))
 	}
 	if d.Username != "" {
-		opts = append(opts, kgo.SASL(saslMechanism(d)))
+		opts = append(opts, kgo.SASL(saslMechanism(d.Destination)))
 	}
 	var err error
 	if gate.client, err = kgo.NewClient(opts...); err != nil {
 		return nil, nil, err
 	}
-	gate.next, err = kafka.New(gate.client, d.Target)
+	if d.Template != nil {
+		gate.next, err = kafka.NewRouted(gate.client, d.Template.Fill)
+	} else {
+		gate.next, err = kafka.New(gate.client, d.Target)
+	}
 	return gate, gate.client.Close, err
 }
 
@@ -55,10 +59,11 @@ func saslMechanism(d config.Destination) sasl.Mechanism {
 // kafkaGate fails a flush at once while no broker can be reached. The client
 // would retry until the flush's timeout, hiding the cause and holding up a shutdown.
 type kafkaGate struct {
-	client    *kgo.Client
-	next      pgoutbox.Flusher
-	log       zerolog.Logger
-	reachable atomic.Bool
+	client     *kgo.Client
+	next       pgoutbox.Flusher
+	log        zerolog.Logger
+	connecting func()
+	reachable  atomic.Bool
 }
 
 func (g *kafkaGate) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
@@ -73,6 +78,7 @@ func (g *kafkaGate) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) e
 
 // OnBrokerConnect implements [kgo.HookBrokerConnect].
 func (g *kafkaGate) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, conn net.Conn, err error) {
+	g.connecting()
 	if err == nil || errors.Is(err, context.Canceled) {
 		return
 	}

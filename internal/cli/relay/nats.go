@@ -7,18 +7,16 @@ import (
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/destinations/nats"
-	"github.com/pgoutbox/pgoutbox/internal/cli/relay/config"
 )
 
-func openNATS(d config.Destination, log zerolog.Logger) (pgoutbox.Flusher, func(), error) {
+func openNATS(d link) (pgoutbox.Flusher, func(), error) {
 	// A flush sees only that the connection is down. These say why.
 	report := func(_ *natsgo.Conn, err error) {
-		if err != nil {
-			log.Warn().Err(err).Msg("NATS connection trouble")
+		if d.connecting(); err != nil {
+			d.log.Warn().Err(err).Msg("NATS connection trouble")
 		}
 	}
 	opts := []natsgo.Option{
@@ -39,17 +37,16 @@ func openNATS(d config.Destination, log zerolog.Logger) (pgoutbox.Flusher, func(
 	if d.CredentialsFile != "" {
 		opts = append(opts, natsgo.UserCredentials(d.CredentialsFile))
 	}
-	link := &natsLink{servers: strings.Join(d.Addresses, ","), opts: opts, subject: d.Target, log: log}
-	_, err := link.open()
-	return link, link.close, err
+	l := &natsLink{link: d, opts: opts}
+	_, err := l.open()
+	return l, l.close, err
 }
 
 // natsLink is a flusher that replaces its connection once that has closed. The client
 // reconnects after an outage, but gives up for good after most protocol errors.
 type natsLink struct {
-	servers, subject string
-	opts             []natsgo.Option
-	log              zerolog.Logger
+	link
+	opts []natsgo.Option
 
 	mu      sync.Mutex
 	conn    *natsgo.Conn
@@ -78,13 +75,15 @@ func (l *natsLink) open() (*nats.Flusher, error) {
 	default:
 		return l.flusher, nil
 	}
-	conn, err := natsgo.Connect(l.servers, l.opts...)
+	conn, err := natsgo.Connect(strings.Join(l.Addresses, ","), l.opts...)
 	if err != nil {
 		return nil, err
 	}
 	js, err := jetstream.New(conn)
-	if err == nil {
-		l.flusher, err = nats.New(js, l.subject)
+	if err == nil && l.Template != nil {
+		l.flusher, err = nats.NewRouted(js, l.Template.Fill)
+	} else if err == nil {
+		l.flusher, err = nats.New(js, l.Target)
 	}
 	if err != nil {
 		conn.Close()

@@ -11,23 +11,30 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/destinations/redis"
-	"github.com/pgoutbox/pgoutbox/internal/cli/relay/config"
 )
 
-func openRedis(d config.Destination, log zerolog.Logger) (pgoutbox.Flusher, func(), error) {
-	eviction := &evictionCheck{log: log}
+func openRedis(d link) (pgoutbox.Flusher, func(), error) {
+	eviction := &evictionCheck{log: d.log}
 	client := goredis.NewClient(&goredis.Options{
 		Addr: d.Addresses[0], DB: d.RedisDB, Username: d.Username, Password: d.Password, TLSConfig: d.TLS,
 		// The outbox retries, and the flusher sets the deadline. The client's own
 		// retries would resend what Redis may already have appended.
 		MaxRetries: -1, DialerRetries: 1, ReadTimeout: -1, WriteTimeout: -1, ContextTimeoutEnabled: true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
-		OnConnect:                eviction.onConnect,
+		OnConnect: func(ctx context.Context, conn *goredis.Conn) error {
+			d.connecting()
+			return eviction.onConnect(ctx, conn)
+		},
 	})
 	// Connect now, so that a warning comes before the first message. A flush reports any failure.
 	go client.Ping(context.Background())
-	flusher, err := redis.New(client, d.Target, redis.WithMaxLen(int64(d.MaxLen)))
-	return flusher, func() { _ = client.Close() }, err
+	trim, closeClient := redis.WithMaxLen(int64(d.MaxLen)), func() { _ = client.Close() }
+	if d.Template != nil {
+		flusher, err := redis.NewRouted(client, d.Template.Fill, trim)
+		return flusher, closeClient, err
+	}
+	flusher, err := redis.New(client, d.Target, trim)
+	return flusher, closeClient, err
 }
 
 // evictionCheck warns of a server that may delete the whole stream, with entries that

@@ -1,54 +1,68 @@
 // Package relay delivers topics to destinations, as a [config.Config] says. It is
 // an ordinary user of the library: claims, retries and order are the client's work.
 //
-// [Run] opens each route's destination once (destinations.go). It then gives each
-// database a pool, a client, and a subscription for each route (source.go). The
-// databases share the destinations, and one that is down holds up no other.
-//
-// An outage is waited out, however long it lasts. A mistake that only a person
-// can fix, such as a database's refusal of the login at start, ends the relay with
-// an error.
+//	relay.go         the start and the stop
+//	reload.go        putting a config in force, at the start and on each reload
+//	outlet.go        a route's open destination, which the databases share
+//	destinations.go  opening the client of each kind of destination
+//	source.go        one database, with its pool and client; one that is down holds up no other
+//	subscription.go  one route on one database
+//	stored.go        saving the routes' ttl and archive before anything can expire
+//	logins.go        reading a database's password and certificates for each connection
+//	budget.go        a pool's size, which follows its routes
+//	persist.go       which errors are waited out, and which end the relay
 //
 // Stopping has two steps, and each has a context. When "running" ends, the relay
 // claims nothing more, and the flushes under way may finish. When "work" ends, at
 // the shutdown timeout, they are cancelled. They are separate because a cancelled
-// flush may already have reached its destination, and would then be repeated.
+// flush may already have reached its destination, and would then be repeated. A
+// database or a route that a reload removes takes only the first step.
 package relay
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
+	"os"
+	"sync/atomic"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/monitor"
 	"github.com/pgoutbox/pgoutbox/internal/cli/relay/config"
 )
 
-// Options holds what concerns the process rather than a route.
+// Options holds what a relay is given besides its config.
 type Options struct {
 	Logger zerolog.Logger
 	// Stdout receives the stdout routes' messages. It must be safe for concurrent use.
 	Stdout io.Writer
-	// Migrate installs or upgrades the schema. Without it the relay waits for someone else to.
-	Migrate         bool
-	LeaseDuration   time.Duration
-	ShutdownTimeout time.Duration
 	// Monitor, if not nil, is served for as long as the relay runs.
 	Monitor *monitor.Monitor
+	// Each value from Reloads has the relay call Load, and put what it returns in force.
+	Reloads <-chan os.Signal
+	Load    func() (*config.Config, error)
 }
 
-// route is a configured route with its destination open. Databases share it.
-type route struct {
-	config.Route
-	// flusher is nil for a fan-out, which belongs to each database's client.
-	flusher pgoutbox.Flusher
+// relay is one call of Run.
+type relay struct {
+	Options
+	// started has the settings that the relay was started with.
+	started       config.Process
+	running, work context.Context
+	// tasks are all the relay's goroutines. An error from one ends running.
+	tasks *errgroup.Group
+
+	// reloaded says that the config in force is no longer the first.
+	reloaded        atomic.Bool
+	shutdownTimeout atomic.Int64 // a time.Duration
+
+	// These are for the config in force. Only the goroutine that reloads uses them.
+	sources map[string]*source
+	outlets []*outlet
 }
 
 // cancelGrace is how long cancelled flushes get to record what they delivered.
@@ -60,53 +74,41 @@ var errStuck = errors.New("gave up on a database or destination that does not an
 // It waits out any outage, and gives up only on a fault that waiting cannot cure.
 func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 	goredis.SetLogger(redisLogger{opts.Logger})
-	routes := make([]route, len(cfg.Routes))
-	for i, r := range cfg.Routes {
-		flusher, closeDestination, err := openDestination(r, opts)
-		if closeDestination != nil {
-			defer closeDestination()
-		}
-		if err != nil {
-			return fmt.Errorf("route of topic %q: %w", r.Topic, err)
-		}
-		routes[i] = route{Route: r, flusher: flusher}
-	}
-
 	// Flushes run under work, which outlives ctx: cancelling one would make duplicates.
 	work, cancelWork := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancelWork()
-	group, running := errgroup.WithContext(ctx)
-	for _, db := range cfg.Databases {
-		s := newSource(db, routes, opts)
-		group.Go(func() error {
-			if err := s.run(running, work); err != nil {
-				return fmt.Errorf("database %q: %w", db.Name, err)
-			}
-			return nil
-		})
-	}
-	if opts.Monitor != nil {
-		opts.Logger.Info().Str("url", opts.Monitor.URL()).Msg("serving the dashboard, /metrics, /healthz and /readyz")
-		group.Go(func() error { return opts.Monitor.Serve(running) })
+	r := &relay{Options: opts, started: cfg.Process, work: work, sources: map[string]*source{}}
+	r.shutdownTimeout.Store(int64(cfg.Process.ShutdownTimeout))
+	r.tasks, r.running = errgroup.WithContext(ctx)
+	r.tasks.Go(func() error { return r.keepInForce(cfg) })
+	if m := opts.Monitor; m != nil {
+		if m.URL() != "" {
+			r.Logger.Info().Str("url", m.URL()).Msg("serving the dashboard, /metrics, /healthz and /readyz")
+		}
+		if m.MetricsURL() != "" {
+			r.Logger.Info().Str("url", m.MetricsURL()).Msg("serving /metrics, /healthz and /readyz")
+		}
+		r.tasks.Go(func() error { return m.Serve(r.running) })
 	}
 	finished := make(chan error, 1)
-	go func() { finished <- group.Wait() }()
+	go func() { finished <- r.tasks.Wait() }()
 
-	<-running.Done()
+	<-r.running.Done()
 	if ctx.Err() != nil {
-		opts.Logger.Info().Msg("stopping once the flushes under way have finished")
+		r.Logger.Info().Msg("stopping once the flushes under way have finished")
 	}
-	defer time.AfterFunc(opts.ShutdownTimeout, func() {
-		opts.Logger.Warn().Msg("the shutdown timeout cuts off the flushes under way; their messages are kept, and may arrive twice")
+	timeout := time.Duration(r.shutdownTimeout.Load())
+	defer time.AfterFunc(timeout, func() {
+		r.Logger.Warn().Msg("the shutdown timeout cuts off the flushes under way; their messages are kept, and may arrive twice")
 		cancelWork()
 	}).Stop()
 	select {
 	case err := <-finished:
 		if err == nil {
-			opts.Logger.Info().Msg("stopped")
+			r.Logger.Info().Msg("stopped")
 		}
 		return err
-	case <-time.After(opts.ShutdownTimeout + cancelGrace):
+	case <-time.After(timeout + cancelGrace):
 		return errStuck
 	}
 }

@@ -8,20 +8,22 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/cli/relay/config"
 )
 
 // openWakeUps returns the client's PubSub, or nil if it only polls. It connects
 // to nothing yet. Call closePool once the client is closed.
 func (s *source) openWakeUps(ctx context.Context, pool *pgxpool.Pool) (_ pgoutbox.PubSub, closePool func(), err error) {
-	if s.db.WakeUps.Off {
+	wakeUps := s.db.WakeUps
+	if wakeUps.Off {
 		return nil, func() {}, nil
 	}
 	logged := pgoutbox.WithNotifyLogger(s.log)
 	own, err := pgoutbox.NewPGPubSub(ctx, pool, logged)
-	if err != nil || s.db.WakeUps.Pool == nil {
+	if err != nil || wakeUps.Pool == nil {
 		return own, func() {}, err
 	}
-	direct, err := pgxpool.NewWithConfig(ctx, s.db.WakeUps.Pool.Copy())
+	direct, err := pgxpool.NewWithConfig(ctx, s.logins.poolConfig(func(db config.Database) *pgxpool.Config { return db.WakeUps.Pool }))
 	if err != nil {
 		return nil, nil, err
 	}

@@ -13,7 +13,9 @@
 //   - A route's own setting beats a flag, and a flag beats the file's defaults.
 //
 // A new delivery setting is a line in [Settings], which gives it both a flag and a
-// key. Other keys are read in file.go and webhook.go, and URLs in destination.go.
+// key. Other keys are read in file.go, process.go, fanout.go and webhook.go, and URLs in
+// destination.go. reload.go has what a running relay needs: telling whether a route has
+// changed, and reading its secret files again.
 package config
 
 import (
@@ -29,6 +31,9 @@ import (
 type Config struct {
 	Databases []Database
 	Routes    []Route
+	Process   Process
+	// Warnings has what is allowed, but is likely to be a slip. Each says where it is.
+	Warnings []string
 }
 
 // Database is one outbox to relay from.
@@ -37,6 +42,8 @@ type Database struct {
 	Schema  string
 	Pool    *pgxpool.Config
 	WakeUps WakeUps
+
+	reread func() (Database, error)
 }
 
 // Sources is everything that the user said.
@@ -44,8 +51,12 @@ type Sources struct {
 	// FileName names File in errors. It is empty when there is no file.
 	FileName string
 	File     []byte
-	// Routes holds the TOPIC=URL arguments, which add to the file's routes.
-	Routes []string
+	// Routes and PatternRoutes hold the TOPIC=URL and PATTERN=URL arguments, which add to the file's routes.
+	Routes, PatternRoutes []string
+	// Process holds the flags' values, given or not. The file's keys take the place of those
+	// that FlagGiven, if it is not nil, does not report.
+	Process   Process
+	FlagGiven func(name string) bool
 	// DatabaseURL serves when the file lists no databases. If it does list
 	// some, an explicit URL is a conflict, while an inherited one is ignored.
 	DatabaseURL           string
@@ -69,10 +80,11 @@ const WebhookSecretEnv = "PGOUTBOX_WEBHOOK_SECRET"
 
 // Load checks src and reports every fault that it finds, one per line.
 func Load(src Sources) (*Config, error) {
-	l := &loader{src: src, defaults: defaultDelivery}
+	l := &loader{src: src, defaults: defaultDelivery, cfg: Config{Process: src.Process}}
 	l.readWakeUpsFlag()
 	l.readFile()
-	l.readRouteArguments()
+	l.readRouteArguments("--route", src.Routes, false)
+	l.readRouteArguments("--route-pattern", src.PatternRoutes, true)
 	if len(l.errs) == 0 {
 		l.complete()
 	}
@@ -88,6 +100,9 @@ type loader struct {
 	defaults Delivery
 	wakeUps  WakeUps
 	errs     []error
+	// inputs has all that was read for the route in hand, and readFiles says that some of it was in other files.
+	inputs    []input
+	readFiles bool
 }
 
 const maxErrors = 20
@@ -98,6 +113,10 @@ func (l *loader) fail(place string, err error) {
 	}
 }
 
+func (l *loader) warn(place, format string, args ...any) {
+	l.cfg.Warnings = append(l.cfg.Warnings, place+": "+fmt.Sprintf(format, args...))
+}
+
 func (l *loader) applyOverrides() {
 	for _, o := range l.src.Overrides {
 		if err := o.Setting.set(&l.defaults, o.Value); err != nil {
@@ -106,18 +125,18 @@ func (l *loader) applyOverrides() {
 	}
 }
 
-func (l *loader) readRouteArguments() {
-	for i, arg := range l.src.Routes {
-		place := "--route"
-		if len(l.src.Routes) > 1 {
-			place = fmt.Sprintf("--route number %d", i+1)
+func (l *loader) readRouteArguments(flag string, args []string, isPattern bool) {
+	for i, arg := range args {
+		place := flag
+		if len(args) > 1 {
+			place = fmt.Sprintf("%s number %d", flag, i+1)
 		}
-		route, err := parseRoute(arg)
+		route, err := parseRoute(arg, isPattern)
 		if err != nil {
 			l.fail(place, err)
 			continue
 		}
-		route.Delivery, route.place = l.defaults, place
+		route.Delivery, route.place, route.inputs = l.defaults, place, []input{{flag, arg}}
 		l.cfg.Routes = append(l.cfg.Routes, route)
 	}
 }
@@ -136,13 +155,11 @@ func (l *loader) complete() {
 	}
 	for i := range l.cfg.Routes {
 		route := &l.cfg.Routes[i]
-		if route.Destination.Kind == Webhook {
-			l.completeWebhook(route)
-		}
-		route.Delivery.complete(route.Destination.Kind)
-		if err := l.cfg.checkRoute(i); err != nil {
+		l.completeRoute(route)
+		if err := l.cfg.checkAgainstOthers(i); err != nil {
 			l.fail(route.place, err)
 		}
+		l.warnOfSlips(*route)
 	}
 }
 
@@ -157,5 +174,6 @@ func (l *loader) addDefaultDatabase() {
 	if err := checkSchema(db.Schema); err != nil {
 		l.fail("--schema", err)
 	}
+	db.reread = l.rereadDatabase((*loader).addDefaultDatabase)
 	l.cfg.Databases = []Database{db}
 }

@@ -24,7 +24,7 @@ var environment = map[string]string{
 func sources(file string, routes ...string) config.Sources {
 	return config.Sources{
 		FileName: "relay.yaml", File: []byte(file), Routes: routes,
-		DatabaseURL: "postgres://app@db.example/shop", Schema: "outbox",
+		DatabaseURL: "postgres://app@db.example/shop", Schema: "outbox", Process: config.DefaultProcess,
 		LookupEnv: func(name string) (string, bool) { v, ok := environment[name]; return v, ok },
 	}
 }
@@ -113,7 +113,7 @@ func TestFileFaults(t *testing.T) {
 	const kafka, hook = route + "    url: kafka+tls://k\n", route + "    url: https://h\n"
 	for file, want := range map[string]string{
 		"":                            "no routes given",
-		"route: []":                   `relay.yaml:1: unknown key "route"; want one of: databases, defaults, routes`,
+		"route: []":                   `relay.yaml:1: unknown key "route"; want one of: databases, defaults, lease_duration,`,
 		"routes: []":                  "relay.yaml:1: routes: the list is empty",
 		"routes:\n  - a=stdout":       `relay.yaml:2: routes: want "key: value" lines`,
 		"routes:\n\t- topic: a":       "relay.yaml:2: not valid YAML: found character that cannot start any token",

@@ -13,6 +13,9 @@ import (
 // String describes what is in force, with no secret in it.
 func (c *Config) String() string {
 	var out strings.Builder
+	if changed := c.Process.changedFrom(DefaultProcess); len(changed) > 0 {
+		fmt.Fprintf(&out, "relay: %s\n", strings.Join(changed, ", "))
+	}
 	for _, db := range c.Databases {
 		fmt.Fprintf(&out, "database %s: %s, schema %s\n", db.Name, describeServer(db.Pool), db.Schema)
 		if db.WakeUps.Off {
@@ -22,7 +25,11 @@ func (c *Config) String() string {
 		}
 	}
 	for _, r := range c.Routes {
-		fmt.Fprintf(&out, "route %q: %s\n", r.Topic, r.Destination)
+		kind := "route"
+		if r.IsPattern {
+			kind = "route of pattern"
+		}
+		fmt.Fprintf(&out, "%s %q: %s\n", kind, r.Topic, r.Destination)
 		for _, details := range [][]string{r.Destination.details(), r.Delivery.claims(), r.Delivery.failures()} {
 			if len(details) > 0 {
 				fmt.Fprintf(&out, "  %s\n", strings.Join(details, ", "))

@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/pgoutbox/pgoutbox/internal/cli/relay/target"
 )
 
 // Kind is a type of destination.
@@ -38,24 +40,31 @@ type Destination struct {
 	// TLS is nil for a plain connection.
 	TLS                *tls.Config
 	Username, Password string
-	// Target is the Kafka topic, NATS subject, routing key or Redis stream. Empty means the route's topic.
+	// Target is the Kafka topic, NATS subject, routing key or Redis stream, if the user gave one.
+	// Empty means the route's topic.
 	Target string
+	// Template, if not nil, gives each message its own target or webhook path. Target is then its text.
+	Template *target.Template
 
 	SASL                   string // Kafka
 	Token, CredentialsFile string // NATS
 	VirtualHost, Exchange  string // RabbitMQ
 	RedisDB, MaxLen        int    // Redis
 	Webhook                WebhookOptions
-	Topics                 []string // FanOut
+	Copies                 []Copy // FanOut
 
 	origin string
+	// urlHasBraces says that the URL has what looks like a placeholder.
+	urlHasBraces bool
 }
 
 // String names the destination with no secret in it.
 func (d Destination) String() string {
 	switch {
 	case d.Kind == FanOut:
-		return "topics " + strings.Join(d.Topics, ", ")
+		return "topics " + describeCopies(d.Copies)
+	case d.Kind == Webhook && d.Template != nil:
+		return d.origin + " (a path per message)" // A path may be a secret.
 	case d.Target != "":
 		return d.origin + " (" + d.Target + ")"
 	}
@@ -94,11 +103,19 @@ var (
 	stdoutURL   = regexp.MustCompile(`(?i)^stdout(:|://)?$`)
 	urlParts    = regexp.MustCompile(`(?s)^([A-Za-z][A-Za-z0-9+.-]*)://([^/?#]*@)?([^/?#]*)(.*)$`)
 	secondRoute = regexp.MustCompile(`[,;\s][^,;\s/?&]+=([a-z+]+://|stdout$)`)
+	inBraces    = regexp.MustCompile(`\{[^{}]*\}`)
 	hostName    = regexp.MustCompile(`^[\pL\pN_.:%-]+$`)
 )
 
 func parseDestination(text string) (Destination, error) {
-	text = strings.TrimSpace(text)
+	d, err := parseLiteralDestination(strings.TrimSpace(text))
+	if d.urlHasBraces = inBraces.MatchString(text); err != nil && d.urlHasBraces {
+		err = fmt.Errorf("%w; %s", err, urlIsLiteral)
+	}
+	return d, err
+}
+
+func parseLiteralDestination(text string) (Destination, error) {
 	if stdoutURL.MatchString(text) {
 		return Destination{Kind: Stdout}, nil
 	}
@@ -235,26 +252,13 @@ func (d *Destination) setSASL(mechanism string) error {
 	return nil
 }
 
-var (
-	kafkaTopic  = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
-	natsSubject = regexp.MustCompile(`^[^\s.*>]+(\.[^\s.*>]+)*$`)
-)
-
-// check refuses what the broker would refuse for every message.
-func (d Destination) check(topic string) error {
-	const maxAMQPName = 255
-	target := cmp.Or(d.Target, topic)
+// checkLogin refuses half a login.
+func (d Destination) checkLogin() error {
 	switch {
-	case d.Kind == Kafka && !kafkaTopic.MatchString(target):
-		return errors.New(`a Kafka topic has 1 to 249 letters, digits, ".", "_" or "-"; name one as in kafka://HOST/TOPIC`)
 	case d.Kind == Kafka && (d.SASL != "" || d.Username != "" || d.Password != "") && (d.Username == "" || d.Password == ""):
 		return errors.New("SASL needs both a username and a password")
-	case d.Kind == NATS && !natsSubject.MatchString(target):
-		return errors.New("a NATS subject has no space, wildcard or empty part; name one as in nats://HOST/SUBJECT")
 	case d.Kind == NATS && d.Password != "" && d.Username == "":
 		return errors.New(`a password needs a username; in the URL, a lone name is a token`)
-	case d.Kind == RabbitMQ && max(len(target), len(d.Exchange)) > maxAMQPName:
-		return fmt.Errorf("an exchange or a routing key has %d bytes at most", maxAMQPName)
 	}
 	return nil
 }

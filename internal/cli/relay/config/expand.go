@@ -67,5 +67,7 @@ func (l *loader) readReferencedFile(name string) ([]byte, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
-	return os.ReadFile(path)
+	content, err := os.ReadFile(path)
+	l.inputs, l.readFiles = append(l.inputs, input{path, string(content)}), true
+	return content, err
 }

@@ -17,11 +17,11 @@ import (
 func (l *loader) readFile() {
 	var routes []value
 	if root, ok := l.parseYAML(); ok {
-		root.read(fields{
-			"databases": list(l.readDatabase),
-			"defaults":  func(v value) { v.read(deliveryFields(&l.defaults, "")) },
-			"routes":    list(func(v value) { routes = append(routes, v) }),
-		})
+		known := l.processFields()
+		known["databases"] = list(l.readDatabase)
+		known["defaults"] = func(v value) { v.read(deliveryFields(&l.defaults, "")) }
+		known["routes"] = list(func(v value) { routes = append(routes, v) })
+		root.read(known)
 	}
 	// Routes start from the defaults, wherever in the file those are.
 	l.applyOverrides()
@@ -88,14 +88,17 @@ func (l *loader) readDatabase(v value) {
 	if slices.ContainsFunc(l.cfg.Databases, func(other Database) bool { return other.Name == db.Name }) {
 		v.fail(fmt.Errorf(`another database is named %q; give each its own "name"`, db.Name))
 	}
+	db.reread = l.rereadDatabase(func(fresh *loader) { fresh.readDatabase(v.with(fresh)) })
 	l.cfg.Databases = append(l.cfg.Databases, db)
 }
 
 func (l *loader) readRoute(v value) {
 	route := Route{Delivery: l.defaults, place: v.place()}
+	l.inputs, l.readFiles = nil, false
 	d := &route.Destination
 	known := deliveryFields(&route.Delivery, "")
-	known["topic"] = text(func(s string) error { route.Topic = s; return checkTopic(s) })
+	known["topic"] = text(func(s string) error { return route.setTopic(s, false) })
+	known["topic_pattern"] = text(func(s string) error { return route.setTopic(s, true) })
 	known["url"] = text(func(s string) (err error) { *d, err = parseDestination(s); return err })
 	known["databases"] = list(text(func(s string) error {
 		route.databases = append(route.databases, s)
@@ -119,6 +122,7 @@ func (l *loader) readRoute(v value) {
 	refine("username", textInto(&d.Username), networked...)
 	refine("password", textInto(&d.Password), networked...)
 	refine("tls", func(v value) { l.readTLS(v, d) }, networked...)
+	refine("target", text(d.setTemplate), networked...)
 	refine("token", textInto(&d.Token), NATS)
 	refine("credentials_file", text(func(s string) error {
 		d.CredentialsFile = l.path(s)
@@ -126,16 +130,14 @@ func (l *loader) readRoute(v value) {
 		return err
 	}), NATS)
 	refine("webhook", func(v value) { d.Webhook.read(v, &route.Delivery) }, Webhook)
-	var fanOut []string
-	known["fan_out"] = list(text(func(s string) error {
-		if slices.Contains(fanOut, s) {
-			return fmt.Errorf("topic %q is listed twice", s)
-		}
-		fanOut = append(fanOut, s)
-		return checkTopic(s)
-	}))
+	var fanOut []Copy
+	known["fan_out"] = list(func(v value) { fanOut = readCopy(v, fanOut) })
 
-	if !v.read(known, "topic") {
+	if !v.read(known) {
+		return
+	}
+	if route.Topic == "" {
+		v.fail(errors.New(`"topic" is missing; for many topics, give "topic_pattern"`))
 		return
 	}
 	if (d.Kind == "") == (fanOut == nil) {
@@ -143,10 +145,13 @@ func (l *loader) readRoute(v value) {
 		return
 	}
 	if fanOut != nil {
-		*d = Destination{Kind: FanOut, Topics: fanOut}
+		*d = Destination{Kind: FanOut, Copies: fanOut}
 	}
 	for _, apply := range refinements {
 		apply()
+	}
+	if route.inputs = l.inputs; l.readFiles {
+		route.reread = l.rereadRoute(v)
 	}
 	l.cfg.Routes = append(l.cfg.Routes, route)
 }

@@ -21,20 +21,22 @@ type WebhookOptions struct {
 	URL     string
 	Options []webhook.Option
 
-	signed  bool
-	headers []string
-	notes   details
+	signed bool
+	// pathConcurrency is 0 if not given.
+	pathConcurrency int
+	headers         []string
+	notes           details
 }
 
 // The webhook package's errors start with the name of a Go function, which means nothing in a config.
 var optionName = regexp.MustCompile(`^webhook: (invalid option: )?With\w+:? `)
 
-// add checks an option the way that the flusher will, which contacts nobody.
-func (w *WebhookOptions) add(option webhook.Option) error {
-	if _, err := webhook.New(nil, w.URL, option); err != nil {
+// add checks options the way that the flusher will, which contacts nobody.
+func (w *WebhookOptions) add(options ...webhook.Option) error {
+	if _, err := webhook.New(nil, w.URL, options...); err != nil {
 		return errors.New(optionName.ReplaceAllString(err.Error(), ""))
 	}
-	w.Options = append(w.Options, option)
+	w.Options = append(w.Options, options...)
 	return nil
 }
 
@@ -72,6 +74,10 @@ func (w *WebhookOptions) read(v value, d *Delivery) {
 			w.notes.add(true, "content_type %s", s)
 			return w.add(webhook.WithContentType(s))
 		}),
+		"content_type_header": text(func(s string) error {
+			w.notes.add(true, "content_type from the header %q", s)
+			return w.add(webhook.WithContentTypeHeader(s))
+		}),
 		"timeout": text(func(s string) error {
 			timeout, err := humantext.ParseDuration(s)
 			if err != nil {
@@ -87,6 +93,12 @@ func (w *WebhookOptions) read(v value, d *Delivery) {
 			}
 			w.notes.add(true, "%d requests at a time", n)
 			return w.add(webhook.WithConcurrency(n))
+		}),
+		"path_concurrency": text(func(s string) error {
+			n, err := parseCount(s, MaxConcurrency)
+			w.pathConcurrency = n
+			w.notes.add(true, "%d requests at a time for each path", n)
+			return err
 		}),
 		"cloud_events": w.readCloudEvents,
 	})
@@ -155,12 +167,20 @@ func (w *WebhookOptions) addSettings(d Delivery) {
 }
 
 func (w *WebhookOptions) readCloudEvents(v value) {
-	var source, eventType string
-	if !v.read(fields{"source": textInto(&source), "type": textInto(&eventType)}, "source") {
+	var source, eventType, typeHeader string
+	if !v.read(fields{"source": textInto(&source), "type": textInto(&eventType), "type_header": textInto(&typeHeader)}, "source") {
 		return
 	}
 	w.notes.add(true, "CloudEvents from %s", source)
-	if err := w.add(webhook.WithCloudEvents(source, eventType)); err != nil {
+	if inBraces.MatchString(eventType) {
+		v.loader.warn(v.place(), `"type" is sent as it is written, braces too; to take it from a header, use "type_header"`)
+	}
+	options := []webhook.Option{webhook.WithCloudEvents(source, eventType)}
+	if typeHeader != "" {
+		w.notes.add(true, "type from the header %q", typeHeader)
+		options = append(options, webhook.WithCloudEventsTypeHeader(typeHeader))
+	}
+	if err := w.add(options...); err != nil {
 		v.fail(err)
 	}
 }
@@ -169,6 +189,11 @@ func (w *WebhookOptions) readCloudEvents(v value) {
 func (l *loader) completeWebhook(route *Route) {
 	d := &route.Destination
 	d.Webhook.addSettings(route.Delivery)
+	if n := d.Webhook.pathConcurrency; n > 0 && d.Template == nil {
+		l.fail(route.place, errors.New(`"path_concurrency" is for a route with a "target"`))
+	} else if n > 0 {
+		d.Webhook.Options = append(d.Webhook.Options, webhook.WithEndpointConcurrency(n))
+	}
 	if secret, _ := l.src.LookupEnv(WebhookSecretEnv); secret != "" && !d.Webhook.signed {
 		if err := d.Webhook.addSecret(secret); err != nil {
 			l.fail(WebhookSecretEnv, err)

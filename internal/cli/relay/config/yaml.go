@@ -113,7 +113,9 @@ func (v value) scalar() (string, error) {
 	case v.isNull():
 		return "", errors.New("has no value")
 	}
-	return v.loader.expand(strings.TrimRight(v.node.Value, "\r\n"))
+	expanded, err := v.loader.expand(strings.TrimRight(v.node.Value, "\r\n"))
+	v.loader.inputs = append(v.loader.inputs, input{v.path, expanded})
+	return expanded, err
 }
 
 // list returns a reader that gives each item to read. A lone item needs no list around it.
@@ -147,6 +149,7 @@ func (v value) entries() (keys []value, values map[string]value) {
 			continue
 		}
 		keys, values[name] = append(keys, key), v.child(pair[1], plainKey.FindString(name))
+		v.loader.inputs = append(v.loader.inputs, input{values[name].path, name})
 	}
 	return keys, values
 }
