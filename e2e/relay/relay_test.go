@@ -120,6 +120,11 @@ func TestFromPsqlToEachDestination(t *testing.T) {
 	}
 
 	t.Run("RabbitMQ over TLS", func(t *testing.T) { testRabbitMQOverTLS(t, rabbit) })
+	t.Run("RabbitMQ's password is rotated", func(t *testing.T) {
+		rabbit.Declare(t, "rotated")
+		testRefusedPasswordIsReadAgain(t, "url: 'amqp://guest@"+rabbit.Addr()+"', password: '${file:secret}'", "hunter2", "guest")
+	})
+	t.Run("tenants, targets, rotations and reloads under traffic", func(t *testing.T) { testPlatform(t, rabbit) })
 }
 
 func TestBrokersThatAreNotUpYet(t *testing.T) {
