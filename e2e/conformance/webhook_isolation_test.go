@@ -133,10 +133,11 @@ func (l tenancy) subscribe(t *testing.T, f pgoutbox.Flusher) outbox {
 	o := newOutbox(t, watched, 2)
 	subscriber.Go(func() {
 		var err error
-		if poll := pgoutbox.WithPollInterval(20 * time.Millisecond); l.topicEach {
-			err = o.SubscribePattern(context.Background(), "customer.*", watched, poll)
+		opts := []pgoutbox.SubscribeOpt{pgoutbox.WithPollInterval(20 * time.Millisecond), pgoutbox.WithProcessOpts(pgoutbox.WithBatchSize(100))}
+		if l.topicEach {
+			err = o.SubscribePattern(context.Background(), "customer.*", watched, opts...)
 		} else {
-			err = o.Subscribe(context.Background(), topic, poll)
+			err = o.Subscribe(context.Background(), topic, opts...)
 		}
 		if !errors.Is(err, pgoutbox.ErrClosed) {
 			t.Errorf("the subscription ended with %v", err)
@@ -223,6 +224,10 @@ func (l tenancy) keptApart(t *testing.T, host *customerHost, f pgoutbox.Flusher,
 	// Only an endpoint that cannot be used costs attempts. The others' messages are all still there.
 	for _, customer := range slices.Concat(resting, broken) {
 		if strings.HasPrefix(customer, "bad-") {
+			pgtest.Eventually(t, "a dead letter of "+customer, func() bool {
+				dead := must(o.ListDead(t.Context(), pgoutbox.DeadFilter{Topic: l.topicOf(customer)}))(t)
+				return slices.ContainsFunc(dead, func(msg *pgoutbox.DeadMessage) bool { return msg.Headers["customer"] == customer })
+			})
 			continue
 		}
 		uncharged := 0
