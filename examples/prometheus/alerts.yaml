@@ -37,6 +37,7 @@ groups:
         expr: |
           max by (source, topic) (pgoutbox_topic_lease_held) == 0
             and max by (source, topic) (pgoutbox_topic_depth{state="ready"}) > 0
+            unless max by (source, topic) (pgoutbox_topic_paused) == 1
         for: 2m
         labels: { severity: page }
         annotations:
@@ -57,8 +58,11 @@ groups:
           summary: "{{ $labels.topic }} has {{ $value }} dead letters"
           action: "Read them with pgoutbox dead list, then redrive or delete them."
 
+      # This compares across instances, so that it sees a rise during a rollout too.
       - alert: OutboxMessagesExpired
-        expr: max by (source, topic) (delta(pgoutbox_topic_expired[15m])) > 0
+        expr: |
+          max by (source, topic) (pgoutbox_topic_expired)
+            > min by (source, topic) (min_over_time(pgoutbox_topic_expired[15m]))
         labels: { severity: ticket }
         annotations:
           summary: "Messages of {{ $labels.topic }} expired undelivered"
