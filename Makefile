@@ -3,7 +3,7 @@ export GOFLAGS := -trimpath -buildvcs=false $(GOFLAGS)
 
 PG ?= 18
 
-.PHONY: test test-postgres lint generate api fuzz bench chaos servers
+.PHONY: test test-postgres test-alerts lint generate api dist fuzz bench chaos servers
 
 # Every test of every module, with the race detector.
 test: servers
@@ -13,6 +13,9 @@ test: servers
 test-postgres: servers
 	bin=$$(scripts/tool postgres-$(PG)) && "$$bin" --version && \
 		PGOUTBOX_POSTGRES_BIN=$$(dirname "$$bin") go test -race -count=1 -timeout 20m . ./internal/... ./outboxtest
+
+test-alerts: servers
+	scripts/check-alerts
 
 lint:
 	scripts/lint
@@ -24,6 +27,10 @@ generate:
 # Records the exported API as the baseline that CI compares with.
 api:
 	scripts/api write
+
+# Archives of the command in dist/: make dist VERSION=v1.2.0 TARGETS=linux_arm64
+dist:
+	scripts/dist $(TARGETS)
 
 # make fuzz FUZZTIME=1m
 fuzz: servers
