@@ -63,17 +63,22 @@ func TestMistakesAreRefusedAtStart(t *testing.T) {
 	}
 }
 
-func TestTheManualsConfigIsValid(t *testing.T) {
+func TestTheManualsConfigsAreValid(t *testing.T) {
 	t.Parallel()
-	manual, err := os.ReadFile(filepath.Join(clitest.Root(t), "docs", "relay.md"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	_, example, _ := strings.Cut(string(manual), "```yaml\n")
-	example, _, _ = strings.Cut(example, "```")
 	env := []string{
-		"EU_DATABASE_URL=postgres://eu.example/shop", "US_DATABASE_URL=postgres://us.example/shop",
+		"DATABASE_URL=postgres://127.0.0.1/shop", "EU_DATABASE_URL=postgres://eu.example/shop", "US_DATABASE_URL=postgres://us.example/shop",
 		"KAFKA_PASSWORD=p", "PARTNER_SECRET=whsec_" + strings.Repeat("A", 32),
 	}
-	wantResult(t, clitest.Run(t, "", env, "relay", "--check", "--config", writeConfig(t, example)), 0, `route "orders"`)
+	for _, page := range []string{"relay.md", "routing.md"} {
+		manual, err := os.ReadFile(filepath.Join(clitest.Root(t), "docs", page))
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, example, _ := strings.Cut(string(manual), "```yaml\n")
+		example, _, _ = strings.Cut(example, "```")
+		result := clitest.Run(t, "", env, "relay", "--check", "--config", writeConfig(t, example))
+		if wantResult(t, result, 0, `route "orders"`); result.Stderr != "" {
+			t.Errorf("%s: %s", page, result.Stderr)
+		}
+	}
 }

@@ -61,8 +61,8 @@ func (l *pathLog) want(requests ...string) {
 	}
 }
 
-// relayWith starts a relay on the producer's outbox. In its config, ${HOOK} is the receiver.
-func (p *producer) relayWith(hook *pathLog, config string, args ...string) *clitest.Relay {
+// relayFrom starts a relay on the producer's outbox. In its config, ${HOOK} is the receiver.
+func (p *producer) relayFrom(hook *pathLog, config string, args ...string) *clitest.Relay {
 	p.t.Helper()
 	return clitest.NewRelay(p.t).Start(config, []string{"DATABASE_URL=" + p.url, "HOOK=" + hook.url}, append(args, "--schema", p.schema)...)
 }

@@ -20,7 +20,7 @@ func TestReloadFinishesFlushesAndLeavesOtherRoutesAlone(t *testing.T) {
 			app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
 			const untouched = `
   - {topic: ledger, url: "${HOOK}/ledger", exclusive: true}`
-			relay := app.relayWith(hook, `routes:
+			relay := app.relayFrom(hook, `routes:
   - {topic: changed, url: "${HOOK}/old"}
   - {topic: removed, url: "${HOOK}/removed"}`+untouched, "--webhook-detach-after", detach)
 			for _, topic := range []string{"changed", "removed", "ledger"} {
@@ -69,7 +69,7 @@ func TestChangedExclusiveRouteWaitsForItsFlush(t *testing.T) {
 	config := func(path string) string {
 		return `routes: [{topic: ledger, url: "${HOOK}/` + path + `", exclusive: true}, {topic: other, url: "${HOOK}/` + path + `"}]`
 	}
-	relay := app.relayWith(hook, config("old"))
+	relay := app.relayFrom(hook, config("old"))
 	app.add("ledger", "slow")
 	hook.want("/old slow")
 
@@ -86,7 +86,7 @@ func TestRoutesThatAReloadAddsGetConnectionsOfTheirOwn(t *testing.T) {
 	t.Parallel()
 	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
 	config := "routes:\n  - {topic: healthy, url: '${HOOK}'}\n"
-	relay := app.relayWith(hook, config, "--webhook-detach-after", "off")
+	relay := app.relayFrom(hook, config, "--webhook-detach-after", "off")
 	var requests []string
 	for i := range 8 {
 		config += fmt.Sprintf("  - {topic: hangs-%d, url: '${HOOK}'}\n", i)
@@ -116,7 +116,7 @@ func TestNoTopicGoesToAnotherRouteWhileItsOwnIsReloaded(t *testing.T) {
 		}
 	}
 	add(0)
-	relay := app.relayWith(hook, config(1))
+	relay := app.relayFrom(hook, config(1))
 	for round := 1; round <= 20; round++ {
 		add(round)
 		relay.Reload(config(1 + round))
@@ -133,7 +133,7 @@ func TestBadConfigIsRefusedAndTheOldOneStays(t *testing.T) {
 	t.Parallel()
 	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
 	const good = "metrics_listen: 127.0.0.1:0\nroutes:\n  - {topic: orders, url: '${HOOK}/kept'}\n"
-	relay := app.relayWith(hook, good)
+	relay := app.relayFrom(hook, good)
 	wantGauge := func(value string) {
 		t.Helper()
 		if _, body := requestPage(t, http.MethodGet, servedAt(relay, "serving /metrics")+"/metrics", ""); !strings.Contains(body, "\npgoutbox_relay_reload_failing "+value+"\n") {
@@ -172,7 +172,7 @@ func TestDatabasesComeAndGo(t *testing.T) {
 		return fmt.Sprintf("{name: %s, url: %q, schema: %s}", name, url, schema)
 	}
 	euEntry, usEntry := entry("eu", url, eu.schema), entry("us", url, us.schema)
-	relay := eu.relayWith(hook, config(euEntry))
+	relay := eu.relayFrom(hook, config(euEntry))
 	eu.add("orders", "slow")
 	hook.want("/ slow")
 
@@ -209,11 +209,11 @@ func TestReloadChangesRetriesAndStoredSettings(t *testing.T) {
 	config := func(defaults string) string {
 		return fmt.Sprintf("defaults: %s\nroutes: [{topic: own, url: %[2]q}, {topic_pattern: 'tenant.*', url: %[2]q}]", defaults, refusing.URL)
 	}
-	relay := app.relayWith(hook, config("{retry: {max_attempts: unlimited}}"))
+	relay := app.relayFrom(hook, config("{retry: {max_attempts: unlimited}}"))
 	relay.Reload(config("{retry: {max_attempts: 1}, ttl: 7d}"))
 	for _, topic := range []string{"own", "tenant.a"} {
 		app.add(topic, "refused")
-		pgtest.Eventually(t, "a dead letter of "+topic, func() bool { return app.stats(topic).Dead == 1 })
+		pgtest.Eventually(t, "a dead letter of "+topic, func() bool { return app.stats(topic).Dead.N == 1 })
 		if ttl := app.stats(topic).TTL; ttl != 7*24*time.Hour {
 			t.Errorf("%s has a ttl of %v", topic, ttl)
 		}
@@ -229,6 +229,6 @@ func TestBacklogIsNotExpiredByTheTTLThatTheConfigHasRaised(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	app.relayWith(hook, "defaults: {ttl: never}\nroutes: [{topic: own, url: '${HOOK}'}, {topic_pattern: 'tenant.*', url: '${HOOK}'}]")
+	app.relayFrom(hook, "defaults: {ttl: never}\nroutes: [{topic: own, url: '${HOOK}'}, {topic_pattern: 'tenant.*', url: '${HOOK}'}]")
 	hook.want("/ own", "/ tenant.a")
 }

@@ -31,7 +31,7 @@ func TestRoutePatternFlagCoversNewTopicsAndSurvivesSIGHUP(t *testing.T) {
 func TestHeaderStaysOneSegmentOfAWebhooksPath(t *testing.T) {
 	t.Parallel()
 	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
-	app.relayWith(hook, `routes: {topic: orders, url: "${HOOK}/hooks?v=1", target: "{header.type}/{key}"}`)
+	app.relayFrom(hook, `routes: {topic: orders, url: "${HOOK}/hooks?v=1", target: "{header.type}/{key}"}`)
 	for _, kind := range []string{"", "..", "order.placed", "a/b?c=d#e", "@h:1/ é%2F"} {
 		app.addMessage("orders", pgoutbox.MessageOpts{Payload: []byte("m"), Key: "k", Headers: map[string]string{"type": kind}})
 	}
@@ -52,7 +52,7 @@ func TestFanOutFiltersOnHeadersAndItsCopiesKeepTheirType(t *testing.T) {
 		headers <- r.Header
 	}))
 	t.Cleanup(partner.Close)
-	relay := app.relayWith(hook, `routes:
+	relay := app.relayFrom(hook, `routes:
   - topic: orders
     fan_out:
       - copy.all
@@ -92,7 +92,7 @@ func TestSlipsAreWarnedOfByCheckAndAtTheStart(t *testing.T) {
   - {topic: a, url: "${HOOK}/hunter2/{header.type}"}
   - {topic: b, fan_out: [a, nowhere]}`
 	checked := clitest.Run(t, "", []string{"DATABASE_URL=" + app.url, "HOOK=" + hook.url}, "relay", "--check", "--config", writeConfig(t, config))
-	started := terminate(t, app.relayWith(hook, config).Process)
+	started := terminate(t, app.relayFrom(hook, config).Process)
 	for _, result := range []clitest.Result{checked, started} {
 		wantResult(t, result, 0, `relay.yaml:2: topic "tenant.*" is one topic`)
 		wantResult(t, result, 0, `relay.yaml:3: the URL of "a" has {…}`)
