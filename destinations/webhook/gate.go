@@ -53,6 +53,7 @@ func (g *gate) admit(flush context.Context, now time.Time) error {
 // A batch of requests that all hang would hold its transaction for many timeouts,
 // and keep newer messages waiting. So a run of them ends the flush. That is not
 // reported as an outage, since a few keys that hang look just the same.
+// A flusher with many endpoints does not call this: see [traffic].
 func (g *gate) record(err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

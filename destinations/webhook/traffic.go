@@ -18,6 +18,8 @@ const (
 	// maxEndpoints bounds how many endpoints are remembered, apart from those with a
 	// request under way. To forget one costs only that it is tried again early.
 	maxEndpoints = 10_000
+	// maxCauseLength bounds the error that is kept for each, which may quote what the endpoint sent.
+	maxCauseLength = 400
 	// troubleMemory is how long after its rest an endpoint's trouble is remembered.
 	troubleMemory = time.Minute
 	// maxRest bounds a rest that grows because the trouble goes on. Retry-After can ask for more.
@@ -245,7 +247,7 @@ func (t *trouble) note(now time.Time) {
 func (t *trouble) rest(cause error, least time.Duration, now time.Time) {
 	t.note(now)
 	if until := now.Add(max(least, min(now.Sub(t.since)/4, maxRest))); until.After(t.restUntil) {
-		t.restUntil, t.cause = until, cause.Error()
+		t.restUntil, t.cause = until, fmt.Sprintf("%.*v", maxCauseLength, cause)
 		t.forgetAt = until.Add(troubleMemory)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -175,6 +176,10 @@ func TestMemoryOfEndpointsIsBounded(t *testing.T) {
 			if n := len(tr.endpoints); n > maxEndpoints || n < min(i, maxEndpoints/2) {
 				t.Fatalf("%d of %d endpoints are remembered", n, i+2)
 			}
+		}
+		_ = tr.send(t.Context(), bob, after(0, pgoutbox.Snooze(errors.New(strings.Repeat("x", 1<<16)), time.Hour)))
+		if kept := len(tr.endpoints[bob].trouble.cause); kept != maxCauseLength {
+			t.Errorf("%d bytes of an error are kept", kept)
 		}
 		if waits := burst(t, tr, ann, 1, after(0, nil)); len(waits) != 1 {
 			t.Error("an endpoint was forgotten with a request under way")
