@@ -15,9 +15,10 @@ import (
 // puts an offer in that statement's context. If the statement reaches a Tx, that takes
 // the whole add, and does not run the statement.
 //
-// A wrapper that drops the context or rewrites the statement loses only the saving. The
-// Tx then takes the statement for one of the user's, and runs it. A wrapper
-// that changes only the arguments changes nothing.
+// If a wrapper drops the context or rewrites the statement, the Tx takes the statement for one
+// of the user's, and runs it. The add is then like one on any other transaction: it costs a
+// round trip, and its wake-up does not wait for the commit. A wrapper that changes only the
+// arguments changes nothing.
 
 // offer is a transaction for one add's statements.
 type offer struct {

@@ -51,8 +51,9 @@ func (t *Tx) open(ctx context.Context) (pgx.Tx, error) {
 	return t.inner, t.send(ctx)
 }
 
-// rollsBack matches a statement that starts by rolling back, after any comments.
-var rollsBack = regexp.MustCompile(`(?is)^(\s|--[^\n]*\n|/\*.*?\*/)*rollback\b`)
+// rollsBack matches a statement that starts by rolling back, after any comments. A comment ends
+// at its first "*/". One with another inside does not match, so its statement gets the add's error.
+var rollsBack = regexp.MustCompile(`(?i)^(\s|--[^\n]*\n|/\*([^*/]|/+[^*/]|\*+[^*/])*\*+/)*rollback\b`)
 
 // openFor is open for a statement that may be ROLLBACK TO. That must work after an add that the
 // server refuses, as it would on any transaction. It undoes the add, so the error no longer matters.
