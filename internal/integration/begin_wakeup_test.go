@@ -138,3 +138,29 @@ func TestAnyPubSubIsToldAfterTheCommitAndDoesNotDelayIt(t *testing.T) {
 	sequence(t, "messages committed at each Pub", pubsub.visible, 3, 3)
 	equal(t, "calls of PubInTx", len(pubsub.txs), 0)
 }
+
+// scriptedPubSub answers each Pub with the next of its results, once there is one.
+type scriptedPubSub struct {
+	*memoryPubSub
+	results chan error
+}
+
+func (p scriptedPubSub) Pub(ctx context.Context, topic string, payload []byte) error {
+	if err := <-p.results; err != nil {
+		return err
+	}
+	return p.memoryPubSub.Pub(ctx, topic, payload)
+}
+
+func TestCloseSendsAWakeUpThatFailedWhileItWaited(t *testing.T) {
+	pubsub := scriptedPubSub{newMemoryPubSub(), make(chan error)}
+	f := bare(t).withBusiness(pgoutbox.WithPubSub(pubsub))
+	noError(t, pgx.BeginFunc(f.ctx, f.Client, func(tx pgx.Tx) error { return f.AddMessages(f.ctx, tx, topic, plain("a")) }))
+	closed := async(func() error { return f.Close(f.ctx) })
+	quiet(t, "Close, while a wake-up is being sent", closed)
+
+	pubsub.results <- errBoom
+	close(pubsub.results)
+	noError(t, await(t, "Close", closed))
+	sameSet(t, "published", pubsub.published, topic)
+}

@@ -80,18 +80,16 @@ func (c *courier) add(topic string) {
 func (c *courier) run() {
 	for last, failures := time.Now(), 0; c.hasWork(); {
 		started, gap := time.Now(), shortestGap
-		topics, adds, err := c.send(context.Background())
+		mayRetry := failures+1 < mostTries
+		adds, err := c.send(context.Background(), mayRetry)
 		switch {
 		case err == nil:
 			if failures = 0; adds >= crowd && started.Sub(last) < time.Duration(adds)*crowdedEvery {
 				gap = crowdedGapAfter(time.Since(started))
 			}
-		case failures+1 < mostTries:
+		case mayRetry:
 			failures++
 			gap = retryGap(failures)
-			for _, topic := range topics {
-				c.add(topic)
-			}
 		default:
 			failures = 0 // Polling finds their messages.
 		}
@@ -109,22 +107,28 @@ func (c *courier) hasWork() bool {
 }
 
 // send waits for any send that is under way, and then publishes what is still owed.
-// It returns the topics, and how many adds they stood for.
-func (c *courier) send(ctx context.Context) (topics []string, adds int, err error) {
+// It returns how many adds that stood for. If it fails and mayRetry is true, the topics are owed
+// again before the next send can start, so that a Close which was waiting finds them.
+func (c *courier) send(ctx context.Context, mayRetry bool) (adds int, err error) {
 	select {
 	case c.sending <- struct{}{}:
 		defer func() { <-c.sending }()
 	case <-ctx.Done():
-		return nil, 0, ctx.Err()
+		return 0, ctx.Err()
 	}
 	c.mu.Lock()
-	topics, adds = slices.Collect(maps.Keys(c.topics)), c.adds
+	topics, adds := slices.Collect(maps.Keys(c.topics)), c.adds
 	c.topics, c.adds = nil, 0
 	c.mu.Unlock()
 	if len(topics) == 0 {
-		return nil, 0, nil
+		return 0, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	return topics, adds, c.router.publish(ctx, topics...)
+	if err = c.router.publish(ctx, topics...); err != nil && mayRetry {
+		for _, topic := range topics {
+			c.add(topic)
+		}
+	}
+	return adds, err
 }

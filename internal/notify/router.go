@@ -160,7 +160,7 @@ func (r *Router) ListenerErr(threshold int) error {
 
 // SendPending sends the wake-ups that are still owed for committed transactions.
 func (r *Router) SendPending(ctx context.Context) error {
-	_, _, err := r.courier.send(ctx)
+	_, err := r.courier.send(ctx, false)
 	for _, p := range r.postgres() {
 		err = errors.Join(err, p.sendPending(ctx))
 	}
