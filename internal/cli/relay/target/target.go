@@ -75,7 +75,7 @@ func parseBraces(text string) (part, error) {
 		return part{source: key}, nil
 	default:
 		if name, ok := strings.CutPrefix(inside, "header."); ok && name != "" {
-			return part{header, name}, nil
+			return part{header, strings.TrimSpace(name)}, nil
 		}
 		return part{}, errPlaceholder
 	}

@@ -29,7 +29,7 @@ func TestValuesAreEscapedForTheirPlace(t *testing.T) {
 		value, want string
 	}{
 		{"events.{header.type}", target.KafkaTopic, "order.placed", "events.order.placed"},
-		{"{topic}-{ key }", target.KafkaTopic, "", "tenant.a-k.1"},
+		{"{topic}-{ key }-{header. type}", target.KafkaTopic, "b", "tenant.a-k.1-b"},
 		{"events.{header.type}", target.DottedName, "order.placed", "events.order.placed"},
 		{"{topic}.{header.type}.v1", target.DottedName, "a.b", "tenant.a.a%2Eb.v1"},
 		{"events.{header.type}", target.DottedName, ".*..> #\r\n%é.", "events.%2E%2A.%2E%3E%20%23%0D%0A%25é%2E"},
