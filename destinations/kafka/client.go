@@ -18,10 +18,12 @@ const forgetAfter = 15 * time.Minute
 type sharedClient struct {
 	// user is the client that was given to [New] or [NewRouted].
 	user *kgo.Client
-	// flushesManually says that the client sends nothing until it is told to.
-	flushesManually bool
+	// sendsSoon says that the client sends a record within moments, even if nobody flushes it.
+	sendsSoon bool
+	// askingForID guards mayInit, so that one topic finds that out for all.
+	askingForID *semaphore.Weighted
 	// mayInit says that a broker has been willing to give this user a producer id.
-	mayInit atomic.Bool
+	mayInit bool
 	// refusedID says that the user's client was refused one, and so is of no use for any topic.
 	refusedID atomic.Bool
 	standIns  standIns
@@ -35,9 +37,10 @@ type sharedClient struct {
 var sharedClients sync.Map
 
 func shareClient(client *kgo.Client) *sharedClient {
+	linger, _ := client.OptValue(kgo.ProducerLinger).(time.Duration)
 	shared, existed := sharedClients.LoadOrStore(client, &sharedClient{
-		user: client, flushesManually: client.OptValue(kgo.ManualFlushing) == true,
-		standIns: standIns{user: client}, topics: map[string]*sharedTopic{},
+		user: client, sendsSoon: client.OptValue(kgo.ManualFlushing) == false && linger <= handOverWait,
+		askingForID: semaphore.NewWeighted(1), standIns: standIns{user: client}, topics: map[string]*sharedTopic{},
 	})
 	if !existed {
 		context.AfterFunc(client.Context(), func() { sharedClients.Delete(client) })

@@ -24,6 +24,7 @@ func (t *sharedTopic) prepare(ctx context.Context) error {
 		return err
 	}
 	t.found = true
+	t.noteLeaders(topic)
 	// A partitioner may differ from topic to topic, and NewRouted could not know this one.
 	if err := checkClient(t.user, t.name); err != nil {
 		return send.TargetDown(err)
@@ -82,7 +83,14 @@ func (t *sharedTopic) lookUp(ctx context.Context) (*kmsg.MetadataResponseTopic, 
 // checkProducerID asks for a producer id, and throws it away. A user who may write to
 // no topic is refused one. If the client heard that itself, it would never ask again.
 func (t *sharedTopic) checkProducerID(ctx context.Context) error {
-	if t.mayInit.Load() && !t.spent.Load() || t.user.OptValue(kgo.DisableIdempotentWrite) == true {
+	if t.user.OptValue(kgo.DisableIdempotentWrite) == true {
+		return nil
+	}
+	if err := t.askingForID.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer t.askingForID.Release(1)
+	if t.mayInit && !t.spent.Load() {
 		return nil
 	}
 	// Any other failure is left to the client, which knows when it can do without an id.
@@ -90,6 +98,6 @@ func (t *sharedTopic) checkProducerID(ctx context.Context) error {
 	if err == nil && response.ErrorCode == kerr.ClusterAuthorizationFailed.Code {
 		return fmt.Errorf("the user needs the WRITE permission on the topic: %w", kerr.ClusterAuthorizationFailed)
 	}
-	t.mayInit.Store(err == nil && response.ErrorCode == 0)
+	t.mayInit = err == nil && response.ErrorCode == 0
 	return nil
 }

@@ -62,11 +62,17 @@ func (f *Flusher) produce(ctx context.Context, parcels []*send.Parcel) error {
 	groups := send.ByTarget(parcels)
 	var handingOver atomic.Int64
 	handingOver.Store(int64(len(groups)))
-	return send.SideBySide(groups, func(group []*send.Parcel) error {
+	return send.SideBySide(ctx, groups, func(group []*send.Parcel) error {
 		topic := f.shared.acquire(group[0].Target)
 		defer f.shared.release(topic)
 		done := sync.OnceFunc(func() { handingOver.Add(-1) })
 		defer done()
+		if f.topics.IsRouted() {
+			var err error
+			if group, err = topic.snoozeLeaderless(ctx, group); err != nil {
+				return err
+			}
+		}
 		round := topicRound{
 			topic: topic, hardLimit: f.hardLimit, batchLimit: min(f.hardLimit, int64(f.batchMaxBytes(topic.name))),
 			handedOver: func() bool { done(); return handingOver.Load() == 0 },
@@ -181,7 +187,7 @@ func (r *topicRound) hurry(waiting context.Context, client *kgo.Client) {
 	if !r.handedOver() && !backoff.Sleep(waiting, handOverWait) {
 		return
 	}
-	if !r.topic.flushesManually {
+	if r.topic.sendsSoon {
 		var stop context.CancelFunc
 		waiting, stop = context.WithTimeout(waiting, longestTurn)
 		defer stop()

@@ -30,6 +30,8 @@ type sharedTopic struct {
 	ready atomic.Bool
 	// spent says that the producing client has given an error from which it may never recover.
 	spent atomic.Bool
+	// leaderless is nil if every partition had a leader at the last check.
+	leaderless atomic.Pointer[leaderless]
 
 	// These are written only by a round that has all the turns.
 

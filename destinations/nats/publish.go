@@ -41,7 +41,7 @@ type publication struct {
 
 // publish sends one round.
 func (f *Flusher) publish(ctx context.Context, parcels []*send.Parcel) error {
-	return send.SideBySide(send.ByTarget(parcels), func(group []*send.Parcel) error { return f.publishToSubject(ctx, group) })
+	return send.SideBySide(ctx, send.ByTarget(parcels), func(group []*send.Parcel) error { return f.publishToSubject(ctx, group) })
 }
 
 // publishToSubject sends one subject's parcels, first under the event ids. Where the stream

@@ -26,6 +26,21 @@ type channel struct {
 	closes  chan *amqp.Error
 }
 
+// whyClosed returns the broker's reason for closing the channel, or nil if it gave none.
+func (ch *channel) whyClosed(ctx context.Context) error {
+	if !ch.IsClosed() {
+		return nil
+	}
+	select {
+	case cause := <-ch.closes:
+		if cause != nil {
+			return cause
+		}
+	case <-ctx.Done():
+	}
+	return nil
+}
+
 // channelPool lends out channels, and dials again when the connection is lost.
 type channelPool struct {
 	dial DialFunc

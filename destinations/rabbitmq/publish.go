@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -29,83 +30,102 @@ const (
 
 var errNacked = send.TargetDown(errors.New("the broker refused the message (basic.nack): a queue is full or has failed"))
 
+// publish sends one round. A routing key that refused last time may do so by closing the
+// channel, which would repeat the messages under way beside it. So those get another channel.
 func (f *Flusher) publish(ctx context.Context, parcels []*send.Parcel) error {
+	return send.SideBySide(ctx, send.GroupBy(parcels, func(p *send.Parcel) bool { return p.Doubtful }),
+		func(group []*send.Parcel) error { return f.publishOnOneChannel(ctx, group) })
+}
+
+func (f *Flusher) publishOnOneChannel(ctx context.Context, parcels []*send.Parcel) error {
 	ch, err := f.channels.get(ctx)
 	if err != nil {
 		return pgoutbox.Unavailable(err)
 	}
-	if err := f.probeAndPublish(ctx, ch, parcels); err != nil {
-		// A late return must not reach the channel's next round.
-		_ = ch.Close()
-		return classify(err, parcels)
+	round := &channelRound{exchange: f.exchange, unconfirmed: f.unconfirmed, channel: ch, returns: returns{from: ch.returns}}
+	// Each topic's messages for a routing key are probed and awaited by themselves, so a
+	// queue that is full or slow to confirm keeps no others from being tried.
+	type route struct{ topic, routingKey string }
+	exclusive := send.Exclusive(ctx)
+	routes := send.GroupBy(parcels, func(p *send.Parcel) route { return route{send.TopicOf(p.Message, exclusive), p.Target} })
+	var broken atomic.Pointer[error]
+	_ = send.SideBySide(ctx, routes, func(group []*send.Parcel) error {
+		if err := round.probeAndPublish(ctx, group); err != nil {
+			broken.CompareAndSwap(nil, &err)
+		}
+		return nil
+	})
+	if broken.Load() == nil {
+		f.channels.put(ch)
+		return nil
 	}
-	f.channels.put(ch)
-	return nil
+	err = cmp.Or(ch.whyClosed(ctx), *broken.Load())
+	_ = ch.Close() // A late return must not reach the channel's next round.
+	return classify(err, parcels)
 }
 
-// probeAndPublish publishes a round. Of the messages that have gone unconfirmed before, it
-// tries one for each topic and routing key, and twice as many each time that all are confirmed.
-// The others do not wait for that to succeed, since they may be routed to other queues.
-func (f *Flusher) probeAndPublish(ctx context.Context, ch *channel, parcels []*send.Parcel) error {
-	repeats, fresh := f.unconfirmed.split(parcels, send.Exclusive(ctx))
+// channelRound is the part of a round that goes over one channel.
+type channelRound struct {
+	exchange    string
+	unconfirmed *unconfirmed
+	channel     *channel
+	returns     returns
+}
+
+// probeAndPublish publishes parcels. Of the messages that have gone unconfirmed before,
+// it tries one, and twice as many each time that all are confirmed. The others do
+// not wait for that to succeed, since they may be routed to other queues.
+func (r *channelRound) probeAndPublish(ctx context.Context, parcels []*send.Parcel) error {
+	repeats, fresh := r.unconfirmed.split(parcels, send.Exclusive(ctx))
 	for size := 1; len(repeats) > 0; size *= 2 {
-		var probes []*send.Parcel
-		for _, line := range repeats {
-			probes = append(probes, line[:min(size, len(line))]...)
-		}
-		if err := f.publishOn(ctx, ch, probes); err != nil {
+		probe := repeats[:min(size, len(repeats))]
+		repeats = repeats[len(probe):]
+		if err := r.publish(ctx, probe); err != nil {
 			return err
 		}
-		repeats = f.afterProbes(repeats, size)
-	}
-	return f.publishOn(ctx, ch, fresh)
-}
-
-// afterProbes returns what is left to try, once the first size parcels of each line
-// have been published. It settles the rest of a line that was refused again.
-func (f *Flusher) afterProbes(lines [][]*send.Parcel, size int) (left [][]*send.Parcel) {
-	for _, line := range lines {
-		switch {
-		case len(line) <= size:
-		case f.unconfirmed.hasAny(line[:size]):
-			for _, p := range line[size:] {
-				p.Settle(errNacked)
-			}
-		default:
-			left = append(left, line[size:])
+		if r.unconfirmed.hasAny(probe) {
+			break
 		}
 	}
-	return left
+	for _, p := range repeats {
+		p.Settle(errNacked)
+	}
+	return r.publish(ctx, fresh)
 }
 
-// publishOn returns an error if the channel cannot be used again.
-func (f *Flusher) publishOn(ctx context.Context, ch *channel, parcels []*send.Parcel) error {
+// publish returns an error if the channel cannot be used again.
+func (r *channelRound) publish(ctx context.Context, parcels []*send.Parcel) error {
 	var broken error
-	sent := &confirms{channel: ch, of: make(map[*send.Parcel]*amqp.DeferredConfirmation, len(parcels))}
-	defer f.unconfirmed.record(parcels, sent.of)
-	for _, p := range parcels {
-		publishing, err := encode(p.Message, ch.frameSize)
+	confirms := make([]*amqp.DeferredConfirmation, len(parcels))
+	defer r.unconfirmed.record(parcels, confirms)
+	for i, p := range parcels {
+		publishing, err := encode(p.Message, r.channel.frameSize)
 		if err != nil {
 			p.Settle(pgoutbox.Permanent(err))
 			continue
 		}
 		const mandatory, immediate = true, false
-		sent.of[p], broken = ch.PublishWithDeferredConfirmWithContext(ctx, f.exchange, p.Target, mandatory, immediate, publishing)
+		confirms[i], broken = r.channel.PublishWithDeferredConfirmWithContext(ctx, r.exchange, p.Target, mandatory, immediate, publishing)
 		if broken != nil {
 			break
 		}
 	}
 
-	if !sent.await(ctx, parcels) {
-		broken = cmp.Or(ctx.Err(), error(amqp.ErrClosed))
-	}
-	if broken != nil && ch.IsClosed() {
-		select {
-		case cause := <-ch.closes:
-			if cause != nil {
-				return cause
-			}
-		case <-ctx.Done():
+	for i, confirm := range confirms {
+		if confirm == nil {
+			continue
+		}
+		acked, err := confirm.WaitContext(ctx)
+		if err != nil {
+			return err
+		}
+		switch returned := r.returns.of(parcels[i]); {
+		case acked:
+			parcels[i].Settle(returned)
+		case r.channel.IsClosed(): // the client nacks what a closed channel left open
+			broken = amqp.ErrClosed
+		default:
+			parcels[i].Settle(errNacked)
 		}
 	}
 	return broken

@@ -37,16 +37,16 @@ type unconfirmed struct {
 }
 
 // record takes in how publishes ended. A nil confirm is for a message that was not sent.
-func (u *unconfirmed) record(parcels []*send.Parcel, confirms map[*send.Parcel]*amqp.DeferredConfirmation) {
+func (u *unconfirmed) record(parcels []*send.Parcel, confirms []*amqp.DeferredConfirmation) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.lastTry == nil || len(u.lastTry) > mostUnconfirmed {
 		u.lastTry = map[messageKey]uint64{}
 	}
-	for _, p := range parcels {
+	for i, p := range parcels {
 		switch {
-		case confirms[p] == nil:
-		case confirms[p].Acked():
+		case confirms[i] == nil:
+		case confirms[i].Acked():
 			delete(u.lastTry, keyOf(p))
 		default:
 			u.tries++
@@ -55,29 +55,23 @@ func (u *unconfirmed) record(parcels []*send.Parcel, confirms map[*send.Parcel]*
 	}
 }
 
-// split parts the remembered parcels from the rest. It puts them in a line for each topic and
-// routing key, so that one's full queue keeps no other's messages from being tried. Unless they
-// must stay in order, it sorts each line for probing.
-func (u *unconfirmed) split(parcels []*send.Parcel, inOrder bool) (repeats [][]*send.Parcel, fresh []*send.Parcel) {
+// split parts the remembered parcels from the rest. Unless they must stay in order,
+// it sorts them for probing.
+func (u *unconfirmed) split(parcels []*send.Parcel, inOrder bool) (repeats, fresh []*send.Parcel) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if len(u.lastTry) == 0 {
 		return nil, parcels
 	}
-	type lineKey struct{ topic, routingKey string }
-	lines := map[lineKey][]*send.Parcel{}
 	for _, p := range parcels {
-		if key := (lineKey{p.Topic, p.Target}); u.lastTry[keyOf(p)] > 0 {
-			lines[key] = append(lines[key], p)
+		if u.lastTry[keyOf(p)] > 0 {
+			repeats = append(repeats, p)
 		} else {
 			fresh = append(fresh, p)
 		}
 	}
-	for _, line := range lines {
-		if !inOrder && len(line) > 1 {
-			u.sortForProbing(line)
-		}
-		repeats = append(repeats, line)
+	if !inOrder && len(repeats) > 1 {
+		u.sortForProbing(repeats)
 	}
 	return repeats, fresh
 }
@@ -105,7 +99,7 @@ func (u *unconfirmed) sortForProbing(repeats []*send.Parcel) {
 // the function that reads it.
 func guessGrouping(sample *send.Parcel) func(*send.Parcel) string {
 	groupings := []func(*send.Parcel) string{
-		// A line has one topic, so this makes one group. It gives every message a turn in the end.
+		// The repeats have one topic, so this makes one group. It gives every message a turn in the end.
 		func(p *send.Parcel) string { return p.Topic },
 		func(p *send.Parcel) string { return p.Key },
 	}

@@ -24,7 +24,7 @@ func (f *Flusher) append(ctx context.Context, parcels []*send.Parcel) error {
 		f.sharded.Store(true)
 		parcels = unsent
 	}
-	return send.SideBySide(send.ByTarget(parcels), func(group []*send.Parcel) error {
+	return send.SideBySide(ctx, send.ByTarget(parcels), func(group []*send.Parcel) error {
 		_, err := f.appendTogether(ctx, group)
 		return pgoutbox.Unavailable(err)
 	})

@@ -19,6 +19,15 @@ type chain struct {
 // another topic has an order of its own.
 type topicKey struct{ topic, key string }
 
+// TopicOf returns what tells the topics of a batch apart. An exclusive topic is never
+// mixed with others, whatever a middleware has written into its messages.
+func TopicOf(msg *pgoutbox.Message, exclusive bool) string {
+	if exclusive {
+		return ""
+	}
+	return msg.Topic
+}
+
 // batch is the state of one flush.
 type batch struct {
 	msgs      []*pgoutbox.Message
@@ -42,7 +51,7 @@ func newBatch(msgs []*pgoutbox.Message, targets Targets, exclusive bool) *batch 
 	}
 	byKey := map[topicKey]*chain{}
 	for i, msg := range msgs {
-		key := topicKey{msg.Topic, msg.Key}
+		key := topicKey{TopicOf(msg, exclusive), msg.Key}
 		c := byKey[key]
 		if c == nil {
 			c = &chain{}

@@ -3,6 +3,7 @@ package send
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -41,12 +42,12 @@ func (p Plan) runIsolated(ctx context.Context, parcels []*Parcel, exclusive bool
 	defer untie()
 	r := p.start(life, parcels)
 	if p.Ping != nil && r.goesSilent(p.step(ctx, exclusive), p.Ping) {
-		open := r.open()
+		open := unanswered(parcels)
 		outages.wentSilent(open)
 		outages.learn(parcels, nil)
 		go func() {
 			defer end(nil)
-			outages.answeredLate(open, r.finish(), r.began)
+			outages.awaitLate(r, open)
 		}()
 		return TargetDown(errSilent)
 	}
@@ -54,6 +55,25 @@ func (p Plan) runIsolated(ctx context.Context, parcels []*Parcel, exclusive bool
 	unsettled = r.finish()
 	outages.learn(parcels, unsettled)
 	return unsettled
+}
+
+// awaitLate follows a round in the background. It takes in each target's answers once
+// they are complete, so that a slow target does not wait for a dead one.
+func (o *outages) awaitLate(r *round, open []*Parcel) {
+	groups := ByTarget(open)
+	for lasts(r, time.After(silenceStep)) {
+		groups = slices.DeleteFunc(groups, func(group []*Parcel) bool {
+			complete := len(unanswered(group)) == 0
+			if complete {
+				o.answeredLate(group, nil, r.began)
+			}
+			return complete
+		})
+	}
+	unsettled := r.finish()
+	for _, group := range groups {
+		o.answeredLate(group, unsettled, r.began)
+	}
 }
 
 // step leaves time to notice a silent target before the round or the flush times out.

@@ -1,7 +1,6 @@
 package send
 
 import (
-	"errors"
 	"sync"
 	"time"
 
@@ -129,31 +128,27 @@ func (o *outages) wentSilent(parcels []*Parcel) {
 	}
 }
 
-// answeredLate takes in the end of a round that went silent.
+// answeredLate takes in how one target's part of a round ended, after it went silent.
 func (o *outages) answeredLate(parcels []*Parcel, unsettled error, began time.Time) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	down, isUp := o.byTarget[parcels[0].Target], true
+	down.awaited -= len(parcels)
 	stopped := map[*chain]bool{}
-	var answered []string
-	failed := map[string]bool{}
 	for _, p := range parcels {
-		down, err := o.byTarget[p.Target], p.answer(unsettled)
-		down.awaited--
-		switch {
-		case stopped[p.chain]: // It comes again after its predecessor, whatever its answer.
-		case isOutage(err) || IsShared(err):
+		if stopped[p.chain] {
+			continue // It comes again after its predecessor, whatever its answer.
+		}
+		err := p.answer(unsettled)
+		if stopped[p.chain] = err != nil; isOutage(err) || IsShared(err) {
 			down.failed(err, began)
-			failed[p.Target] = true
-		default:
+			isUp = false
+		} else {
 			o.keep(p, err)
-			answered = append(answered, p.Target)
 		}
-		stopped[p.chain] = stopped[p.chain] || err != nil
 	}
-	for _, target := range answered {
-		if !failed[target] {
-			o.recovered(target)
-		}
+	if isUp {
+		o.recovered(parcels[0].Target)
 	}
 }
 
@@ -184,7 +179,7 @@ func (o *outages) snooze(target string, err error) error {
 	if down := o.byTarget[target]; down != nil {
 		rest = down.rest(time.Now())
 	}
-	return pgoutbox.Snooze(withoutMark(err), rest)
+	return pgoutbox.Snooze(withoutMarks(err), rest)
 }
 
 // of returns a target's outage, which it begins if need be.
@@ -235,7 +230,7 @@ func (d *outage) isDue(now time.Time) bool { return d.awaited == 0 && !now.Befor
 
 // failed notes a try that was made at the time given. Tries that overlap count as one.
 func (d *outage) failed(cause error, at time.Time) {
-	if d.cause = withoutMark(cause); !at.Before(d.until) {
+	if d.cause = withoutMarks(cause); !at.Before(d.until) {
 		d.failures++
 		d.until = at.Add(backoff.Delay(d.failures, shortestRest, longestRest))
 	}
@@ -247,20 +242,16 @@ func (d *outage) await(now time.Time) {
 	}
 }
 
-// rest returns how long the target's messages should wait. An answer that is
-// awaited may come at any moment, but less likely so the longer it has taken.
+// rest returns how long the target's messages should wait.
 func (d *outage) rest(now time.Time) time.Duration {
-	rest := d.until.Sub(now)
 	if d.awaited > 0 {
-		rest = now.Sub(d.awaitedFrom)
+		return RestAfter(now.Sub(d.awaitedFrom))
 	}
-	return min(max(rest, shortestRest), longestRest)
+	return max(d.until.Sub(now), shortestRest)
 }
 
-// withoutMark returns the cause inside an error of [TargetDown].
-func withoutMark(err error) error {
-	if down, ok := errors.AsType[targetError](err); ok {
-		return down.error
-	}
-	return err
+// RestAfter returns how long to snooze a message for something that may come at any
+// moment, and has been awaited so long already. That doubles the wait each time.
+func RestAfter(waited time.Duration) time.Duration {
+	return min(max(waited, shortestRest), longestRest)
 }

@@ -62,6 +62,14 @@ func Own(err error) error {
 // IsShared reports whether err was marked by [Shared].
 func IsShared(err error) bool { return errors.As(err, new(sharedError)) }
 
+// withoutMarks returns the cause inside an error of [TargetDown] or [Shared].
+func withoutMarks(err error) error {
+	if down, ok := errors.AsType[targetError](err); ok {
+		return down.error
+	}
+	return Own(err)
+}
+
 // stands reports whether an error in a round of that size is known to be the message's own.
 func stands(err error, roundSize int) bool { return roundSize == 1 || !IsShared(err) }
 

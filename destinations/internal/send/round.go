@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
@@ -55,8 +56,8 @@ func (r *round) finish() error {
 // That is when no answer comes for a step, the broker then answers a ping, and no
 // answer comes for another step. If the broker is silent too, the round times out.
 func (r *round) goesSilent(step time.Duration, ping func(context.Context) error) bool {
-	for before := 0; lasts(r, time.After(step)); {
-		if now := r.answers(); now != before {
+	for before := len(r.parcels); lasts(r, time.After(step)); {
+		if now := len(unanswered(r.parcels)); now != before {
 			before = now
 			continue
 		}
@@ -69,8 +70,8 @@ func (r *round) goesSilent(step time.Duration, ping func(context.Context) error)
 		if !lasts(r, pinged) || !lasts(r, time.After(step)) {
 			return false
 		}
-		if pingErr == nil && r.answers() == before {
-			return before < len(r.parcels)
+		if pingErr == nil && len(unanswered(r.parcels)) == before {
+			return before > 0
 		}
 	}
 	return false
@@ -87,24 +88,9 @@ func lasts[T any](r *round, event <-chan T) bool {
 	return false
 }
 
-// answers counts the parcels that are settled.
-func (r *round) answers() (n int) {
-	for _, p := range r.parcels {
-		if p.settled() {
-			n++
-		}
-	}
-	return n
-}
-
-// open returns the parcels that have no answer yet.
-func (r *round) open() (open []*Parcel) {
-	for _, p := range r.parcels {
-		if !p.settled() {
-			open = append(open, p)
-		}
-	}
-	return open
+// unanswered returns the parcels that are not settled.
+func unanswered(parcels []*Parcel) []*Parcel {
+	return slices.DeleteFunc(slices.Clone(parcels), (*Parcel).settled)
 }
 
 // protect turns a panic into an error. The outbox's own recovery does not reach

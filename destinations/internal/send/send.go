@@ -103,7 +103,7 @@ func (p Plan) run(ctx context.Context, parcels []*Parcel, exclusive bool) error 
 	switch {
 	case ctx.Err() != nil:
 		return pgoutbox.Unavailable(fmt.Errorf("not sent: %w", context.Cause(ctx)))
-	case p.Targets.outages != nil:
+	case p.Targets.IsRouted():
 		return p.runIsolated(ctx, parcels, exclusive)
 	default:
 		return p.start(ctx, parcels).finish()

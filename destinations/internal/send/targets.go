@@ -36,6 +36,9 @@ func Routed(noun string, choose func(*pgoutbox.Message) (string, error), check f
 	}}
 }
 
+// IsRouted reports whether the target is chosen for each message.
+func (t Targets) IsRouted() bool { return t.choose != nil }
+
 // ask calls the user's function. That gets a copy of the message, so whatever it
 // does, a failure names the right id and key.
 func ask(choose func(*pgoutbox.Message) (string, error), msg pgoutbox.Message) (target string, err error) {
@@ -60,7 +63,7 @@ func (a address) sameAs(other address) bool {
 }
 
 func (t Targets) addressOf(msg *pgoutbox.Message) address {
-	if t.choose == nil {
+	if !t.IsRouted() {
 		return address{target: t.fixed}
 	}
 	target, err := t.choose(msg)
