@@ -86,11 +86,7 @@ func (d destination) withheldAck(t *testing.T) {
 }
 
 func (d destination) noRoute(t *testing.T) {
-	name := newName()
-	repair := func() { d.Declare(t, name) }
-	if d.unroutable != nil {
-		name, repair = d.unroutable(t)
-	}
+	name, repair := d.missing(t)
 	batch := stays(t, newOutbox(t, d.connect(t, d.Addr(), name, patience), -1), repair)
 	wantStored(t, d.Read(t, name), batch...)
 }

@@ -38,6 +38,10 @@ type destination struct {
 	brokers.Broker
 	// connect returns a flusher for the place name, on a new client of the broker at addr.
 	connect func(t *testing.T, addr, name string, timeout time.Duration) pgoutbox.Flusher
+	// route is connect with a place for each message, which [byHeader] chooses. Brokers have it.
+	route func(t *testing.T, addr string, timeout time.Duration) pgoutbox.Flusher
+	// badNames has names that no place can have, each with a part of its error's text.
+	badNames map[string]string
 	// unroutable returns a place that takes no message, and a function that repairs it.
 	// Nil means a place that has not been declared.
 	unroutable func(t *testing.T) (name string, repair func())
@@ -60,6 +64,15 @@ func (d destination) open(t *testing.T) (string, pgoutbox.Flusher) {
 	name := newName()
 	d.Declare(t, name)
 	return name, d.connect(t, d.Addr(), name, patience)
+}
+
+// missing returns a place that takes no message, and a function that repairs it.
+func (d destination) missing(t *testing.T) (name string, repair func()) {
+	if d.unroutable != nil {
+		return d.unroutable(t)
+	}
+	name = newName()
+	return name, func() { d.Declare(t, name) }
 }
 
 func must[T any](value T, err error) func(*testing.T) T {
@@ -108,20 +121,21 @@ func flush(ctx context.Context, f pgoutbox.Flusher, msgs []*pgoutbox.Message) []
 	err := f.Flush(flushContext{ctx}, msgs)
 	failed, partial := verdict.Failed(err)
 	errs := make([]error, len(msgs))
-	stopped := map[string]error{}
+	stopped := map[[2]string]error{}
 	for i, msg := range msgs {
+		key := [2]string{msg.Topic, msg.Key}
 		switch {
 		case !partial:
 			errs[i] = err
 		case failed[msg.ID] != nil:
 			errs[i] = failed[msg.ID]
-		case stopped[msg.Key] != nil:
-			errs[i] = stopped[msg.Key]
+		case stopped[key] != nil:
+			errs[i] = stopped[key]
 		}
 		if errs[i] != nil && msg.Key != "" {
-			stopped[msg.Key] = errs[i]
+			stopped[key] = errs[i]
 			if !verdict.Of(errs[i]).Unavailable {
-				stopped[msg.Key] = fmt.Errorf("behind message %d", msg.ID)
+				stopped[key] = fmt.Errorf("behind message %d", msg.ID)
 			}
 		}
 	}
@@ -139,7 +153,7 @@ func deliverInTheEnd(t *testing.T, f pgoutbox.Flusher, msgs []*pgoutbox.Message)
 	pgtest.Eventually(t, "a flush to succeed", func() bool { return f.Flush(flushContext{t.Context()}, msgs) == nil })
 }
 
-// wantVerdicts takes a letter per message: delivered (.), Permanent, Unavailable, or a plain error (e).
+// wantVerdicts takes a letter per message: delivered (.), Permanent, Unavailable, Snoozed, or a plain error (e).
 func wantVerdicts(t *testing.T, errs []error, want string) {
 	t.Helper()
 	var got []byte
@@ -151,6 +165,8 @@ func wantVerdicts(t *testing.T, errs []error, want string) {
 			got = append(got, 'P')
 		case v.Unavailable:
 			got = append(got, 'U')
+		case v.Snoozed:
+			got = append(got, 'S')
 		default:
 			got = append(got, 'e')
 		}
@@ -214,9 +230,14 @@ func newOutbox(t *testing.T, f pgoutbox.Flusher, maxAttempts int, opts ...pgoutb
 
 func (o outbox) add(t *testing.T, msgs []*pgoutbox.Message) {
 	t.Helper()
+	o.addTo(t, topic, msgs)
+}
+
+func (o outbox) addTo(t *testing.T, topic string, msgs []*pgoutbox.Message) {
+	t.Helper()
 	opts := make([]pgoutbox.MessageOpts, len(msgs))
 	for i, msg := range msgs {
-		opts[i] = pgoutbox.MessageOpts{Payload: msg.Payload, Key: msg.Key}
+		opts[i] = pgoutbox.MessageOpts{Payload: msg.Payload, Key: msg.Key, Headers: msg.Headers}
 	}
 	check(t, pgx.BeginFunc(t.Context(), o.pool, func(tx pgx.Tx) error { return o.AddMessages(t.Context(), tx, topic, opts) }))
 }

@@ -32,6 +32,10 @@ func newGuardedTopic(t *testing.T) guardedTopic {
 }
 
 func (g guardedTopic) grant(t *testing.T, operation kmsg.ACLOperation) {
+	g.grantOn(t, topic, operation)
+}
+
+func (g guardedTopic) grantOn(t *testing.T, topic string, operation kmsg.ACLOperation) {
 	request := kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{{
 		ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: topic, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
 		Principal: "User:app", Host: "*", Operation: operation, PermissionType: kmsg.ACLPermissionTypeAllow,

@@ -77,6 +77,8 @@ func TestKafka(t *testing.T) {
 		} {
 			_, err := kafka.New(kafkaClient(t, broker.Addr(), opts...), "orders")
 			wantError(t, err, want)
+			_, err = kafka.NewRouted(kafkaClient(t, broker.Addr(), opts...), byHeader)
+			wantError(t, err, want)
 		}
 		_, err := kafka.New(kafkaClient(t, broker.Addr()), "new orders")
 		wantError(t, err, "not a topic name")
@@ -84,12 +86,23 @@ func TestKafka(t *testing.T) {
 		wantError(t, err, "WithTimeout")
 		_, err = kafka.New(nil, "orders")
 		wantError(t, err, "nil")
+		_, err = kafka.NewRouted(nil, byHeader)
+		wantError(t, err, "client is nil")
+		_, err = kafka.NewRouted(kafkaClient(t, broker.Addr()), nil)
+		wantError(t, err, "function is nil")
 	})
 
 	destination{
 		Broker: broker,
 		connect: func(t *testing.T, addr, name string, timeout time.Duration) pgoutbox.Flusher {
 			return must(kafka.New(kafkaClient(t, addr), name, kafka.WithTimeout(timeout)))(t)
+		},
+		route: func(t *testing.T, addr string, timeout time.Duration) pgoutbox.Flusher {
+			return must(kafka.NewRouted(kafkaClient(t, addr), byHeader, kafka.WithTimeout(timeout)))(t)
+		},
+		badNames: map[string]string{
+			"": "not a topic name", "new orders": "not a topic name", "a/b": "not a topic name", "..": "not a topic name",
+			"orders\n": "not a topic name", strings.Repeat("n", 250): "1 to 249",
 		},
 		partitioned:   true,
 		pipelinesKey:  true,

@@ -1,6 +1,7 @@
 package conformance_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +12,14 @@ import (
 	"github.com/pgoutbox/pgoutbox/destinations/nats"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
 )
+
+// natsClient connects to addr, which may start with a login.
+func natsClient(t *testing.T, addr string) jetstream.JetStream {
+	conn := must(natsgo.Connect("nats://"+addr, natsgo.Timeout(patience), natsgo.MaxReconnects(-1),
+		natsgo.ReconnectWait(50*time.Millisecond), natsgo.ErrorHandler(func(*natsgo.Conn, *natsgo.Subscription, error) {})))(t)
+	t.Cleanup(conn.Close)
+	return must(jetstream.New(conn))(t)
+}
 
 // natsStream creates a stream for a new subject, and a flusher for that.
 func natsStream(t *testing.T, broker *brokers.NATS, config jetstream.StreamConfig) (jetstream.Stream, string, pgoutbox.Flusher) {
@@ -72,15 +81,24 @@ func TestNATS(t *testing.T) {
 		}
 		_, err := nats.New(nil, "orders")
 		wantError(t, err, "nil")
+		_, err = nats.NewRouted(nil, byHeader)
+		wantError(t, err, "connection is nil")
+		_, err = nats.NewRouted(js, nil)
+		wantError(t, err, "function is nil")
 	})
 
 	destination{
 		Broker: broker,
 		connect: func(t *testing.T, addr, name string, timeout time.Duration) pgoutbox.Flusher {
-			conn := must(natsgo.Connect("nats://"+addr,
-				natsgo.Timeout(patience), natsgo.MaxReconnects(-1), natsgo.ReconnectWait(50*time.Millisecond)))(t)
-			t.Cleanup(conn.Close)
-			return must(nats.New(must(jetstream.New(conn))(t), name, nats.WithTimeout(timeout)))(t)
+			return must(nats.New(natsClient(t, addr), name, nats.WithTimeout(timeout)))(t)
+		},
+		route: func(t *testing.T, addr string, timeout time.Duration) pgoutbox.Flusher {
+			return must(nats.NewRouted(natsClient(t, addr), byHeader, nats.WithTimeout(timeout)))(t)
+		},
+		badNames: map[string]string{
+			"": "empty part", "a..b": "empty part", "a.*": "wildcard", "a.>": "wildcard", "a b": "white space",
+			"a\r\nPUB b": "white space", "$JS.API.INFO": "reserved", "$SYS.REQ.SERVER.PING": "reserved",
+			"_INBOX.a": "reserved", strings.Repeat("n", 5000): "5000 bytes",
 		},
 	}.conform(t)
 }

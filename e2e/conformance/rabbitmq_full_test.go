@@ -23,7 +23,10 @@ func boundQueue(t *testing.T, broker *brokers.RabbitMQ, exchange string, match, 
 	return name
 }
 
-var holdsOne = amqp.Table{"x-max-length": 1, "x-overflow": "reject-publish"}
+var (
+	holdsNone = amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"}
+	holdsOne  = amqp.Table{"x-max-length": 1, "x-overflow": "reject-publish"}
+)
 
 // The broker refuses a message if one queue does, and the other queues keep it all the same.
 func rabbitFullNeighbour(t *testing.T, broker *brokers.RabbitMQ) {
@@ -75,7 +78,7 @@ func rabbitFullTenant(t *testing.T, broker *brokers.RabbitMQ) {
 
 // Each message also has a header of its own, which says nothing about its route.
 func rabbitCrowdedOutTenant(t *testing.T, broker *brokers.RabbitMQ) {
-	exchange, holdsNone := newName(), amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"}
+	exchange := newName()
 	boundQueue(t, broker, exchange, amqp.Table{"tenant": "a"}, holdsNone)
 	full := boundQueue(t, broker, exchange, amqp.Table{"tenant": "b"}, holdsNone)
 	const count = 1000

@@ -13,11 +13,20 @@ import (
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
 )
 
-func rabbitFlusher(t *testing.T, addr, exchange, routingKey string, timeout time.Duration) *rabbitmq.Flusher {
-	dial := func(context.Context) (*amqp.Connection, error) {
+func rabbitDial(addr string) rabbitmq.DialFunc {
+	return func(context.Context) (*amqp.Connection, error) {
 		return amqp.DialConfig("amqp://guest:guest@"+addr, amqp.Config{FrameSize: 8192})
 	}
-	f := must(rabbitmq.New(dial, exchange, routingKey, rabbitmq.WithTimeout(timeout)))(t)
+}
+
+func rabbitFlusher(t *testing.T, addr, exchange, routingKey string, timeout time.Duration) *rabbitmq.Flusher {
+	f := must(rabbitmq.New(rabbitDial(addr), exchange, routingKey, rabbitmq.WithTimeout(timeout)))(t)
+	t.Cleanup(func() { _ = f.Close() })
+	return f
+}
+
+func rabbitRouted(t *testing.T, addr, exchange string, timeout time.Duration) *rabbitmq.Flusher {
+	f := must(rabbitmq.NewRouted(rabbitDial(addr), exchange, byHeader, rabbitmq.WithTimeout(timeout)))(t)
 	t.Cleanup(func() { _ = f.Close() })
 	return f
 }
@@ -30,6 +39,10 @@ func TestRabbitMQ(t *testing.T) {
 		connect: func(t *testing.T, addr, name string, timeout time.Duration) pgoutbox.Flusher {
 			return rabbitFlusher(t, addr, "", name, timeout)
 		},
+		route: func(t *testing.T, addr string, timeout time.Duration) pgoutbox.Flusher {
+			return rabbitRouted(t, addr, "", timeout)
+		},
+		badNames:      map[string]string{"": "empty", strings.Repeat("n", 256): "255 bytes"},
 		takesAnyBytes: true,
 	}
 
@@ -66,12 +79,18 @@ func TestRabbitMQ(t *testing.T) {
 	t.Run("a full queue does not hold up messages routed elsewhere", func(t *testing.T) { rabbitFullTenant(t, broker) })
 	t.Run("many messages for a full queue do not hide one for a repaired queue", func(t *testing.T) { rabbitCrowdedOutTenant(t, broker) })
 
+	t.Run("a full queue of one topic does not keep another's from being probed", func(t *testing.T) { rabbitProbesPerTopic(t, broker) })
+	t.Run("the return of one copy of an event is not taken for another's", func(t *testing.T) { rabbitReturnedCopy(t, broker) })
+	t.Run("a full routing key is probed, and holds back no other", func(t *testing.T) { rabbitFullRoutingKey(t, broker) })
+	t.Run("a forbidden routing key holds back no other", func(t *testing.T) { rabbitForbiddenRoutingKey(t, broker) })
+
 	t.Run("a missing exchange is an outage", func(t *testing.T) {
 		exchange, msgs := newName(), messages("a1", "b1")
 		f := rabbitFlusher(t, broker.Addr(), exchange, "", patience)
 		errs := flush(t.Context(), f, msgs)
 		wantVerdicts(t, errs, "UU")
 		wantError(t, errs[0], "NOT_FOUND")
+		wantVerdicts(t, flush(t.Context(), rabbitRouted(t, broker.Addr(), exchange, patience), addressed("a1", "x", "b1", "y")), "UU")
 
 		queue := boundQueue(t, broker, exchange, nil, nil)
 		deliver(t, f, msgs)
@@ -115,6 +134,8 @@ func TestRabbitMQ(t *testing.T) {
 		wantError(t, err, "routing key")
 		_, err = rabbitmq.New(nil, "", "orders")
 		wantError(t, err, "nil")
+		_, err = rabbitmq.NewRouted(dial, "events", nil)
+		wantError(t, err, "function is nil")
 	})
 
 	d.conform(t)

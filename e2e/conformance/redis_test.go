@@ -93,6 +93,8 @@ func TestRedis(t *testing.T) {
 		wantError(t, err, "WithMaxLen")
 		_, err = redis.New(nil, "orders")
 		wantError(t, err, "nil")
+		_, err = redis.NewRouted(admin, nil)
+		wantError(t, err, "function is nil")
 	})
 
 	destination{
@@ -100,6 +102,10 @@ func TestRedis(t *testing.T) {
 		connect: func(t *testing.T, addr, name string, timeout time.Duration) pgoutbox.Flusher {
 			return must(redis.New(redisClient(t, addr), name, redis.WithTimeout(timeout)))(t)
 		},
+		route: func(t *testing.T, addr string, timeout time.Duration) pgoutbox.Flusher {
+			return must(redis.NewRouted(redisClient(t, addr), byHeader, redis.WithTimeout(timeout)))(t)
+		},
+		badNames: map[string]string{"": "empty"},
 		unroutable: func(t *testing.T) (string, func()) {
 			name := newName()
 			check(t, admin.Set(t.Context(), name, "not a stream", 0).Err())

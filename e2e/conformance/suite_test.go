@@ -28,6 +28,10 @@ func (d destination) conform(t *testing.T) {
 	t.Run("with no acknowledgement the message stays", d.withheldAck)
 	t.Run("with no route the message stays", d.noRoute)
 	t.Run("a place that is deleted and made again gets the next messages", d.madeAgain)
+	t.Run("a key's failure in one topic does not touch it in another", d.mixedTopics)
+	if d.route != nil {
+		t.Run("with a target per message", d.conformRouted)
+	}
 	t.Run("a restart in mid-stream loses nothing", d.restart)
 }
 

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localproc"
 )
 
 // MaxMessageSize is the largest message that RabbitMQ, NATS and Kafka accept here, about.
@@ -74,6 +76,14 @@ func StartRabbitMQ(t testing.TB) *RabbitMQ {
 
 // URL returns the server's AMQP URL.
 func (r *RabbitMQ) URL() string { return "amqp://guest:guest@" + r.Addr() + "/" }
+
+// Control runs rabbitmqctl against the server.
+func (r *RabbitMQ) Control(t testing.TB, args ...string) {
+	t.Helper()
+	spec := r.spec
+	spec.Path, spec.Args = filepath.Join(filepath.Dir(spec.Path), "rabbitmqctl"), args
+	check(t, localproc.Run(deadline(t), spec))
+}
 
 // With calls fn with a channel of a new connection.
 func (r *RabbitMQ) With(t testing.TB, fn func(*amqp.Channel) error) {

@@ -16,6 +16,28 @@ type Redis struct{ *server }
 // StartRedis starts a server. The args are added to its command line.
 func StartRedis(t testing.TB, args ...string) *Redis {
 	t.Helper()
+	r := newRedis(t, args)
+	r.Start(t)
+	return r
+}
+
+// StartRedisCluster starts a cluster of one node, which has all the slots.
+func StartRedisCluster(t testing.TB) *Redis {
+	t.Helper()
+	r := newRedis(t, []string{"--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1", "--cluster-port", strconv.Itoa(freePort(t))})
+	servesKeys := r.ready
+	r.ready = func() bool {
+		client := r.client()
+		defer func() { _ = client.Close() }()
+		_ = client.ClusterAddSlotsRange(context.Background(), 0, 16383) // It fails once the node has them.
+		return servesKeys()
+	}
+	r.Start(t)
+	return r
+}
+
+func newRedis(t testing.TB, args []string) *Redis {
+	t.Helper()
 	r := &Redis{newServer(t, "redis-server")}
 	r.spec.Args = append([]string{
 		"--bind", "127.0.0.1", "--port", strconv.Itoa(r.port), "--dir", r.dir.Path,
@@ -27,7 +49,6 @@ func StartRedis(t testing.TB, args ...string) *Redis {
 		err := client.Exists(context.Background(), "ready").Err()
 		return err == nil || redis.IsAuthError(err)
 	}
-	r.Start(t)
 	return r
 }
 
