@@ -13,7 +13,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/destinations/internal/send"
 )
 
-// append sends one round: in one transaction, or on a cluster in one for each stream.
+// append sends one round: in one transaction, or in one for each stream if they are sharded.
 // Redis does not look inside an entry, so no message is ever at fault.
 func (f *Flusher) append(ctx context.Context, parcels []*send.Parcel) error {
 	if !f.sharded.Load() {
@@ -24,10 +24,7 @@ func (f *Flusher) append(ctx context.Context, parcels []*send.Parcel) error {
 		f.sharded.Store(true)
 		parcels = unsent
 	}
-	return send.SideBySide(ctx, send.ByTarget(parcels), func(group []*send.Parcel) error {
-		_, err := f.appendTogether(ctx, group)
-		return pgoutbox.Unavailable(err)
-	})
+	return f.appendApart(ctx, parcels)
 }
 
 // appendTogether appends the parcels in a transaction. It returns those that it has not settled, and why.

@@ -27,7 +27,8 @@ type Flusher struct {
 	timeout time.Duration
 	// denied is set while the server's access rules refuse the flusher's transactions.
 	denied atomic.Bool
-	// sharded is set once a transaction has been refused for spanning the slots of a cluster.
+	// sharded says that streams cannot share a transaction. The client's type shows that, or
+	// behind a proxy, the refusal of a transaction that spans the slots of a cluster.
 	sharded atomic.Bool
 }
 
@@ -74,6 +75,8 @@ func newFlusher(client goredis.UniversalClient, streams send.Targets, opts []Opt
 	if err := f.check(); err != nil {
 		return nil, fmt.Errorf("redis: %w", err)
 	}
+	_, sharded := client.(shardedClient)
+	f.sharded.Store(sharded)
 	return f, nil
 }
 
@@ -101,6 +104,7 @@ func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) err
 		Name:    func(stream string) string { return "redis stream " + stream },
 		Timeout: f.timeout,
 		Round:   f.append,
+		Ping:    f.pingShards,
 		// Redis refuses a whole transaction for one command it cannot queue, and
 		// what fails an XADD later lies in the stream, so it fails the rest too.
 		Pipelines: func(*send.Parcel) bool { return true },

@@ -53,7 +53,7 @@ func TestKafkaRouted(t *testing.T) {
 	t.Run("a topic with too few replicas holds back only its own", func(t *testing.T) {
 		down := limitedTopic(t, broker, 1, brokers.MaxMessageSize)
 		fault := refuseProduce(broker, down, 0, kerr.NotEnoughReplicas)
-		wantIsolated(t, broker, route(t), down, declared(t, broker), "no acknowledgement", fault.Remove)
+		wantIsolated(t, broker, route(t), down, declared(t, broker), silence, fault.Remove)
 	})
 
 	t.Run("a partition with no leader holds back only its keys", func(t *testing.T) {

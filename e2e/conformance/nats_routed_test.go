@@ -64,6 +64,6 @@ func TestNATSRoutedSubjectWithNoPermission(t *testing.T) {
 	broker := brokers.StartNATSWithConfig(t, natsPermissions(topic, "_INBOX.>"))
 	broker.Declare(t, topic)
 	f := must(nats.NewRouted(natsClient(t, "app:secret@"+broker.Addr()), byHeader, nats.WithTimeout(5*time.Second)))(t)
-	wantIsolated(t, broker, f, declared(t, broker), topic, "though the broker answers",
+	wantIsolated(t, broker, f, declared(t, broker), topic, silence,
 		func() { broker.Reconfigure(t, natsPermissions(">", "_INBOX.>")) })
 }

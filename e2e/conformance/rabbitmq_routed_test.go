@@ -35,8 +35,8 @@ func rabbitFullRoutingKey(t *testing.T, broker *brokers.RabbitMQ) {
 		pairs = append(pairs, label, full)
 	}
 	f, msgs := rabbitRouted(t, broker.Addr(), exchange, patience), addressed(append(pairs, "a1", well)...)
-	errs := flush(t.Context(), f, msgs)
-	wantVerdicts(t, errs[:count], strings.Repeat("S", count))
+	errs := flushPatiently(t, f, msgs)
+	wantVerdicts(t, errs, strings.Repeat("S", count)+".")
 	wantError(t, errs[0], "basic.nack")
 	deliverTheRest(t, f, addressed("a2", well))
 	wantStoredOnce(t, broker.Read(t, well), "a1", "a2")
@@ -60,7 +60,7 @@ func rabbitForbiddenRoutingKey(t *testing.T, broker *brokers.RabbitMQ) {
 	f := rabbitRouted(t, broker.Addr(), exchange, patience)
 	// The reason that the broker gives is too short to hold the second.
 	for _, forbidden := range []string{down, strings.Repeat("k", 255)} {
-		errs := flush(t.Context(), f, addressed("w1", well, "x1", forbidden, "y1", well))
+		errs := flushPatiently(t, f, addressed("w1", well, "x1", forbidden, "y1", well))
 		wantVerdicts(t, errs, ".S.")
 		wantError(t, errs[1], "ACCESS_REFUSED")
 	}

@@ -1,7 +1,9 @@
 package conformance_test
 
 import (
+	"strings"
 	"testing"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -55,4 +57,33 @@ func TestRedisRoutedOnACluster(t *testing.T) {
 			wantIsolated(t, broker, must(redis.NewRouted(client, byHeader))(t), down, newName(), "WRONGTYPE", func() { broker.Delete(t, down) })
 		})
 	}
+}
+
+// byPrefix places a key on the shard whose name it starts with.
+type byPrefix struct{}
+
+func (byPrefix) Get(key string) string {
+	shard, _, _ := strings.Cut(key, ":")
+	return shard
+}
+
+func TestRedisRoutedShardThatIsDown(t *testing.T) {
+	t.Parallel()
+	broker := brokers.StartRedis(t)
+	// Both shards are one server, each behind a proxy that can be stopped.
+	first, second := newGag(t, broker.Addr()), newGag(t, broker.Addr())
+	ring := goredis.NewRing(&goredis.RingOptions{
+		Addrs:             map[string]string{"first": first.Listen, "second": second.Listen},
+		NewConsistentHash: func([]string) goredis.ConsistentHash { return byPrefix{} },
+		// A ring would move the keys of a shard that misses its heartbeats.
+		HeartbeatFrequency: time.Hour, ReadTimeout: patience, MaxRetries: -1, DialerRetries: 1,
+	})
+	defer func() { _ = ring.Close() }()
+	f := must(redis.NewRouted(ring, byHeader))(t)
+
+	first.Stop()
+	wantIsolated(t, broker, f, "first:a", "second:a", "first:a", func() { check(t, first.Start()) })
+	first.Stop()
+	second.Stop()
+	wantVerdicts(t, flush(t.Context(), f, addressed("a1", "first:b", "b1", "second:b")), "UU")
 }

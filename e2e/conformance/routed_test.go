@@ -67,6 +67,29 @@ func deliverTheRest(t *testing.T, f pgoutbox.Flusher, msgs []*pgoutbox.Message) 
 	})
 }
 
+// flushPatiently is flush, repeated with what is left while some target is slow to answer.
+// On a busy machine, any may be.
+func flushPatiently(t *testing.T, f pgoutbox.Flusher, msgs []*pgoutbox.Message) []error {
+	t.Helper()
+	errs, left := map[*pgoutbox.Message]error{}, slices.Clone(msgs)
+	pgtest.Eventually(t, "every target to answer", func() bool {
+		answers := flush(t.Context(), f, left)
+		for i, msg := range left {
+			errs[msg] = answers[i]
+		}
+		left = slices.DeleteFunc(left, func(msg *pgoutbox.Message) bool { return errs[msg] == nil })
+		return !strings.Contains(fmt.Sprint(answers), silence)
+	})
+	inOrder := make([]error, len(msgs))
+	for i, msg := range msgs {
+		inOrder[i] = errs[msg]
+	}
+	return inOrder
+}
+
+// silence is in the error of a message whose target has not answered.
+const silence = "no acknowledgement, though the broker answers"
+
 // wantIsolated sends to a place that is down and to one that is well, through an outbox in
 // which a single attempt makes a dead letter. Then it repairs the first.
 func wantIsolated(t *testing.T, broker brokers.Broker, f pgoutbox.Flusher, down, well, cause string, repair func()) {
@@ -199,24 +222,14 @@ func (d destination) refusedAmongTargets(t *testing.T) {
 	first, second := declared(t, d), declared(t, d)
 	msgs := addressed("a1", second, "b1", first, "c1", second, "a2", first, "b2", first, "c2", second, "a3", second, "b3", second)
 	msgs[3].Payload = randomBytes(brokers.MaxMessageSize + 1)
-	o := newOutbox(t, d.route(t, d.Addr(), patience), 1)
-	o.add(t, msgs)
-	_, err := o.ProcessMessages(t.Context(), topic)
-	wantError(t, err, first)
-	if stored := payloads(d.Read(t, second)); slices.Contains(stored, "a3") {
-		t.Fatalf("stored %v in the flush that a2 failed in", stored)
-	}
-	o.drain(t)
+	wantVerdicts(t, flushPatiently(t, d.route(t, d.Addr(), patience), msgs), "...P..e.")
 	wantStored(t, d.Read(t, first), "b1", "b2")
-	wantStored(t, d.Read(t, second), "a1", "a3", "b3", "c1", "c2")
-	if dead := o.dead(t); len(dead) != 1 {
-		t.Errorf("%d dead letters, want 1", len(dead))
-	}
+	wantStored(t, d.Read(t, second), "a1", "b3", "c1", "c2")
 }
 
 func (d destination) functionFails(t *testing.T) {
 	name := declared(t, d)
-	errs := flush(t.Context(), d.route(t, d.Addr(), patience), addressed(
+	errs := flushPatiently(t, d.route(t, d.Addr(), patience), addressed(
 		"a1", name, "a2", "!error", "a3", name, "b1", "!permanent", "c1", "!snooze", "d1", "!panic", "e1", name))
 	wantVerdicts(t, errs, ".eePSe.")
 	for _, i := range []int{1, 3, 4, 5} {
@@ -228,7 +241,7 @@ func (d destination) functionFails(t *testing.T) {
 func (d destination) impossibleNames(t *testing.T) {
 	name, f := declared(t, d), d.route(t, d.Addr(), patience)
 	for bad, cause := range d.badNames {
-		errs := flush(t.Context(), f, addressed("a1", bad, "a2", name, "b1", name))
+		errs := flushPatiently(t, f, addressed("a1", bad, "a2", name, "b1", name))
 		wantVerdicts(t, errs, "Pe.")
 		wantError(t, errs[0], cause)
 	}

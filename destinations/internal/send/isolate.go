@@ -41,7 +41,7 @@ func (p Plan) runIsolated(ctx context.Context, parcels []*Parcel, exclusive bool
 	untie := context.AfterFunc(ctx, func() { end(context.Cause(ctx)) })
 	defer untie()
 	r := p.start(life, parcels)
-	if p.Ping != nil && r.goesSilent(p.step(ctx, exclusive), p.Ping) {
+	if r.goesSilent(p.step(ctx, exclusive), p.Ping) {
 		open := unanswered(parcels)
 		outages.wentSilent(open)
 		outages.learn(parcels, nil)
@@ -79,7 +79,7 @@ func (o *outages) awaitLate(r *round, open []*Parcel) {
 // step leaves time to notice a silent target before the round or the flush times out.
 //
 // To stop waiting for a message lets other keys pass it. On an exclusive topic that
-// should not happen to one that is merely slow, so there the wait is as long as can be.
+// should not happen to one that is merely slow, so there the step has no other limit.
 func (p Plan) step(ctx context.Context, exclusive bool) time.Duration {
 	step := p.Timeout / 4
 	if deadline, ok := ctx.Deadline(); ok {

@@ -65,10 +65,12 @@ func verdicts(ctx context.Context, plan Plan, msgs []*pgoutbox.Message, exclusiv
 	return string(letters)
 }
 
+func answering(context.Context) error { return nil }
+
 // recording returns a plan whose broker takes everything, and the rounds that it has had.
 func recording(targets Targets) (Plan, *[][]int64) {
 	rounds := new([][]int64)
-	return Plan{Targets: targets, Name: named, Timeout: time.Minute, Pipelines: always, Round: func(_ context.Context, parcels []*Parcel) error {
+	return Plan{Targets: targets, Name: named, Ping: answering, Timeout: time.Minute, Pipelines: always, Round: func(_ context.Context, parcels []*Parcel) error {
 		var ids []int64
 		for _, p := range parcels {
 			ids = append(ids, p.ID)
@@ -121,7 +123,7 @@ func TestOrderHoldsAcrossTargetsAndOnlyThoseThatAreDownWait(t *testing.T) {
 		msgs := addressed(rapid.StringMatching(`([abc]?>(x|y|z|down|error) ){1,40}`).Draw(t, "messages"))
 		exclusive, vague := rapid.Bool().Draw(t, "exclusive"), rapid.Bool().Draw(t, "vague")
 		var stored []int64
-		plan := Plan{Targets: byPayload(), Name: named, Timeout: time.Minute, Round: func(_ context.Context, parcels []*Parcel) error {
+		plan := Plan{Targets: byPayload(), Name: named, Ping: answering, Timeout: time.Minute, Round: func(_ context.Context, parcels []*Parcel) error {
 			for _, group := range slices.Backward(ByTarget(parcels)) {
 				for _, p := range group {
 					switch {

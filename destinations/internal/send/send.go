@@ -44,7 +44,7 @@ type Plan struct {
 	// the parcels it did not.
 	Round func(ctx context.Context, parcels []*Parcel) error
 	// Ping returns nil if the broker answers, which tells a silent target from a silent
-	// broker. It is nil for a broker that answers for all its targets or for none.
+	// broker. Only routed targets need it.
 	Ping func(ctx context.Context) error
 	// Pipelines reports whether the successor of p may share its round, if it has the
 	// same target. That is safe only if the broker refuses the successor whenever it
