@@ -17,9 +17,9 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
-// refuseProduce answers every produce request for the partition with err, until it is removed.
-func refuseProduce(broker *brokers.Kafka, topic string, partition int32, err *kerr.Error) *kfake.FaultHandle {
-	return broker.Cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: topic, Partitions: []int32{partition}, Err: err, Count: -1})
+// refuseProduce answers every produce request for the topic's partition 0 with err, until it is removed.
+func refuseProduce(broker *brokers.Kafka, topic string, err *kerr.Error) *kfake.FaultHandle {
+	return broker.Cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: topic, Partitions: []int32{0}, Err: err, Count: -1})
 }
 
 // reloadMetadata does what the client does by itself every few minutes.
@@ -49,7 +49,7 @@ func kafkaFalseAlarm(t *testing.T, broker *brokers.Kafka) {
 	padded(msgs[1:2], 1<<20) // It goes past the client's buffers, so its failure leaves the numbering as it is.
 	deliver(t, f, msgs[:1])
 
-	fault := refuseProduce(broker, name, 0, kerr.UnknownTopicID)
+	fault := refuseProduce(broker, name, kerr.UnknownTopicID)
 	wantVerdicts(t, flush(t.Context(), f, msgs[1:]), "UU")
 	fault.Remove()
 	deliver(t, f, msgs[1:])
@@ -146,7 +146,7 @@ func kafkaMetadataError(t *testing.T, broker *brokers.Kafka) {
 func kafkaWaitingFlush(t *testing.T, broker *brokers.Kafka) {
 	name := limitedTopic(t, broker, 2, brokers.MaxMessageSize)
 	client := kafkaClient(t, broker.Addr(), byLetter)
-	fault := refuseProduce(broker, name, 0, kerr.NotEnoughReplicasAfterAppend)
+	fault := refuseProduce(broker, name, kerr.NotEnoughReplicasAfterAppend)
 	patient, stuck := must(kafka.New(client, name, kafka.WithTimeout(time.Hour)))(t), make(chan []error, 1)
 	go func() { stuck <- flush(t.Context(), patient, messages("a1", "a2")) }()
 	check(t, fault.Wait(t.Context(), 1))
@@ -161,7 +161,7 @@ func kafkaWaitingFlush(t *testing.T, broker *brokers.Kafka) {
 func kafkaStuckPartition(t *testing.T, broker *brokers.Kafka) {
 	name := limitedTopic(t, broker, 2, brokers.MaxMessageSize)
 	f := must(kafka.New(kafkaClient(t, broker.Addr(), byLetter), name))(t)
-	stuck, fault := messages("a1", "a2"), refuseProduce(broker, name, 0, kerr.RequestTimedOut)
+	stuck, fault := messages("a1", "a2"), refuseProduce(broker, name, kerr.RequestTimedOut)
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
 		defer cancel()

@@ -52,7 +52,7 @@ func TestKafkaRouted(t *testing.T) {
 
 	t.Run("a topic with too few replicas holds back only its own", func(t *testing.T) {
 		down := limitedTopic(t, broker, 1, brokers.MaxMessageSize)
-		fault := refuseProduce(broker, down, 0, kerr.NotEnoughReplicas)
+		fault := refuseProduce(broker, down, kerr.NotEnoughReplicas)
 		wantIsolated(t, broker, route(t), down, declared(t, broker), silence, fault.Remove)
 	})
 

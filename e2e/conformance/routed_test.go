@@ -205,7 +205,9 @@ func (d destination) exclusiveBetweenTargets(t *testing.T) {
 	o.add(t, addressed("a1", first, "b1", second, "c1", first))
 	g.on(t)
 	_, err := o.ProcessMessages(t.Context(), topic)
-	wantError(t, err, "no acknowledgement")
+	if !verdict.Of(err).Unavailable {
+		t.Errorf("with a silent broker: %v, want an Unavailable error", err)
+	}
 	wantStored(t, d.Read(t, first), "w1", "a1")
 	wantStored(t, d.Read(t, second), "x1")
 

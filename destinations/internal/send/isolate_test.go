@@ -171,6 +171,23 @@ func TestALateAnswerIsForOneMessageAndTarget(t *testing.T) {
 	})
 }
 
+func TestLateAnswersCountOnlyFromTheStartOfTheirKey(t *testing.T) {
+	// With a start of 1, another process has taken the first message, and sent it again.
+	for start, wantResent := range []int{0, 2} {
+		withBroker(t, map[string]behaviour{"slow": {after: 3 * time.Second}}, func(t *testing.T, b *fakeBroker) {
+			const batch = "a>slow a>slow a>slow"
+			b.plan.Pipelines = always
+			b.want(batch, "Shh")
+			time.Sleep(3 * time.Second)
+			b.set("slow", behaviour{})
+			got := verdicts(t.Context(), b.plan, addressed(batch)[start:], false)
+			if resent := len(b.triesOf("slow")) - 3; got != "..."[start:] || resent != wantResent {
+				t.Errorf("from message %d: verdicts %s and %d sent again, want all delivered and %d", start, got, resent, wantResent)
+			}
+		})
+	}
+}
+
 func TestARoundThatIsMakingProgressIsWaitedFor(t *testing.T) {
 	targets, words := map[string]behaviour{}, ""
 	for i := range 20 {

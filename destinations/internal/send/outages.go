@@ -4,8 +4,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
@@ -15,10 +13,8 @@ const (
 	shortestRest = time.Second
 	longestRest  = 30 * time.Second
 
-	// These bound the memory. To forget a target costs one more try of it, and to
-	// forget a late answer costs a repeat of its message.
-	mostOutages     = 10_000
-	mostLateAnswers = 16 * MaxRound
+	// mostOutages bounds the memory. To forget a target costs one more try of it.
+	mostOutages = 10_000
 	// mostProbes bounds the probes under way. Each has a goroutine, and on RabbitMQ a channel.
 	mostProbes = 256
 )
@@ -27,8 +23,8 @@ const (
 type outages struct {
 	mu       sync.Mutex
 	byTarget map[string]*outage
-	// late holds the answers that came when no flush was waiting for them any more.
-	late   map[sending]error
+	late     lateAnswers
+	// probes counts those under way.
 	probes int
 }
 
@@ -46,20 +42,8 @@ type outage struct {
 	awaitedFrom time.Time
 }
 
-// sending names a message on its way to a target. One flusher may serve several
-// outboxes, whose ids repeat.
-type sending struct {
-	id, addedAt   int64
-	eventID       uuid.UUID
-	topic, target string
-}
-
-func sendingOf(p *Parcel) sending {
-	return sending{p.ID, p.InsertedAt.Time.UnixMicro(), p.EventID, p.Topic, p.Target}
-}
-
 func newOutages() *outages {
-	return &outages{byTarget: map[string]*outage{}, late: map[sending]error{}}
+	return &outages{byTarget: map[string]*outage{}, late: lateAnswers{}}
 }
 
 // admit returns the parcels to send, and settles the rest. It also returns copies
@@ -74,10 +58,8 @@ func (o *outages) admit(parcels []*Parcel) (admitted, probes []*Parcel) {
 		if p.settled() || stopped[p.chain] {
 			continue
 		}
-		if answer, ok := o.late[sendingOf(p)]; ok {
-			delete(o.late, sendingOf(p))
-			p.Settle(answer)
-			stopped[p.chain] = answer != nil
+		if o.late.settle(p) {
+			stopped[p.chain] = p.answer(nil) != nil
 			continue
 		}
 		down := o.byTarget[p.Target]
@@ -134,6 +116,7 @@ func (o *outages) answeredLate(parcels []*Parcel, unsettled error, began time.Ti
 	defer o.mu.Unlock()
 	down, isUp := o.byTarget[parcels[0].Target], true
 	down.awaited -= len(parcels)
+	var answered []*Parcel
 	stopped := map[*chain]bool{}
 	for _, p := range parcels {
 		if stopped[p.chain] {
@@ -144,9 +127,10 @@ func (o *outages) answeredLate(parcels []*Parcel, unsettled error, began time.Ti
 			down.failed(err, began)
 			isUp = false
 		} else {
-			o.keep(p, err)
+			answered = append(answered, p)
 		}
 	}
+	o.late.keep(answered, func(p *Parcel) error { return p.answer(unsettled) })
 	if isUp {
 		o.recovered(parcels[0].Target)
 	}
@@ -160,7 +144,7 @@ func (o *outages) probed(p *Parcel, unsettled error, began time.Time) {
 	down, err := o.byTarget[p.Target], Own(p.answer(unsettled)) // It was alone in its round.
 	down.awaited--
 	if !isOutage(err) {
-		o.keep(p, err)
+		o.late.keep([]*Parcel{p}, func(*Parcel) error { return err })
 		o.recovered(p.Target)
 		return
 	}
@@ -216,14 +200,6 @@ func (o *outages) recovered(target string) {
 	if down := o.byTarget[target]; down != nil && down.awaited == 0 {
 		delete(o.byTarget, target)
 	}
-}
-
-// keep saves an answer until its message comes again. It may never, if another process takes it.
-func (o *outages) keep(p *Parcel, answer error) {
-	if len(o.late) >= mostLateAnswers {
-		clear(o.late)
-	}
-	o.late[sendingOf(p)] = answer
 }
 
 func (d *outage) isDue(now time.Time) bool { return d.awaited == 0 && !now.Before(d.until) }
