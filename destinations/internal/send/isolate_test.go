@@ -63,6 +63,10 @@ func (b *fakeBroker) answer(ctx context.Context, target string, messages int) er
 		b.tries[target] = append(b.tries[target], time.Now())
 	}
 	b.mu.Unlock()
+	// In a bubble, many selects at once on timers that are due already can crash Go's race detector.
+	if how.after == 0 {
+		return how.err
+	}
 	select {
 	case <-time.After(how.after):
 		return how.err
