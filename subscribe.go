@@ -23,7 +23,8 @@ import (
 // Prefer the first two, since a cancelled flush may be repeated.
 //
 // Otherwise it returns only if it cannot start: for a bad topic or option, no
-// flusher, a failed [PubSub.Sub], or a failed first try at the lease. Every later
+// flusher, a failed [PubSub.Sub], [TopicSettings] that it cannot save, or a failed first
+// try at the lease. Every later
 // error, the database's or the flusher's, is logged and retried with backoff.
 // [Client.Health] shows those that persist. An exclusive subscription also ends,
 // with ErrClosed, when the context given to [New] does.

@@ -28,10 +28,12 @@ type TopicSettings struct {
 // know by then, such as those of a pattern.
 //
 // All but the retry policy are saved in the database, where they apply to every client and
-// outlast the subscription. It saves them once for each topic, before its first flush. A pattern
-// also saves them at its start for those of its topics that are paused or have settings already.
-// That takes a row for each topic, and the subscription remembers each one's name. Until they are
-// saved, maintenance goes by the old values, so raise a ttl with [Client.SetExpiration] if it is urgent.
+// outlast the subscription. [Client.Subscribe] saves them as it starts. [Client.SubscribePattern]
+// does so for those of its topics that are paused or have settings already, and for each other one
+// before its first flush. That takes a row for each topic, and it remembers each one's name.
+//
+// Until they are saved, maintenance goes by the old values. So to rescue a backlog from a ttl
+// that is too short, call [Client.SetExpiration] first.
 func WithTopicSettings(s TopicSettings) SubscribeOpt {
 	s = TopicSettings{Retry: clone(s.Retry), TTL: clone(s.TTL), DeadLetterOnExpiry: clone(s.DeadLetterOnExpiry), Archive: clone(s.Archive)}
 	return func(c *subscribeConfig) error {

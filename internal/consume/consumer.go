@@ -57,6 +57,8 @@ type Consumer struct {
 	// findStrays starts the loop of strays.go, the first time that it is called.
 	findStrays func()
 	gatherer   gatherer
+	// saving has a value in it while a subscription saves settings. It is a lock that can be waited for with a context.
+	saving chan struct{}
 
 	mu     sync.RWMutex
 	topics map[string]*topic
@@ -68,6 +70,7 @@ type Consumer struct {
 func New(config Config) *Consumer {
 	c := &Consumer{
 		Config: config, topics: map[string]*topic{}, patterns: map[pattern.Pattern]*presence{},
+		saving:    make(chan struct{}, 1),
 		scheduler: scheduler{plain: map[string][]*subscription{}},
 		poller:    poller{census: config.Census, log: config.Log, findsDelayed: !config.WakeUps.Enabled()},
 	}

@@ -37,8 +37,8 @@
 // # Lock order
 //
 // A pass takes a permit, and then a connection. It never takes a second connection from
-// the pool while it has one. Before the permit it takes presence.registering, and under that
-// rescuer.mu. Both are held across statements, and are let go before the permit is taken.
+// the pool while it has one. Before the permit it takes Consumer.saving, and later
+// presence.registering, and under that rescuer.mu. They are held across statements, and are let go before the permit is taken.
 //
 // The other locks are short, and are never held across a statement or the user's code.
 // poller.mu and the locks of package notify come before scheduler.mu, and the rest after it.

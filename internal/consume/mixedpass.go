@@ -35,10 +35,6 @@ func (c *Consumer) mixedPass(ctx context.Context, members []member, order passOr
 		return databaseFailed(err)
 	}
 	defer scope.end()
-	if err := order.settings.ensureAll(scope, members); err != nil {
-		owner.noteDatabase(scope, err)
-		return databaseFailed(errs.Topic(owner.Name, "save settings", err))
-	}
 
 	job, shares := c.job(ctx, owner, order), make([]claim.Share, len(members))
 	for i, m := range members {

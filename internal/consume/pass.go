@@ -45,8 +45,8 @@ type passOrder struct {
 	caller rules.Caller
 	// policy is the subscription's retry policy, or nil.
 	policy *rules.Policy
-	// settings, if not nil, must be saved for a topic before it is claimed from.
-	settings *settingsSaver
+	// saveSettings, if set, is called before the claim.
+	saveSettings func(context.Context) error
 	// workers is how many passes the subscription runs at once.
 	workers int
 	// calls are the subscription's detached ones.
@@ -89,10 +89,6 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 		return passResult{err: err}, 0
 	}
 	defer scope.end()
-	if err := order.settings.ensure(scope, t.Name); err != nil {
-		order.owner.noteDatabase(scope, err)
-		return passResult{err: errs.Topic(t.Name, "save settings", err)}, 0
-	}
 	job := c.job(ctx, t, order)
 	if job.Plan = t.Plan(order.caller, order.calls); order.leavesPlace {
 		job.Plan.Places = max(job.Plan.Places-1, 0)

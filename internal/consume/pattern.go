@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/census"
@@ -35,9 +36,8 @@ type patternState struct {
 	polls   health.Streak
 	// skipped has the names of the exclusive topics that have been logged.
 	skipped sync.Map
-	// savedForKnown says that the topics which had a row at the start have the subscription's
-	// settings. Only polls use it.
-	savedForKnown bool
+	// savedForKnown says that the next poll need not look for topics that lack the subscription's settings.
+	savedForKnown atomic.Bool
 	// lookedBehind is the last topic whose retries a poll looked behind. Only polls use it.
 	lookedBehind string
 
@@ -156,11 +156,10 @@ func (s *subscription) sweep(now time.Time) {
 	})
 }
 
-// lookAgain has every pattern poll now.
-func (sc *scheduler) lookAgain() {
-	for _, s := range sc.patterns {
-		s.pattern.lookNow.Send()
-	}
+// mayHaveGained has a pattern look now for topics that another subscription has let go of.
+func (p *patternState) mayHaveGained() {
+	p.savedForKnown.Store(false)
+	p.lookNow.Send()
 }
 
 // flusherChanged takes a topic from the patterns or, if it no longer has a flusher, gives it back.
@@ -168,10 +167,13 @@ func (sc *scheduler) flusherChanged(name string, hasOne bool) {
 	sc.mu.Lock()
 	defer sc.mu.Unlock()
 	for _, s := range sc.patterns {
+		if hasOne {
+			delete(s.saves, name)
+		}
 		if f := s.feeds[name]; f != nil && hasOne {
 			s.drop(f)
 		} else if !hasOne && s.pattern.Match(name) {
-			s.pattern.lookNow.Send()
+			s.pattern.mayHaveGained()
 		}
 	}
 }

@@ -63,6 +63,7 @@ func (sc *scheduler) open(s *subscription) {
 	sc.patterns = append(sc.patterns, s)
 	for _, other := range sc.patterns {
 		other.dropIf(func(f *feed) bool { return !other.owns(f.name) })
+		other.forgetOthersSaves()
 	}
 }
 
@@ -75,7 +76,9 @@ func (sc *scheduler) close(s *subscription) {
 	isIt := func(other *subscription) bool { return other == s }
 	if name := s.owner.Name; s.pattern != nil {
 		sc.patterns = slices.DeleteFunc(sc.patterns, isIt)
-		sc.lookAgain() // A shorter pattern may have its topics now.
+		for _, other := range sc.patterns { // A shorter one may have its topics now.
+			other.pattern.mayHaveGained()
+		}
 	} else if sc.plain[name] = slices.DeleteFunc(sc.plain[name], isIt); len(sc.plain[name]) == 0 {
 		delete(sc.plain, name)
 	}

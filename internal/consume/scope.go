@@ -29,6 +29,12 @@ func (c *Consumer) enterPass(ctx context.Context, order passOrder, hung bool) (*
 		owner.noteDatabase(ctx, err)
 		return nil, err
 	}
+	if order.saveSettings != nil {
+		if err := order.saveSettings(ctx); err != nil {
+			owner.noteDatabase(ctx, err)
+			return nil, errs.Topic(owner.Name, "save settings", err)
+		}
+	}
 	c.register(ctx, order)
 	release, err := takePermit(ctx, c.DB.Pool, owner, hung, c.Life.Closing)
 	if err != nil {

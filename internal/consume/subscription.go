@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -40,11 +41,10 @@ type subscription struct {
 	SubscribeOptions
 	consumer *Consumer
 	// owner is the topic, or one that stands for the pattern. It has the flusher.
-	owner    *topic
-	pattern  *patternState // nil for a plain subscription
-	lease    *lease.Want   // nil unless exclusive
-	calls    delivery.Calls
-	settings *settingsSaver // nil if there is nothing to save
+	owner   *topic
+	pattern *patternState // nil for a plain subscription
+	lease   *lease.Want   // nil unless exclusive
+	calls   delivery.Calls
 
 	// Close ends a worker's waits, but must let its pass finish. So there are two
 	// contexts: waiting, which Close and stop end, and ctx for the passes.
@@ -58,6 +58,8 @@ type subscription struct {
 	lines   lines
 	workers int // how many are running
 	places  places
+	// saves outlasts the feeds, which a pattern forgets. See settings.go.
+	saves map[string]saveState
 }
 
 // Subscribe keeps the topic drained until ctx ends, it is stopped or the client is closed.
@@ -82,7 +84,7 @@ func (s *subscription) run(ctx context.Context, serve func() error) error {
 	defer s.stop(nil)
 	defer context.AfterFunc(c.Life.Closing, func() { s.stop(errs.ErrClosed) })()
 	s.calls = delivery.Calls{Workers: s.Workers, Freed: s.resume, Ended: s.callEnded}
-	s.settings = s.newSettingsSaver()
+	s.saves = map[string]saveState{}
 	if s.Stop != nil {
 		go func() {
 			select {
@@ -97,7 +99,7 @@ func (s *subscription) run(ctx context.Context, serve func() error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if errors.Is(context.Cause(s.waiting), errStopped) {
+	if s.stoppedByUser() {
 		return nil
 	}
 	if c.Life.Stage() != lifecycle.Open {
@@ -124,6 +126,14 @@ func (s *subscription) resume() { s.schedule(s.offerPlace) }
 // serveTopic is a plain subscription's life.
 func (s *subscription) serveTopic() error {
 	c, name := s.consumer, s.owner.Name
+	if s.hasSettings() {
+		if err := c.EnsureSchema(s.waiting); err != nil {
+			return err
+		}
+		if err := s.saveSettings(s.waiting, []string{name}); err != nil {
+			return fmt.Errorf("save the topic's settings: %w", err)
+		}
+	}
 	// Listen before the first pass. A commit is then either seen by that pass, or heard.
 	stopListening, err := c.WakeUps.Listen(s.waiting, name, s.PollInterval, func() { s.wake(name) })
 	if err != nil {

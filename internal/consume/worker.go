@@ -2,6 +2,7 @@ package consume
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"time"
 
@@ -53,7 +54,7 @@ func (s *subscription) abandon(t *turn) {
 func (s *subscription) makePass(t *turn) turnReport {
 	order := passOrder{
 		PassOptions: s.Pass, owner: s.owner, caller: rules.Subscriber, workers: s.Workers, calls: &s.calls, leavesPlace: t.leavesPlace,
-		policy: s.Policy, settings: s.settings,
+		policy: s.Policy, saveSettings: func(ctx context.Context) error { return s.saveForTurn(ctx, t) },
 		claimed: func(parts []*claim.Claim) bool { return s.claimed(t, parts) },
 	}
 	if t.takes == readyWork {
@@ -103,6 +104,7 @@ func (s *subscription) finish(t *turn, report *turnReport, took time.Duration) {
 			}
 			if s.pattern != nil && r.exclusive {
 				m.skipUntil = now.Add(exclusiveRest)
+				delete(s.saves, m.name) // Its settings were left alone.
 			} else {
 				waits[i] = m.pace.record(r.Result, s.consumer.policy(m.topic, s.Policy), m.probe, now)
 				m.planNext(*r, t.takes, s.consumer.WakeUps.Enabled(), now)
@@ -121,7 +123,7 @@ func (s *subscription) finish(t *turn, report *turnReport, took time.Duration) {
 		s.paceLines(t, report, took, now)
 		s.offerPlace(now)
 	})
-	if s.waiting.Err() != nil {
+	if s.stoppedByUser() || s.waiting.Err() != nil {
 		return
 	}
 	if report.failedWhole != nil {

@@ -68,8 +68,10 @@ type Monitor struct {
 
 	mu      sync.Mutex
 	sources []source
+	// expected has the names that are still to be added.
+	expected map[string]bool
 	// numbers gives each name its URL. It keeps those that are removed, so that an open
-	// page never comes to act on another database.
+	// page never comes to act on a database of another name.
 	numbers map[string]int
 }
 
@@ -83,14 +85,12 @@ type source struct {
 
 // New returns a monitor that has no address yet.
 func New(cfg Config) (*Monitor, error) {
-	m := &Monitor{cfg: cfg, gate: access.Gate{Token: cfg.Token}, numbers: map[string]int{}}
+	m := &Monitor{cfg: cfg, gate: access.Gate{Token: cfg.Token}, expected: map[string]bool{}, numbers: map[string]int{}}
 	var err error
 	if m.meters, m.metrics, err = newPrometheus(); err != nil {
 		return nil, err
 	}
-	m.reloadFailing, err = m.meters.Meter("pgoutbox").Int64Gauge("pgoutbox.relay.reload.failing",
-		metric.WithDescription("1 if the relay refused its last reload, and runs an older config than its file."))
-	if err != nil {
+	if err := m.createGauges(); err != nil {
 		return nil, err
 	}
 	// The default handler would write to standard error in a format of its own.
@@ -109,15 +109,6 @@ func Listen(cfg Config) (*Monitor, error) {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil
-}
-
-// NoteReload sets the gauge that says whether a relay's last reload was refused.
-func (m *Monitor) NoteReload(refused bool) {
-	var value int64
-	if refused {
-		value = 1
-	}
-	m.reloadFailing.Record(context.Background(), value)
 }
 
 // Observer returns what to give the named client, for its work to show in /metrics.
@@ -169,6 +160,7 @@ func (m *Monitor) Add(name string, client *pgoutbox.Client) error {
 		<-watching.Done()
 		_ = stopGauges() // It waits for a scrape that is under way, and cannot fail.
 	})
+	delete(m.expected, name)
 	m.sources = append(m.sources, added)
 	slices.SortFunc(m.sources, func(a, b source) int { return a.Number - b.Number })
 	return nil
@@ -189,10 +181,11 @@ func (m *Monitor) newDashboard(name string, client *pgoutbox.Client) (*dashboard
 	return dashboard.New(client, opts...)
 }
 
-// Remove undoes [Monitor.Add], if there was one for the name. It waits for nothing.
+// Remove undoes [Monitor.Expect] and [Monitor.Add]. It waits for nothing.
 func (m *Monitor) Remove(name string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	delete(m.expected, name)
 	if i := slices.IndexFunc(m.sources, func(s source) bool { return s.Name == name }); i >= 0 {
 		m.sources[i].unwatch()
 		m.sources = slices.Delete(m.sources, i, i+1)

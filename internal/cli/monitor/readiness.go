@@ -36,6 +36,9 @@ func (m *Monitor) serveReadiness(w http.ResponseWriter, r *http.Request, withRea
 		body = "not ready\n"
 	}
 	if withReasons {
+		for _, name := range m.stillExpected() {
+			notes = append(notes, fmt.Sprintf("source %q: not connected yet; the log says why\n", name))
+		}
 		body += strings.Join(notes, "")
 	}
 	_, _ = io.WriteString(w, body)

@@ -3,6 +3,8 @@ package relay
 import (
 	"context"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -14,6 +16,8 @@ const (
 	spareConnections = 3
 	// unlimited is more connections than any routes can ask for.
 	unlimited = 1 << 30
+	// loginCheck is how often to look whether a login has ended, of which the pool does not tell.
+	loginCheck = 10 * time.Millisecond
 )
 
 // budget limits a pool to a connection for each flush that its routes may run, and a few spare.
@@ -24,11 +28,13 @@ const (
 type budget struct {
 	// free has all its weight taken at first, and what is not in the budget stays taken.
 	free *semaphore.Weighted
+	size atomic.Int64
 }
 
 func newBudget() *budget {
-	b := &budget{semaphore.NewWeighted(unlimited)}
-	b.free.TryAcquire(unlimited - spareConnections)
+	b := &budget{free: semaphore.NewWeighted(unlimited)}
+	b.free.TryAcquire(unlimited)
+	b.grow(spareConnections)
 	return b
 }
 
@@ -39,10 +45,22 @@ func (b *budget) govern(cfg *pgxpool.Config) {
 	}
 }
 
-// grow adds n connections until shrink is called. That waits until n are free, or ctx ends.
-func (b *budget) grow(n int) (shrink func(ctx context.Context)) {
+func (b *budget) grow(n int) {
+	b.size.Add(int64(n))
 	b.free.Release(int64(n))
-	return func(ctx context.Context) { _ = b.free.Acquire(ctx, int64(n)) }
+}
+
+// shrink undoes grow, unless ctx ends first.
+func (b *budget) shrink(ctx context.Context, n int, pool *pgxpool.Pool) {
+	for range n { // One at a time, or borrowers would wait until all n were free at once.
+		if b.free.Acquire(ctx, 1) != nil {
+			return
+		}
+		b.size.Add(-1)
+	}
+	if stat := pool.Stat(); stat.MaxConns() == unlimited && int64(stat.TotalConns()) > b.size.Load() {
+		pool.Reset() // It closes the idle connections now, and the others as they come back.
+	}
 }
 
 // counted marks the context of a borrower that has taken from the budget.
@@ -57,9 +75,20 @@ func (b *budget) TraceAcquireStart(ctx context.Context, _ *pgxpool.Pool, _ pgxpo
 }
 
 // TraceAcquireEnd implements [pgxpool.AcquireTracer].
-func (b *budget) TraceAcquireEnd(ctx context.Context, _ *pgxpool.Pool, data pgxpool.TraceAcquireEndData) {
-	if data.Err != nil && ctx.Value(counted{}) != nil {
+func (b *budget) TraceAcquireEnd(ctx context.Context, pool *pgxpool.Pool, data pgxpool.TraceAcquireEndData) {
+	switch {
+	case data.Err == nil || ctx.Value(counted{}) == nil:
+	case ctx.Err() == nil:
 		b.free.Release(1)
+	default:
+		// The borrower has given up, but the pool goes on with the login that it began. That must
+		// stay counted, or impatient probes of a slow server would open connections without end.
+		go func() {
+			for pool.Stat().ConstructingConns() > 0 {
+				time.Sleep(loginCheck)
+			}
+			b.free.Release(1)
+		}()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
@@ -33,9 +34,10 @@ func TestBudgetGrowsAndShrinksAPool(t *testing.T) {
 		}
 	}
 	wantRoom(spareConnections)
-	shrink := b.grow(2)
+	b.grow(2)
 	wantRoom(spareConnections + 2)
-	shrink(t.Context())
+	b.shrink(t.Context(), 2, pool)
+	pgtest.Eventually(t, "the extra connections to close", func() bool { return pool.Stat().TotalConns() <= spareConnections })
 	wantRoom(spareConnections)
 }
 
@@ -54,4 +56,29 @@ func TestFailedConnectionGivesItsPlaceBack(t *testing.T) {
 	if err := pool.Ping(t.Context()); err == nil || !b.free.TryAcquire(spareConnections) {
 		t.Errorf("after the error %v, some of the budget is gone", err)
 	}
+}
+
+func TestLoginsThatBorrowersHaveGivenUpOnStillCount(t *testing.T) {
+	b, mayLogIn := newBudget(), make(chan struct{})
+	cfg, err := pgxpool.ParseConfig(pgtest.URL(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	b.govern(cfg)
+	cfg.BeforeConnect = func(context.Context, *pgx.ConnConfig) error { <-mayLogIn; return nil }
+	pool, err := pgxpool.NewWithConfig(t.Context(), cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer pool.Close()
+	for range 3 * spareConnections {
+		brief, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+		_ = pool.Ping(brief)
+		cancel()
+	}
+	if n := pool.Stat().TotalConns(); n > spareConnections {
+		t.Errorf("%d logins are under way", n)
+	}
+	close(mayLogIn)
+	pgtest.Eventually(t, "the whole budget to be free again", func() bool { return b.free.TryAcquire(spareConnections) })
 }

@@ -60,9 +60,13 @@ func sameServer(a, b *pgxpool.Config) bool {
 // poolConfig returns the settings of one of the database's URLs, which pick chooses.
 func (l *logins) poolConfig(pick func(config.Database) *pgxpool.Config) *pgxpool.Config {
 	cfg := pick(l.reread()).Copy()
-	cfg.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
+	ofURL := cfg.BeforeConnect // It may shuffle the hosts.
+	cfg.BeforeConnect = func(ctx context.Context, conn *pgx.ConnConfig) error {
 		now := pick(l.reread()).ConnConfig.Copy()
 		conn.User, conn.Password, conn.TLSConfig, conn.Fallbacks = now.User, now.Password, now.TLSConfig, now.Fallbacks
+		if ofURL != nil {
+			return ofURL(ctx, conn)
+		}
 		return nil
 	}
 	return cfg

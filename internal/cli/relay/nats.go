@@ -1,9 +1,10 @@
 package relay
 
 import (
+	"context"
 	"fmt"
 	"strings"
-	"sync"
+	"sync/atomic"
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -37,9 +38,15 @@ func openNATS(d link) (pgoutbox.Flusher, func(), error) {
 	if d.CredentialsFile != "" {
 		opts = append(opts, natsgo.UserCredentials(d.CredentialsFile))
 	}
-	l := &natsLink{link: d, opts: opts}
-	_, err := l.open()
-	return l, l.close, err
+	// Connecting takes long if the server is silent, so only the options are checked now.
+	for _, opt := range opts {
+		if err := opt(new(natsgo.Options)); err != nil {
+			return nil, nil, err
+		}
+	}
+	l := &natsLink{link: d, opts: opts, turn: make(chan struct{}, 1)}
+	go func() { _, _ = l.open(context.Background()) }() // A flush tries again, and reports any failure.
+	return l, l.close, nil
 }
 
 // natsLink is a flusher that replaces its connection once that has closed. The client
@@ -48,14 +55,15 @@ type natsLink struct {
 	link
 	opts []natsgo.Option
 
-	mu      sync.Mutex
-	conn    *natsgo.Conn
+	// turn guards flusher, and is held while connecting. It is a lock that can be waited for with a context.
+	turn    chan struct{}
 	flusher *nats.Flusher
-	closed  bool
+	conn    atomic.Pointer[natsgo.Conn]
+	closed  atomic.Bool
 }
 
 func (l *natsLink) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-	flusher, err := l.open()
+	flusher, err := l.open(ctx)
 	if err != nil {
 		return pgoutbox.Unavailable(fmt.Errorf("connect to NATS: %w", err))
 	}
@@ -63,15 +71,19 @@ func (l *natsLink) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) er
 }
 
 // open returns the flusher, on a new connection if need be.
-func (l *natsLink) open() (*nats.Flusher, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch {
-	case l.closed:
+func (l *natsLink) open(ctx context.Context) (*nats.Flusher, error) {
+	select {
+	case l.turn <- struct{}{}:
+		defer func() { <-l.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	switch conn := l.conn.Load(); {
+	case l.closed.Load():
 		return nil, natsgo.ErrConnectionClosed
-	case l.conn == nil:
-	case l.conn.IsClosed():
-		l.log.Warn().Err(l.conn.LastError()).Msg("NATS closed the connection; opening another")
+	case conn == nil:
+	case conn.IsClosed():
+		l.log.Warn().Err(conn.LastError()).Msg("NATS closed the connection; opening another")
 	default:
 		return l.flusher, nil
 	}
@@ -89,15 +101,16 @@ func (l *natsLink) open() (*nats.Flusher, error) {
 		conn.Close()
 		return nil, err
 	}
-	l.conn = conn
+	if l.conn.Store(conn); l.closed.Load() { // close came while it was connecting.
+		conn.Close()
+	}
 	return l.flusher, nil
 }
 
+// close waits for nothing, since the client holds its own lock while it tries a silent server.
 func (l *natsLink) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.closed = true
-	if l.conn != nil {
-		l.conn.Close()
+	l.closed.Store(true)
+	if conn := l.conn.Load(); conn != nil {
+		go conn.Close()
 	}
 }

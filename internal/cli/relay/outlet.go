@@ -133,9 +133,6 @@ func (o *outlet) reread() {
 }
 
 func (o *outlet) replace(route config.Route) error {
-	if old := o.route(); route.Topic != old.Topic || route.Destination.Kind != old.Destination.Kind {
-		return errors.New("they change the route's topic or kind of destination, which takes a reload")
-	}
 	c, err := o.open(route)
 	if err != nil {
 		return err

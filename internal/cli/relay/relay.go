@@ -61,8 +61,9 @@ type relay struct {
 	shutdownTimeout atomic.Int64 // a time.Duration
 
 	// These are for the config in force. Only the goroutine that reloads uses them.
-	sources map[string]*source
-	outlets []*outlet
+	sources  map[string]*source
+	outlets  []*outlet
+	fromFile bool
 }
 
 // cancelGrace is how long cancelled flushes get to record what they delivered.

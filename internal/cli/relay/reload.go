@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -43,6 +44,9 @@ func (r *relay) reload() error {
 	cfg, err := r.Load()
 	if err != nil {
 		return err
+	}
+	if r.fromFile && !cfg.FromFile { // The flags' routes alone could take topics that were not meant for them.
+		return errors.New("the config file is empty, as it is while being written")
 	}
 	outlets, err := r.openOutlets(cfg)
 	if err != nil {
@@ -117,5 +121,5 @@ func (r *relay) apply(cfg *config.Config, outlets []*outlet) {
 		}
 	}
 	r.closeOutlets(r.outlets, outlets)
-	r.outlets = outlets
+	r.outlets, r.fromFile = outlets, cfg.FromFile
 }

@@ -31,8 +31,10 @@ type source struct {
 	subscriptions sync.WaitGroup
 
 	// mu is never held across a statement or a flush.
-	mu     sync.Mutex
-	client *pgoutbox.Client // nil until the database has been reached
+	mu sync.Mutex
+	// pool and client are nil until the database has been reached, and then never change.
+	pool   *pgxpool.Pool
+	client *pgoutbox.Client
 	routes []route
 	// latest has the last subscription of each route, for as long as it runs or is finishing.
 	latest map[routeID]*subscription
@@ -48,6 +50,9 @@ func (r *relay) startSource(db config.Database, routes []route) *source {
 		routes: routes, latest: map[routeID]*subscription{},
 	}
 	s.running, s.stopRunning = context.WithCancelCause(r.running)
+	if r.Monitor != nil {
+		r.Monitor.Expect(db.Name)
+	}
 	var cancelWork context.CancelFunc
 	s.work, cancelWork = context.WithCancel(r.work)
 	r.tasks.Go(func() error {
@@ -99,7 +104,7 @@ func (s *source) run(cancelWork context.CancelFunc) error {
 		}
 		return err
 	}
-	if err := s.begin(client); err != nil {
+	if err := s.begin(pool, client); err != nil {
 		s.stopRunning(fatal{err})
 	}
 
@@ -116,7 +121,7 @@ func (s *source) run(cancelWork context.CancelFunc) error {
 }
 
 // begin shows the client in the monitor and starts the routes, unless the source has been stopped.
-func (s *source) begin(client *pgoutbox.Client) error {
+func (s *source) begin(pool *pgxpool.Pool, client *pgoutbox.Client) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.running.Err() != nil {
@@ -129,7 +134,7 @@ func (s *source) begin(client *pgoutbox.Client) error {
 			return err
 		}
 	}
-	s.client = client
+	s.pool, s.client = pool, client
 	s.matchRoutes()
 	return nil
 }

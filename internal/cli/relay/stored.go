@@ -39,10 +39,9 @@ func storedOptions(routes []route) (opts []pgoutbox.OutboxOpt) {
 
 // storeForPatterns saves the settings of the other routes, for their topics that have some already.
 func (s *source) storeForPatterns(ctx context.Context, pool *pgxpool.Pool, routes []route) error {
-	name, _ := dbwrap.NewSchema(s.db.Schema) // It has been checked.
-	db := dbwrap.New(pool, name)
+	db := s.queriesOn(pool)
 	for _, r := range routes {
-		settings := schema.TopicSettings{TTL: r.Delivery.TTL, DeadOnExpiry: r.Delivery.DeadLetterOnExpiry, ArchiveFor: r.Delivery.Archive}
+		settings := r.stored()
 		if !r.IsPattern || settings == (schema.TopicSettings{}) {
 			continue
 		}
@@ -55,6 +54,29 @@ func (s *source) storeForPatterns(ctx context.Context, pool *pgxpool.Pool, route
 		}
 	}
 	return nil
+}
+
+// storeAhead saves the settings of a subscription that has to wait for an earlier one's flush.
+// A destination that hangs is just when a ttl gets raised.
+func (s *source) storeAhead(sub *subscription) {
+	settings := sub.stored()
+	if settings == (schema.TopicSettings{}) {
+		return
+	}
+	log := s.log.With().Str(sub.Field(), sub.Topic).Logger()
+	// It fails only once the subscription is stopped, since there has been a reload.
+	_ = s.relay.persist(sub.running, log, "cannot save the topic's settings yet", func() error {
+		return settings.Store(sub.running, s.queriesOn(s.pool), []string{sub.Topic}, false)
+	})
+}
+
+func (s *source) queriesOn(pool *pgxpool.Pool) *dbwrap.DB {
+	name, _ := dbwrap.NewSchema(s.db.Schema) // It has been checked.
+	return dbwrap.New(pool, name)
+}
+
+func (r route) stored() schema.TopicSettings {
+	return schema.TopicSettings{TTL: r.Delivery.TTL, DeadOnExpiry: r.Delivery.DeadLetterOnExpiry, ArchiveFor: r.Delivery.Archive}
 }
 
 // leaves reports whether a topic that matches r's pattern belongs to another of the routes.

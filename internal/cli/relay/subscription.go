@@ -113,6 +113,7 @@ func (s *source) start(r route) {
 		// On a shared topic the two can work side by side, as two relays do, so a slow flush
 		// of the earlier one holds up only its own keys. An exclusive topic has one order for all.
 		if earlier != nil && sub.exclusive {
+			s.storeAhead(sub)
 			<-earlier.finished
 		}
 		if err := s.subscribe(sub); err != nil && sub.running.Err() == nil {
@@ -137,7 +138,8 @@ func (s *source) subscribe(sub *subscription) error {
 	if sub.running.Err() != nil {
 		return nil
 	}
-	defer s.budget.grow(sub.Delivery.Concurrency)(s.running)
+	s.budget.grow(sub.Delivery.Concurrency)
+	defer s.budget.shrink(s.running, sub.Delivery.Concurrency, s.pool)
 	log := s.log.With().Str(sub.Field(), sub.Topic).Logger()
 	log.Info().Stringer("to", sub.Destination).Bool("exclusive", sub.Delivery.Exclusive).Msg("relaying")
 	opts := append(subscribeOptions(sub.Delivery), pgoutbox.WithStop(sub.running.Done()))
@@ -145,6 +147,9 @@ func (s *source) subscribe(sub *subscription) error {
 		opts = append(opts, pgoutbox.WithExcept(p.String()))
 	}
 	return s.relay.persist(sub.running, log, "cannot subscribe yet", func() error {
+		if s.running.Err() != nil { // The client may be closed, and sub.running is about to end.
+			return nil
+		}
 		if sub.IsPattern {
 			return s.client.SubscribePattern(s.work, sub.Topic, s.flusherOf(sub.route), opts...)
 		}

@@ -34,6 +34,8 @@ type Config struct {
 	Process   Process
 	// Warnings has what is allowed, but is likely to be a slip. Each says where it is.
 	Warnings []string
+	// FromFile says that a file was given, and has more than comments in it.
+	FromFile bool
 }
 
 // Database is one outbox to relay from.
@@ -103,6 +105,9 @@ type loader struct {
 	// inputs has all that was read for the route in hand, and readFiles says that some of it was in other files.
 	inputs    []input
 	readFiles bool
+	// first is nil, unless this loader reads one part again. Then it is the one that read the whole.
+	first      *loader
+	emptyFiles []string
 }
 
 const maxErrors = 20

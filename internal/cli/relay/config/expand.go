@@ -1,11 +1,13 @@
 package config
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -68,6 +70,13 @@ func (l *loader) readReferencedFile(name string) ([]byte, error) {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
 	content, err := os.ReadFile(path)
+	if err == nil && len(bytes.TrimSpace(content)) == 0 {
+		if l.first == nil {
+			l.emptyFiles = append(l.emptyFiles, path)
+		} else if !slices.Contains(l.first.emptyFiles, path) {
+			return nil, fmt.Errorf("%s has become empty", path) // Someone may be writing it just now.
+		}
+	}
 	l.inputs, l.readFiles = append(l.inputs, input{path, string(content)}), true
 	return content, err
 }

@@ -17,6 +17,7 @@ import (
 func (l *loader) readFile() {
 	var routes []value
 	if root, ok := l.parseYAML(); ok {
+		l.cfg.FromFile = true
 		known := l.processFields()
 		known["databases"] = list(l.readDatabase)
 		known["defaults"] = func(v value) { v.read(deliveryFields(&l.defaults, "")) }

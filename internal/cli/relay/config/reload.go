@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -26,16 +27,26 @@ func (r Route) Fingerprint() Fingerprint {
 			all = fmt.Appendf(all, "%q %q\n", in.where, in.text)
 		}
 	}
-	return sha256.Sum256(fmt.Appendf(all, "%q %q %q", r.Destination.details(), r.Delivery.claims(), r.Delivery.failures()))
+	return sha256.Sum256(append(all, r.withoutSecrets()...))
+}
+
+// withoutSecrets describes what a route does, in full but for its secrets and a webhook's path.
+func (r Route) withoutSecrets() string {
+	d := r.Destination
+	return fmt.Sprintf("%q %q %q %q %q %q", r.Topic, d, d.Target, d.details(), r.Delivery.claims(), r.Delivery.failures())
 }
 
 // Reread returns the route with what its secret files and certificates hold now. It does not
-// read the config file again.
+// read the config file again, and refuses files that would change more than secrets.
 func (r Route) Reread() (Route, error) {
 	if r.reread == nil {
 		return r, nil
 	}
-	return r.reread()
+	fresh, err := r.reread()
+	if err == nil && fresh.withoutSecrets() != r.withoutSecrets() {
+		return Route{}, errors.New("they change more than the route's secrets, which takes a reload")
+	}
+	return fresh, err
 }
 
 // Reread is [Route.Reread] for a database. It covers the files that its URL names too.
@@ -56,7 +67,9 @@ func (db Database) SameOutbox(other Database) bool {
 
 // fresh returns a loader for reading one part of the config again. It has the flags and
 // defaults that l ended with. Each call has its own, so that several can run at once.
-func (l *loader) fresh() *loader { return &loader{src: l.src, defaults: l.defaults} }
+func (l *loader) fresh() *loader {
+	return &loader{src: l.src, defaults: l.defaults, first: cmp.Or(l.first, l)}
+}
 
 func (v value) with(l *loader) value {
 	v.loader = l

@@ -17,7 +17,7 @@ import (
 const urlIsLiteral = `a URL is used as it is written, so put {topic}, {key} or {header.NAME} in the route's "target", in a config file`
 
 var places = map[Kind]target.Place{
-	Kafka: target.KafkaTopic, NATS: target.DottedName, RabbitMQ: target.DottedName, Redis: target.RedisKey, Webhook: target.URLPath,
+	Kafka: target.KafkaTopic, NATS: target.DottedName, RabbitMQ: target.DottedName, Redis: target.Verbatim, Webhook: target.URLPath,
 }
 
 // setTemplate reads a route's "target".
@@ -43,8 +43,8 @@ func (d *Destination) setTemplate(text string) error {
 // defaultToTopics gives each of a pattern's topics a target of the same name, as a route
 // of that topic would have.
 func (d *Destination) defaultToTopics() {
-	if place, hasTargets := places[d.Kind]; hasTargets && d.Kind != Webhook && d.Target == "" {
-		d.Template, _ = target.Parse("{topic}", place) // That always parses.
+	if _, hasTargets := places[d.Kind]; hasTargets && d.Kind != Webhook && d.Target == "" {
+		d.Template, _ = target.Parse("{topic}", target.Verbatim) // That always parses.
 	}
 }
 

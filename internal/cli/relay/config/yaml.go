@@ -128,6 +128,7 @@ func list(read func(value)) func(value) {
 		if len(v.node.Content) == 0 {
 			v.fail(errors.New("the list is empty"))
 		}
+		v.loader.inputs = append(v.loader.inputs, input{v.path, fmt.Sprint("a list of ", len(v.node.Content))})
 		for _, item := range v.node.Content {
 			read(v.child(item, ""))
 		}

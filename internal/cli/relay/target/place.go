@@ -17,8 +17,8 @@ const (
 	// DottedName is a NATS subject or a RabbitMQ routing key: words between dots, which
 	// subscribers match with wildcards.
 	DottedName
-	// RedisKey can hold any bytes.
-	RedisKey
+	// Verbatim escapes nothing. A Redis key can hold any bytes.
+	Verbatim
 	// URLPath takes each value as one segment, or as part of one.
 	URLPath
 )

@@ -34,7 +34,7 @@ func TestValuesAreEscapedForTheirPlace(t *testing.T) {
 		{"{topic}.{header.type}.v1", target.DottedName, "a.b", "tenant.a.a%2Eb.v1"},
 		{"events.{header.type}", target.DottedName, ".*..> #\r\n%é.", "events.%2E%2A.%2E%3E%20%23%0D%0A%25é%2E"},
 		{"{header.type}", target.DottedName, "$JS.API.STREAM.DELETE.x", "%24JS.API.STREAM.DELETE.x"},
-		{"{{{key}}}:{header.type}", target.RedisKey, "a b*", "{k.1}:a b*"},
+		{"{{{key}}}:{header.type}", target.Verbatim, "a b*", "{k.1}:a b*"},
 		{"/hooks/{header.type}/", target.URLPath, "//h/a?b=c#d", "/hooks/%2F%2Fh%2Fa%3Fb=c%23d/"},
 	} {
 		if got, err := fill(t, c.template, c.place, c.value); got != c.want || err != nil {
@@ -58,7 +58,7 @@ func TestMessageThatCannotFillTheTargetIsPermanent(t *testing.T) {
 
 func TestMalformedTemplatesAreRefused(t *testing.T) {
 	for _, text := range []string{"", "{}", "{type}", "{header}", "{header.}", "{headers.type}", "{topic", "topic}", "{a{key}}"} {
-		if _, err := target.Parse(text, target.RedisKey); err == nil {
+		if _, err := target.Parse(text, target.Verbatim); err == nil {
 			t.Errorf("%q was accepted", text)
 		}
 	}
