@@ -2,6 +2,7 @@ package main_test
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
@@ -66,14 +67,15 @@ func TestReloadFinishesFlushesAndLeavesOtherRoutesAlone(t *testing.T) {
 func TestChangedExclusiveRouteWaitsForItsFlush(t *testing.T) {
 	t.Parallel()
 	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
-	config := func(path string) string {
-		return `routes: [{topic: ledger, url: "${HOOK}/` + path + `", exclusive: true}, {topic: other, url: "${HOOK}/` + path + `"}]`
+	config := func(path, ttl string) string {
+		return fmt.Sprintf(`routes: [{topic: ledger, url: "${HOOK}/%[1]s", exclusive: true, ttl: %[2]s}, {topic: other, url: "${HOOK}/%[1]s"}]`, path, ttl)
 	}
-	relay := app.relayFrom(hook, config("old"))
+	relay := app.relayFrom(hook, config("old", "1h"))
 	app.add("ledger", "slow")
 	hook.want("/old slow")
 
-	relay.Reload(config("new"))
+	relay.Reload(config("new", "2h"))
+	pgtest.Eventually(t, "the new ttl, which must not wait", func() bool { return app.stats("ledger").TTL == 2*time.Hour })
 	app.add("ledger", "second")
 	app.add("other", "later")
 	app.waitUntilEmpty("other")
@@ -133,7 +135,7 @@ func TestBadConfigIsRefusedAndTheOldOneStays(t *testing.T) {
 	t.Parallel()
 	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
 	const good = "metrics_listen: 127.0.0.1:0\nroutes:\n  - {topic: orders, url: '${HOOK}/kept'}\n"
-	relay := app.relayFrom(hook, good)
+	relay := app.relayFrom(hook, good, "--route-pattern", "*=stdout")
 	wantGauge := func(value string) {
 		t.Helper()
 		if _, body := requestPage(t, http.MethodGet, servedAt(relay, "serving /metrics")+"/metrics", ""); !strings.Contains(body, "\npgoutbox_relay_reload_failing "+value+"\n") {
@@ -143,7 +145,7 @@ func TestBadConfigIsRefusedAndTheOldOneStays(t *testing.T) {
 	wantGauge("0")
 	changed := strings.Replace(good, "kept", "changed", 1)
 	for config, cause := range map[string]string{
-		"":                                "no routes given",
+		"":                                "the config file is empty",
 		changed + "  - topic: [":          "not valid YAML",
 		changed + "  - {topic: a, ur: x}": `relay.yaml:4: routes: unknown key \"ur\"`,
 		changed + "  - {topic: a, url: 'redis://127.0.0.1:1', password: '${file:absent}'}": "no such file",
@@ -190,8 +192,9 @@ func TestDatabasesComeAndGo(t *testing.T) {
 	if status, _ := requestPage(t, http.MethodGet, base+"/sources/0/", ""); status != http.StatusNotFound {
 		t.Errorf("the removed database's page answers %d", status)
 	}
-	if _, body := requestPage(t, http.MethodGet, base+"/metrics", ""); strings.Contains(body, `stats_up{source="eu"}`) || !strings.Contains(body, `stats_up{source="us"} 1`) {
-		t.Errorf("want gauges for us, and none for eu:\n%s", body)
+	_, body := requestPage(t, http.MethodGet, base+"/metrics", "")
+	if got := regexp.MustCompile(`(?m)^pgoutbox_stats_up.*`).FindAllString(body, -1); fmt.Sprint(got) != `[pgoutbox_stats_up{source="typo"} 0 pgoutbox_stats_up{source="us"} 1]` {
+		t.Errorf("got %q", got)
 	}
 
 	relay.Reload(config(usEntry, euEntry))
@@ -231,4 +234,24 @@ func TestBacklogIsNotExpiredByTheTTLThatTheConfigHasRaised(t *testing.T) {
 	}
 	app.relayFrom(hook, "defaults: {ttl: never}\nroutes: [{topic: own, url: '${HOOK}'}, {topic_pattern: 'tenant.*', url: '${HOOK}'}]")
 	hook.want("/ own", "/ tenant.a")
+}
+
+func TestSilentBrokerHoldsUpNeitherAReloadNorTheStop(t *testing.T) {
+	t.Parallel()
+	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
+	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0") // It accepts nothing.
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = silent.Close() })
+	config := "routes:\n  - {topic: first, url: stdout}\n"
+	relay := app.relayFrom(hook, config, "--shutdown-timeout", "1s")
+	// One after another, their connection timeouts would be more than this test's patience.
+	for i := range 15 {
+		for _, scheme := range []string{"nats", "kafka", "amqp", "redis"} {
+			config += fmt.Sprintf("  - {topic: %[1]s-%[2]d, url: '%[1]s://%[3]s'}\n", scheme, i, silent.Addr())
+		}
+	}
+	relay.Reload(config)
+	terminate(t, relay.Process)
 }

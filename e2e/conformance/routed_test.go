@@ -314,8 +314,8 @@ func (d destination) patternOfTenants(t *testing.T) {
 	wantDrained("tenant.bad", 1)
 	repair()
 	wantDrained("tenant.down", 0)
-	wantStored(t, d.Read(t, well), "a1", "a2", "a3")
-	wantStored(t, d.Read(t, bad), "a2")
+	wantStoredOnce(t, d.Read(t, well), "a1", "a2", "a3")
+	wantStoredOnce(t, d.Read(t, bad), "a2")
 	wantStored(t, d.Read(t, down), "a1", "a2")
 }
 

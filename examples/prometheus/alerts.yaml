@@ -94,6 +94,14 @@ groups:
           summary: "The {{ $labels.loop }} loop of {{ $labels.instance }} keeps failing"
           action: "Read its /readyz, and run pgoutbox doctor."
 
+      - alert: OutboxReloadRefused
+        expr: pgoutbox_relay_reload_failing == 1
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "The relay {{ $labels.instance }} refused its config, and runs an older one"
+          action: "Mend the file before the relay restarts. Its log names the fault."
+
       # Without statistics, most of the rules above are silent.
       - alert: OutboxUnobserved
         expr: max by (source) (pgoutbox_stats_up) == 0 or absent(pgoutbox_stats_up)

@@ -203,6 +203,21 @@ tests:
               action: Read its /readyz, and run pgoutbox doctor.
       - { alertname: OutboxLoopFailing, eval_time: 21m }
 
+  - name: a relay refuses a reload, and later takes one
+    interval: 1m
+    input_series:
+      - { series: 'pgoutbox_relay_reload_failing{instance="a"}', values: 0x9 1x10 0x10 }
+    alert_rule_test:
+      - { alertname: OutboxReloadRefused, eval_time: 14m }
+      - alertname: OutboxReloadRefused
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: ticket, instance: a }
+            exp_annotations:
+              summary: The relay a refused its config, and runs an older one
+              action: Mend the file before the relay restarts. Its log names the fault.
+      - { alertname: OutboxReloadRefused, eval_time: 21m }
+
   - name: no instance can read a database's statistics, and later none is scraped
     interval: 1m
     input_series:

@@ -26,10 +26,17 @@ type eachNotes struct {
 	open map[int]*call
 	// tangled says that a run began while another had left messages open.
 	tangled bool
+	// completeErr is not from an Each, but from [NamesAllUndelivered].
+	completeErr error
 }
 
 // gave reports whether err is that of an Each, wrapped or not.
 func (n *eachNotes) gave(err error) bool { return n.lastErr != nil && errors.Is(err, n.lastErr) }
+
+// keptTopicsApart reports whether err is from a flusher that is known to skip a key only in the topic where it failed.
+func (n *eachNotes) keptTopicsApart(err error) bool {
+	return n.gave(err) || n.completeErr != nil && errors.Is(err, n.completeErr)
+}
 
 // eachStart is how a run of an Each stands to its flush.
 type eachStart struct {
@@ -51,15 +58,7 @@ func (f *FlushContext) eachStarting(msgs []*sqlc.Message, detaches bool) (start 
 		return start
 	}
 	d := f.delivery
-	start.exact = slices.EqualFunc(f.piece, msgs, func(i int, msg *sqlc.Message) bool {
-		return d.Batch.Rows[i].ID == msg.ID && d.Batch.Rows[i].Key == msg.Key
-	})
-	if d.Parts != nil {
-		start.topics = make(map[int64]string, len(f.piece))
-		for _, i := range f.piece {
-			start.topics[d.Batch.Rows[i].ID] = d.Batch.Rows[i].Topic
-		}
-	}
+	start.exact, start.topics = f.isExactly(msgs), f.topicsByID()
 	if len(f.each.open) > 0 {
 		start.refused, f.each.tangled = true, true
 	}
@@ -83,6 +82,25 @@ func (f *FlushContext) eachStarting(msgs []*sqlc.Message, detaches bool) (start 
 	d.bindCalls()
 	start.detaching = &detachingRun{calls: d.Calls, ends: d.CallsEndWith, origins: origins}
 	return start
+}
+
+// isExactly reports whether msgs are the flush's own messages, in their order. It needs the lock.
+func (f *FlushContext) isExactly(msgs []*sqlc.Message) bool {
+	rows := f.delivery.Batch.Rows
+	return slices.EqualFunc(f.piece, msgs, func(i int, msg *sqlc.Message) bool { return rows[i].ID == msg.ID && rows[i].Key == msg.Key })
+}
+
+// topicsByID returns nil unless the batch mixes topics. It needs the lock.
+func (f *FlushContext) topicsByID() map[int64]string {
+	d := f.delivery
+	if d.Parts == nil {
+		return nil
+	}
+	topics := make(map[int64]string, len(f.piece))
+	for _, i := range f.piece {
+		topics[d.Batch.Rows[i].ID] = d.Batch.Rows[i].Topic
+	}
+	return topics
 }
 
 // eachEnded records what a run returned.

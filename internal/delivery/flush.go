@@ -159,7 +159,7 @@ func (d *Delivery) readNames(p rules.Piece, out *rules.Outcome, notes *eachNotes
 		return
 	}
 	out.Named, out.Unsent = named, d.unsent(p, notes, out.Err)
-	if d.Parts != nil && !notes.gave(out.Err) {
+	if d.Parts != nil && !notes.keptTopicsApart(out.Err) {
 		out.Unsent = d.skippedAcrossTopics(byID) // Without an Each, nothing else is unsent.
 	}
 }

@@ -2,8 +2,12 @@ package integration
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
@@ -22,9 +26,6 @@ func TestPatternArchivesFromEachTopicsFirstMessage(t *testing.T) {
 
 func TestPatternSavesSettingsOnceAndOnlyForItsOwnTopics(t *testing.T) {
 	f, r := setup(t), &recorder{}
-	ttlOf := func(name string) time.Duration {
-		return scalar[time.Duration](f, "SELECT ttl FROM {schema}.topics WHERE name = $1", name)
-	}
 	for _, name := range []string{"tenant.paused", "tenant.own", "tenant.exclusive", "other"} {
 		noError(t, f.SetExpiration(f.ctx, name, time.Hour))
 	}
@@ -36,15 +37,15 @@ func TestPatternSavesSettingsOnceAndOnlyForItsOwnTopics(t *testing.T) {
 
 	f.subscribePattern(tenants, r, pgoutbox.WithTopicSettings(pgoutbox.TopicSettings{TTL: new(2 * time.Hour)}))
 	r.wait(t, 1)
-	equal(t, "a busy topic's ttl", ttlOf("tenant.a"), 2*time.Hour)
-	equal(t, "a paused topic's ttl", ttlOf("tenant.paused"), 2*time.Hour)
+	equal(t, "a busy topic's ttl", f.ttlOf("tenant.a"), 2*time.Hour)
+	equal(t, "a paused topic's ttl", f.ttlOf("tenant.paused"), 2*time.Hour)
 
 	noError(t, f.SetExpiration(f.ctx, "tenant.a", 3*time.Hour))
 	f.add("tenant.a", plain("second")...)
 	r.wait(t, 2)
-	equal(t, "the ttl that an operator set", ttlOf("tenant.a"), 3*time.Hour)
+	equal(t, "the ttl that an operator set", f.ttlOf("tenant.a"), 3*time.Hour)
 	for _, name := range []string{"tenant.own", "tenant.exclusive", "other"} {
-		equal(t, "the ttl of "+name, ttlOf(name), time.Hour)
+		equal(t, "the ttl of "+name, f.ttlOf(name), time.Hour)
 	}
 }
 
@@ -94,4 +95,94 @@ func TestBadTopicSettingsAreRefused(t *testing.T) {
 	for _, bad := range []pgoutbox.TopicSettings{{Archive: new(-time.Hour)}, {Retry: &pgoutbox.RetryPolicy{BaseDelay: -1}}} {
 		isError(t, f.Subscribe(f.ctx, topic, pgoutbox.WithTopicSettings(bad)), pgoutbox.ErrInvalidOption)
 	}
+}
+
+func (f *fixture) ttlOf(name string) time.Duration {
+	f.t.Helper()
+	return scalar[time.Duration](f, "SELECT coalesce(max(ttl), '0') FROM {schema}.topics WHERE name = $1", name)
+}
+
+func (f *fixture) waitForTTL(name string, ttl time.Duration) {
+	f.t.Helper()
+	pgtest.Eventually(f.t, fmt.Sprintf("a ttl of %v for %s", ttl, name), func() bool { return f.ttlOf(name) == ttl })
+}
+
+func withTTL(ttl time.Duration) pgoutbox.SubscribeOpt {
+	return pgoutbox.WithTopicSettings(pgoutbox.TopicSettings{TTL: &ttl})
+}
+
+func TestStandbySavesItsSettingsAtItsStartAndNotAtATakeover(t *testing.T) {
+	holder := setup(t)
+	noError(t, holder.AcquireTopic(holder.ctx, topic))
+	standby := holder.start()
+	r := standby.record(topic)
+	standby.subscribe(topic, pgoutbox.WithExclusive(), withTTL(time.Hour))
+	standby.waitForTTL(topic, time.Hour)
+
+	noError(t, holder.SetExpiration(holder.ctx, topic, 2*time.Hour))
+	noError(t, holder.ReleaseTopic(holder.ctx, topic))
+	holder.add(topic, plain("m")...)
+	r.wait(t, 1)
+	equal(t, "the ttl", standby.ttlOf(topic), 2*time.Hour)
+}
+
+func TestTopicThatComesBackToAPatternGetsItsSettingsAgain(t *testing.T) {
+	// Each takes the topic away with a ttl of its own, and returns how to give it back.
+	for name, takeAway := range map[string]func(f *fixture) (giveBack func()){
+		"from its own flusher": func(f *fixture) func() {
+			f.record("tenant.a")
+			stop := f.subscribe("tenant.a", withTTL(2*time.Hour))
+			return func() { stop(); f.AddFlusher("tenant.a", nil) }
+		},
+		"from a longer pattern": func(f *fixture) func() {
+			return f.subscribePattern("tenant.a*", &recorder{}, withTTL(2*time.Hour))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t)
+			noError(t, f.Pause(f.ctx, "tenant.a"))
+			f.subscribePattern(tenants, &recorder{}, withTTL(time.Hour), pgoutbox.WithPollInterval(never))
+			f.waitForTTL("tenant.a", time.Hour)
+			giveBack := takeAway(f)
+			f.waitForTTL("tenant.a", 2*time.Hour)
+			giveBack()
+			f.waitForTTL("tenant.a", time.Hour)
+		})
+	}
+}
+
+func TestExclusiveTopicGetsAPatternsSettingsOnceItIsShared(t *testing.T) {
+	var log syncBuffer
+	f, r := bare(t), &recorder{}
+	pubsub, _ := f.pgPubSub()
+	f = f.start(pgoutbox.WithPubSub(pubsub), pgoutbox.WithLogger(zerolog.New(&log)))
+	noError(t, f.AcquireTopic(f.ctx, "tenant.a"))
+	f.add("tenant.first", plain("first")...)
+	f.subscribePattern(tenants, r, withTTL(time.Hour), pgoutbox.WithPollInterval(never))
+	r.wait(t, 1) // The poll is over, so a pass is what finds the topic exclusive.
+	f.add("tenant.a", plain("skipped")...)
+	pgtest.Eventually(t, "the topic to be skipped", func() bool { return strings.Contains(log.String(), "the pattern skips it") })
+	equal(t, "the exclusive topic's ttl", f.ttlOf("tenant.a"), 0)
+
+	noError(t, f.ReleaseTopic(f.ctx, "tenant.a"))
+	noError(t, f.MakeShared(f.ctx, "tenant.a"))
+	pgtest.Eventually(t, "a delivery", func() bool { f.add("tenant.a", plain("again")...); return len(r.messages()) > 1 })
+	equal(t, "its ttl once shared", f.ttlOf("tenant.a"), time.Hour)
+}
+
+func TestPatternsLateSaveDoesNotOverwriteThatOfTheTopicsOwnSubscription(t *testing.T) {
+	saving := newStop()
+	f := bare(t, saving.beforeSending(t.Context(), "name: SetTopics")).start()
+	f.add("tenant.a", plain("m")...)
+	saving.armed.Store(true)
+	stopPattern := f.subscribePattern(tenants, &recorder{}, withTTL(time.Hour))
+	await(t, "the pattern's save", saving.reached)
+
+	g := f.gate("tenant.a")
+	f.subscribe("tenant.a", withTTL(2*time.Hour))
+	quiet(t, "a flush before the settings are saved", g.entered)
+	close(saving.resume)
+	await(t, "the flush", g.entered)
+	stopPattern()
+	equal(t, "the ttl", f.ttlOf("tenant.a"), 2*time.Hour)
 }

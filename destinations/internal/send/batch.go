@@ -44,14 +44,14 @@ type batch struct {
 	width int
 }
 
-func newBatch(msgs []*pgoutbox.Message, targets Targets, exclusive bool) *batch {
+func newBatch(msgs []*pgoutbox.Message, topicOf func(*pgoutbox.Message) string, targets Targets, exclusive bool) *batch {
 	b := &batch{
 		msgs: msgs, addresses: make([]address, len(msgs)), errs: make([]error, len(msgs)),
 		chainOf: make([]*chain, len(msgs)), outages: targets.outages, width: MaxRound,
 	}
 	byKey := map[topicKey]*chain{}
 	for i, msg := range msgs {
-		key := topicKey{TopicOf(msg, exclusive), msg.Key}
+		key := topicKey{topicOf(msg), msg.Key}
 		c := byKey[key]
 		if c == nil {
 			c = &chain{}

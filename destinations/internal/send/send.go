@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/delivery"
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
 
@@ -68,7 +69,11 @@ func Exclusive(ctx context.Context) bool {
 }
 
 func (p Plan) flush(ctx context.Context, msgs []*pgoutbox.Message, exclusive bool) error {
-	b := newBatch(msgs, p.Targets, exclusive)
+	topicOf := delivery.TrueTopics(ctx)
+	if topicOf == nil {
+		topicOf = func(msg *pgoutbox.Message) string { return TopicOf(msg, exclusive) }
+	}
+	b := newBatch(msgs, topicOf, p.Targets, exclusive)
 	pick, pipelines := b.pickByKey, p.Pipelines
 	if exclusive {
 		pick = b.pickInOrder
@@ -95,7 +100,9 @@ func (p Plan) flush(ctx context.Context, msgs []*pgoutbox.Message, exclusive boo
 		}
 		failures.Add(msgs[i], err)
 	}
-	return failures.Err()
+	err := failures.Err()
+	delivery.NamesAllUndelivered(ctx, msgs, err)
+	return err
 }
 
 // run performs one round, and returns the error of the parcels left unsettled.

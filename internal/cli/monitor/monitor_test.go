@@ -90,6 +90,7 @@ func TestAlertsAndDocsNameTheMetricsThatAreServed(t *testing.T) {
 	must(t, client.AcquireTopic(t.Context(), "orders"))
 	_, err := client.ProcessMessages(t.Context(), "orders")
 	must(t, err)
+	s.NoteReload(false)
 	var metrics string
 	pgtest.Eventually(t, "a message expires", func() bool {
 		metrics = s.get("/metrics", "", 200)
@@ -107,7 +108,7 @@ func TestAlertsAndDocsNameTheMetricsThatAreServed(t *testing.T) {
 		t.Fatal("the alerts name no metric")
 	}
 	for _, named := range selectors.FindAllStringSubmatch(alerts+docs, -1) {
-		if !regexp.MustCompile(`(?m)^` + named[1] + `(_count|_bucket)?\{.*` + regexp.QuoteMeta(named[2])).MatchString(metrics) {
+		if !regexp.MustCompile(`(?m)^` + named[1] + `(_count|_bucket)?[{ ].*` + regexp.QuoteMeta(named[2])).MatchString(metrics) {
 			t.Errorf("%s is not served", named[0])
 		}
 	}

@@ -14,7 +14,7 @@ defaults: {concurrency: 2, webhook: {statuses: {409: delivered}}}
 routes:
   - {topic: hook, url: "https://h/path", webhook: {headers: {X.A: "1"}}}
   - {topic: bus, url: "nats://n", target: "a.{key}", databases: eu}
-  - {topic: copy, fan_out: [{topic: hook, headers: {r: de}}, {topic: bus, headers: {r: fr}}]}`
+  - {topic: copy, fan_out: [{topic: hook, headers: {r: de}}, {topic: bus, headers: {r: fr, a.x: [1, 2], a.y: [3]}}]}`
 	before := load(t, sources(file)).Routes
 	for _, c := range []struct {
 		edit    *strings.Replacer
@@ -28,6 +28,7 @@ routes:
 		{strings.NewReplacer("a.{key}", "b.{key}"), "bus"},
 		{strings.NewReplacer("topic: bus, url", "topic_pattern: bus, url"), "bus"},
 		{strings.NewReplacer("r: de", "r: fr", "r: fr", "r: de"), "copy"},
+		{strings.NewReplacer("[1, 2], a.y: [3]", "[1], a.y: [2, 3]"), "copy"},
 		{strings.NewReplacer("concurrency: 2", "concurrency: 3"), "hook bus copy"},
 	} {
 		var changed []string
@@ -67,11 +68,40 @@ func TestRereadTakesWhatTheFilesHoldNow(t *testing.T) {
 		t.Errorf("the database has not just a new password: %v", err)
 	}
 
-	if err := os.Remove(filepath.Join(dir, "secret")); err != nil {
-		t.Fatal(err)
+	write("\n")
+	if _, err := route.Reread(); err == nil || !strings.Contains(err.Error(), "has become empty") {
+		t.Errorf("a file that is being written gave %v", err)
 	}
-	if _, err := route.Reread(); err == nil {
-		t.Error("a missing file gave no error")
+	if _, err := load(t, src).Databases[0].Reread(); err != nil {
+		t.Errorf("a file that was always empty gave %v", err)
+	}
+}
+
+func TestRereadRefusesToChangeMoreThanSecrets(t *testing.T) {
+	for _, c := range []struct {
+		keys, before, after string
+		taken               bool
+	}{
+		{"url: '${file:value}'", "https://u:a@h/a", "https://u:b@h/b", true},
+		{"url: '${file:value}'", "https://h/a", "https://i/a", false},
+		{"url: '${file:value}'", "redis://r?stream=a", "redis://r?stream=b", false},
+		{"url: 'https://h', target: '${file:value}'", "a", "b", false},
+		{"url: stdout, ttl: '${file:value}'", "1h", "2h", false},
+	} {
+		dir := t.TempDir()
+		write := func(content string) {
+			if err := os.WriteFile(filepath.Join(dir, "value"), []byte(content), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		write(c.before)
+		src := sources("routes: {topic: a, " + c.keys + "}")
+		src.FileName = filepath.Join(dir, "relay.yaml")
+		route := load(t, src).Routes[0]
+		write(c.after)
+		if _, err := route.Reread(); (err == nil) != c.taken {
+			t.Errorf("%s, from %s to %s: got %v", c.keys, c.before, c.after, err)
+		}
 	}
 }
 
