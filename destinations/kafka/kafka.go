@@ -32,9 +32,7 @@ type Flusher struct {
 	idempotent bool
 	// hardLimit is about the size from which the user has ruled out sending a record at all.
 	hardLimit int64
-	// batchMaxBytes is the client's limit for a topic's record batches.
-	batchMaxBytes func(topic string) int32
-	shared        *sharedClient
+	shared    *sharedClient
 }
 
 // Option adjusts a [Flusher].
@@ -88,9 +86,14 @@ func newFlusher(client *kgo.Client, topics send.Targets, opts []Option) (*Flushe
 	if limit, ok := client.OptValue(kgo.MaxBufferedBytes).(int64); ok && limit > 0 {
 		f.hardLimit = min(f.hardLimit, limit)
 	}
-	f.batchMaxBytes, _ = client.OptValue(kgo.ProducerBatchMaxBytesFn).(func(string) int32)
 	f.shared = shareClient(client)
 	return f, nil
+}
+
+// batchMaxBytes is the client's limit for a topic's record batches.
+func (f *Flusher) batchMaxBytes(topic string) int32 {
+	limitOf, _ := f.client.OptValue(kgo.ProducerBatchMaxBytesFn).(func(string) int32)
+	return limitOf(topic)
 }
 
 // Flush produces msgs, and names those that Kafka did not acknowledge.

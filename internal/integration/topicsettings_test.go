@@ -83,7 +83,7 @@ func TestSubscriptionsRetryPolicyComesBetweenTheTopicsAndTheClients(t *testing.T
 			f.subscribePattern(tenants, failing, pgoutbox.WithTopicSettings(pgoutbox.TopicSettings{Retry: new(attempts(3))}))
 			f.waitDrained()
 			for name, n := range want {
-				equal(t, "the attempts of "+name, int(f.dead(name)[0].Attempts), n)
+				equal(t, "the attempts of "+name, f.dead(name)[0].Attempts, n)
 			}
 		})
 	}

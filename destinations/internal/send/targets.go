@@ -11,8 +11,9 @@ import (
 // routing key or stream. A flusher makes one, and uses it for all its flushes.
 type Targets struct {
 	// fixed is the target of every message, if choose is nil.
-	fixed  string
-	choose func(*pgoutbox.Message) (string, error)
+	fixed string
+	// choose is a pointer so that the flushers, which were released as comparable types, stay so.
+	choose *func(*pgoutbox.Message) (string, error)
 	// outages is nil for a fixed target. If that is down there is nothing else
 	// to get on with, so the outbox backs off the whole topic.
 	outages *outages
@@ -24,7 +25,7 @@ func Fixed(target string) Targets { return Targets{fixed: target} }
 // Routed asks the user's function for each message's target. check refuses the names
 // that the broker can never take. noun, such as "kafka topic", is for error texts.
 func Routed(noun string, choose func(*pgoutbox.Message) (string, error), check func(target string) error) Targets {
-	return Targets{outages: newOutages(), choose: func(msg *pgoutbox.Message) (string, error) {
+	return Targets{outages: newOutages(), choose: new(func(msg *pgoutbox.Message) (string, error) {
 		target, err := ask(choose, *msg)
 		if err == nil {
 			err = pgoutbox.Permanent(check(target))
@@ -33,7 +34,7 @@ func Routed(noun string, choose func(*pgoutbox.Message) (string, error), check f
 			return "", fmt.Errorf("choose the %s: %w", noun, err)
 		}
 		return target, nil
-	}}
+	})}
 }
 
 // IsRouted reports whether the target is chosen for each message.
@@ -66,6 +67,6 @@ func (t Targets) addressOf(msg *pgoutbox.Message) address {
 	if !t.IsRouted() {
 		return address{target: t.fixed}
 	}
-	target, err := t.choose(msg)
+	target, err := (*t.choose)(msg)
 	return address{target, err}
 }

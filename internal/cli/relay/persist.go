@@ -48,6 +48,6 @@ func incurable(err error) bool {
 	}
 	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
 	return badCertificate || slices.ContainsFunc([]error{
-		pgoutbox.ErrInvalidOption, pgoutbox.ErrInvalidTopic, pgoutbox.ErrForeignSchema, pgoutbox.ErrSchemaTooNew, pgoutbox.ErrClosed,
+		pgoutbox.ErrInvalidOption, pgoutbox.ErrInvalidTopic, pgoutbox.ErrForeignSchema, pgoutbox.ErrSchemaTooNew,
 	}, func(target error) bool { return errors.Is(err, target) })
 }

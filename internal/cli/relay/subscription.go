@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -146,14 +147,17 @@ func (s *source) subscribe(sub *subscription) error {
 	for _, p := range sub.except {
 		opts = append(opts, pgoutbox.WithExcept(p.String()))
 	}
-	return s.relay.persist(sub.running, log, "cannot subscribe yet", func() error {
-		if s.running.Err() != nil { // The client may be closed, and sub.running is about to end.
-			return nil
-		}
+	subscribe := func() error {
 		if sub.IsPattern {
 			return s.client.SubscribePattern(s.work, sub.Topic, s.flusherOf(sub.route), opts...)
 		}
 		return s.client.Subscribe(s.work, sub.Topic, opts...)
+	}
+	return s.relay.persist(sub.running, log, "cannot subscribe yet", func() error {
+		if err := subscribe(); !errors.Is(err, pgoutbox.ErrClosed) {
+			return err
+		}
+		return nil // The client is closed only once the source has been stopped.
 	})
 }
 
