@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -33,6 +34,17 @@ func TestKafkaTopicIsCreatedIfTheBrokerAllowsIt(t *testing.T) {
 	waitUntilDelivered(t, url, relay)
 	terminate(t, relay)
 	wantTheMessage(t, kafka, "orders", "orders")
+}
+
+func TestNewTenantsKafkaTopicIsCreatedIfTheBrokerAllowsIt(t *testing.T) {
+	t.Parallel()
+	url, kafka := pgtest.Database(t), brokers.StartKafka(t, kfake.AllowAutoTopicCreation())
+	relay := clitest.Start(t, nil, "relay", "--database-url", url, "--route-pattern", "tenant.*=kafka://"+kafka.Addr())
+	relay.WaitFor("relaying")
+	addFromPsql(t, url, "tenant.new")
+	waitUntilDelivered(t, url, relay)
+	terminate(t, relay)
+	wantTheMessage(t, kafka, "tenant.new", "tenant.new")
 }
 
 // The client does not reconnect after such a protocol error, however it is set up.

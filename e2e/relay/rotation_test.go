@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -102,4 +104,34 @@ func TestCertificatesAreReadAgainAfterAReconnect(t *testing.T) {
 	deliverUntil("a warning of the half-done rotation", func() bool { return complains(relay.Process, "orders", "keeping what they held before") })
 	install("key.pem", renewed.key)
 	deliverUntil("the renewed certificate", sawRenewed.Load)
+}
+
+func TestDatabasesCertificateIsReadAgainOnReconnect(t *testing.T) {
+	t.Parallel()
+	server, relay := pgtest.Server(t, localpg.Config{}), clitest.NewRelay(t)
+	admin, trusted := server.URL(), filepath.Join(t.TempDir(), "ca.pem")
+	// renew gives the server a new certificate, and has the relay's file trust that one only.
+	renew := func() {
+		id := newIdentity(t)
+		cert, err := os.ReadFile(id.cert)
+		check(t, err)
+		key, err := os.ReadFile(id.key)
+		check(t, err)
+		// The server writes its own files, since it takes no key that another user owns.
+		for name, content := range map[string][]byte{"server.crt": cert, "server.key": key} {
+			psql(t, admin, fmt.Sprintf("SELECT lo_from_bytea(0, '\\x%x') AS id \\gset\nSELECT lo_export(:id, '%s')", content, name))
+			check(t, os.Chmod(filepath.Join(server.Dir(), name), 0o600))
+		}
+		check(t, os.WriteFile(trusted, cert, 0o600))
+		psql(t, admin, "ALTER SYSTEM SET ssl = on")
+		check(t, server.Restart(t.Context()))
+	}
+	renew()
+	secure := strings.Replace(admin, "sslmode=disable", "sslmode=verify-full&sslrootcert="+trusted, 1)
+	relay.Start("routes: {topic: orders, url: stdout, poll_interval: 100ms}", []string{"DATABASE_URL=" + secure})
+
+	renew()
+	addFromPsql(t, admin, "orders")
+	relay.WaitFor(eventID)
+	terminate(t, relay.Process)
 }
