@@ -24,6 +24,7 @@ func TestRoutingFaults(t *testing.T) {
 		"topic: a, url: 'kafka://k', target: 'a/{key}'":              "a Kafka topic has",
 		"topic: 'a b', url: 'kafka://k', target: '{topic}'":          "a Kafka topic has",
 		"topic: a, url: 'nats://n', target: '{key}.>'":               "a NATS subject has no",
+		"topic: a, url: 'nats://n', target: '$KV.a.{key}'":           "are the server's own",
 		"topic: a, url: 'https://h', target: 'hunter2?a={key}'":      `a fixed query goes in "url"`,
 		"topic: a, url: 'https://h', target: 'https://{key}/'":       "cannot choose the host",
 		"topic: a, url: 'https://h', target: '../{key}'":             "must stay below",

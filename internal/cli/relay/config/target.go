@@ -80,6 +80,8 @@ func (r Route) checkTarget() error {
 		return errors.New(`a Kafka topic has 1 to 249 letters, digits, ".", "_" or "-"; ` + advice("kafka://HOST/TOPIC"))
 	case d.Kind == NATS && !natsSubject.MatchString(name):
 		return errors.New("a NATS subject has no space, wildcard or empty part; " + advice("nats://HOST/SUBJECT"))
+	case d.Kind == NATS && d.Template != nil && strings.HasPrefix(name, "$"):
+		return errors.New(`subjects that start with "$" are the server's own, and cannot be chosen for each message`)
 	case d.Kind == RabbitMQ && max(len(name), len(d.Exchange)) > maxAMQPName:
 		return fmt.Errorf("an exchange or a routing key has %d bytes at most", maxAMQPName)
 	case d.Kind == Webhook && d.Template != nil:
