@@ -5,10 +5,12 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -184,5 +186,58 @@ func TestACancelledFlushIsNoOutageAndCostsNoAttempt(t *testing.T) {
 	failed, _ := verdict.Failed(f.Flush(flushContext{ctx}, []*pgoutbox.Message{addressed(1, "ann")}))
 	if got := verdict.Of(failed[1]); got != (verdict.Verdict{Untried: true}) {
 		t.Errorf("%+v from %v, want it untried", got, failed[1])
+	}
+}
+
+// After a 101, net/http hands the connection over as the body, and no longer watches the request's context.
+func TestAnEndpointThatSwitchesProtocolsDoesNotHangItsRequest(t *testing.T) {
+	hungUp := make(chan struct{})
+	customers := directory{"ann": {URL: listen(t, func(w http.ResponseWriter, _ *http.Request) {
+		defer close(hungUp)
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		defer func() { _ = conn.Close() }()
+		_ = conn.SetDeadline(time.Now().Add(20 * time.Second))
+		_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+		if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Error("the flusher kept the connection long past its timeout")
+		}
+	})}}
+	err := post(t, customers.flusher(t, onLoopback, webhook.WithTimeout(5*time.Second)), addressed(1, "ann"))[0]
+	if err == nil || verdict.Of(err) != (verdict.Verdict{}) || !strings.Contains(err.Error(), "101") {
+		t.Errorf("error = %v, want a failed attempt with the status", err)
+	}
+	<-hungUp
+}
+
+// An HTTP/2 server says how large a request's headers may be, and the client does not send a larger one.
+func TestHeadersAboveTheServersLimitFailOnlyTheirMessage(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	server.EnableHTTP2, server.Config.MaxHeaderBytes = true, 8<<10
+	server.StartTLS()
+	defer server.Close()
+	roots := x509.NewCertPool()
+	roots.AddCert(server.Certificate())
+	routed, err := webhook.NewRouted(server.Client(), server.URL, func(*pgoutbox.Message) (string, error) { return "ann", nil })
+	if err != nil {
+		t.Fatal(err)
+	}
+	perCustomer := directory{"ann": {URL: server.URL}}.flusher(t, onLoopback, webhook.WithTLSConfig(&tls.Config{RootCAs: roots}))
+
+	for name, f := range map[string]*webhook.Flusher{"NewRouted": routed, "NewPerCustomer": perCustomer} {
+		large := addressed(2, "ann")
+		large.Headers["note"] = strings.Repeat("n", 10<<10)
+		if err := post(t, f, addressed(1, "ann"))[0]; err != nil { // The client learns the limit.
+			t.Fatal(err)
+		}
+		if err := post(t, f, large)[0]; err == nil || verdict.Of(err) != (verdict.Verdict{}) {
+			t.Errorf("%s: %+v from %v, want a failed attempt", name, verdict.Of(err), err)
+		}
+		if err := post(t, f, addressed(3, "ann"))[0]; err != nil {
+			t.Errorf("%s: the next message: %v", name, err)
+		}
 	}
 }

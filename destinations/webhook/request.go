@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -46,6 +47,8 @@ func (f *Flusher) post(flush context.Context, u *url.URL, h http.Header, payload
 	case err == nil:
 		defer func() { _ = resp.Body.Close() }()
 		return f.judge(resp, u, time.Now())
+	case isAboveHeaderLimit(err):
+		return withoutURL(err, u) // It was not sent, but the server is well and the message is why.
 	case sent.Load() && !errors.Is(flush.Err(), context.Canceled) && !isTLSAlert(err):
 		// This message may be what hangs or crashes the handler, so it costs an attempt.
 		// That holds at the flush's deadline too: the gate gave it most of the flush's
@@ -69,6 +72,12 @@ func (f *Flusher) unreachable(flush context.Context, err error) error {
 	default:
 		return pgoutbox.Snooze(err, minSnooze)
 	}
+}
+
+// isAboveHeaderLimit finds the client's refusal to send more headers than an HTTP/2 server
+// has said that it takes. net/http does not export that error.
+func isAboveHeaderLimit(err error) bool {
+	return strings.Contains(err.Error(), "request header list larger than peer's advertised limit")
 }
 
 // isTLSAlert finds a refused client certificate, of which TLS 1.3 tells only

@@ -79,8 +79,12 @@ func (f *Flusher) outcome(status int, wait time.Duration) Outcome {
 // judge turns the response from u into a verdict.
 func (f *Flusher) judge(resp *http.Response, u *url.URL, now time.Time) error {
 	// Reading frees the connection for the next request. The status alone decides.
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxResponseBytes))
+	// But the body of a 101 is the connection itself, and no timeout would end a read of it.
+	var body []byte
 	status := resp.StatusCode
+	if status != http.StatusSwitchingProtocols {
+		body, _ = io.ReadAll(io.LimitReader(resp.Body, maxResponseBytes))
+	}
 	wait, hasWait := retryAfter(resp.Header.Get("Retry-After"), now)
 	outcome := f.outcome(status, wait)
 	if outcome == Delivered {
