@@ -36,8 +36,9 @@ type batch struct {
 	chains    []*chain
 	// chainOf is nil at the positions that are delivered or failed.
 	chainOf []*chain
-	// outages is nil if the target is fixed.
+	// outages and follows are nil if the target is fixed. follows has each message's [Parcel.follows].
 	outages *outages
+	follows []*sending
 	round   int
 	// width limits the size of a round. It shrinks to find the cause of a shared
 	// error, and grows back.
@@ -48,6 +49,9 @@ func newBatch(msgs []*pgoutbox.Message, topicOf func(*pgoutbox.Message) string, 
 	b := &batch{
 		msgs: msgs, addresses: make([]address, len(msgs)), errs: make([]error, len(msgs)),
 		chainOf: make([]*chain, len(msgs)), outages: targets.outages, width: MaxRound,
+	}
+	if targets.IsRouted() {
+		b.follows = make([]*sending, len(msgs))
 	}
 	byKey := map[topicKey]*chain{}
 	for i, msg := range msgs {
@@ -60,6 +64,10 @@ func newBatch(msgs []*pgoutbox.Message, topicOf func(*pgoutbox.Message) string, 
 				byKey[key] = c
 			}
 		}
+		if b.follows != nil && len(c.pending) > 0 {
+			last := c.pending[len(c.pending)-1]
+			b.follows[i] = new(sendingOf(msgs[last], b.addresses[last].target))
+		}
 		c.pending, b.chainOf[i], b.addresses[i] = append(c.pending, i), c, targets.addressOf(msg)
 	}
 	return b
@@ -68,6 +76,9 @@ func newBatch(msgs []*pgoutbox.Message, topicOf func(*pgoutbox.Message) string, 
 // parcel wraps a message for the next round. One that has no target is settled already.
 func (b *batch) parcel(i int) *Parcel {
 	p := &Parcel{Message: b.msgs[i], Target: b.addresses[i].target, index: i, chain: b.chainOf[i]}
+	if b.follows != nil {
+		p.follows = b.follows[i]
+	}
 	if err := b.addresses[i].err; err != nil {
 		p.Settle(err)
 	}

@@ -1,10 +1,14 @@
 package send
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
+
+	"github.com/pgoutbox/pgoutbox"
 )
 
 // With a target per message, one target's trouble must stay its own. A target can
@@ -28,6 +32,9 @@ var errSilent = errors.New("no acknowledgement, though the broker answers")
 func (p Plan) runIsolated(ctx context.Context, parcels []*Parcel, exclusive bool) (unsettled error) {
 	outages := p.Targets.outages
 	parcels, probes := outages.admit(parcels)
+	for _, parcel := range slices.Concat(parcels, probes) {
+		parcel.Message = cloneMessage(parcel.Message)
+	}
 	for _, probe := range probes {
 		r := p.start(context.WithoutCancel(ctx), []*Parcel{probe})
 		go func() { outages.probed(probe, r.finish(), r.began) }()
@@ -55,6 +62,14 @@ func (p Plan) runIsolated(ctx context.Context, parcels []*Parcel, exclusive bool
 	unsettled = r.finish()
 	outages.learn(parcels, unsettled)
 	return unsettled
+}
+
+// cloneMessage is for a round that may outlast its flush. By then a middleware may have
+// reused a payload's buffer or undone its changes, and what is sent still counts as delivered.
+func cloneMessage(msg *pgoutbox.Message) *pgoutbox.Message {
+	clone := *msg
+	clone.Payload, clone.Headers = bytes.Clone(msg.Payload), maps.Clone(msg.Headers)
+	return &clone
 }
 
 // awaitLate follows a round in the background. It takes in each target's answers once

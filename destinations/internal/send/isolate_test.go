@@ -259,8 +259,8 @@ func TestMemoryIsBounded(t *testing.T) {
 			time.Sleep(time.Second)
 			synctest.Wait()
 		}
-		if len(outages.byTarget) > mostOutages || len(outages.late) > mostLateAnswers {
-			t.Errorf("%d outages and %d late answers are remembered", len(outages.byTarget), len(outages.late))
+		if late := len(outages.late.bySending); len(outages.byTarget) > mostOutages || late > mostLateAnswers {
+			t.Errorf("%d outages and %d late answers are remembered", len(outages.byTarget), late)
 		}
 	})
 }
@@ -278,6 +278,66 @@ func TestProbesAreBounded(t *testing.T) {
 		}
 		if probes != mostProbes {
 			t.Errorf("%d probes, want %d", probes, mostProbes)
+		}
+	})
+}
+
+// The outbox sends a delivered message again if it could not commit that flush.
+func TestALateAnswerDoesNotCountOnceAnEarlierMessageIsSentAgain(t *testing.T) {
+	for name, batches := range map[string][][2]int{"in one flush": {{0, 2}}, "in two": {{0, 1}, {1, 2}}} {
+		t.Run(name, func(t *testing.T) {
+			withBroker(t, map[string]behaviour{"slow": {after: 3 * time.Second}}, func(t *testing.T, b *fakeBroker) {
+				const batch = "a>well a>slow"
+				b.want(batch, ".S")
+				time.Sleep(3 * time.Second)
+				b.set("slow", behaviour{})
+				for _, part := range batches {
+					if got := verdicts(t.Context(), b.plan, addressed(batch)[part[0]:part[1]], false); strings.Trim(got, ".") != "" {
+						t.Fatalf("verdicts = %s, want all delivered", got)
+					}
+				}
+				if first, second := len(b.triesOf("well")), len(b.triesOf("slow")); first != 2 || second != 2 {
+					t.Errorf("the messages were sent %d and %d times, want twice each, so that the key ends on the second", first, second)
+				}
+			})
+		})
+	}
+}
+
+func TestNorDoesAnAnswerThatIsStillAwaitedThen(t *testing.T) {
+	withBroker(t, map[string]behaviour{"slow": {after: 3 * time.Second}}, func(t *testing.T, b *fakeBroker) {
+		const batch = "a>well a>slow"
+		b.want(batch, ".S")
+		b.want(batch, ".S")
+		time.Sleep(3 * time.Second)
+		b.set("slow", behaviour{})
+		if got := verdicts(t.Context(), b.plan, addressed(batch)[1:], false); got != "." || len(b.triesOf("slow")) != 2 {
+			t.Errorf("verdicts %s after %d tries, want the second message sent again and delivered", got, len(b.triesOf("slow")))
+		}
+	})
+}
+
+// A middleware may reuse its buffers, or undo its changes, once the flush has returned.
+func TestTheBackgroundSendsAMessageAsItWasFlushed(t *testing.T) {
+	withBroker(t, nil, func(t *testing.T, b *fakeBroker) {
+		sent := make(chan string, 2)
+		b.plan.Round = func(_ context.Context, parcels []*Parcel) error {
+			time.Sleep(3 * time.Second)
+			sent <- fmt.Sprintf("%s %s %s", parcels[0].Key, parcels[0].Payload, parcels[0].Headers["h"])
+			return TargetDown(errRefused)
+		}
+		for _, kind := range []string{"the round that went silent", "the probe"} {
+			msgs := addressed("a>slow")
+			msgs[0].Headers = map[string]string{"h": "sealed"}
+			if got := verdicts(t.Context(), b.plan, msgs, false); got != "S" {
+				t.Fatalf("verdicts = %s, want S", got)
+			}
+			msgs[0].Key, msgs[0].Headers["h"] = "b", "plain"
+			copy(msgs[0].Payload, "junk")
+			if got, want := <-sent, "a slow sealed"; got != want {
+				t.Errorf("%s sent %q, want %q", kind, got, want)
+			}
+			time.Sleep(longestRest)
 		}
 	})
 }

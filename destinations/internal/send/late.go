@@ -1,6 +1,10 @@
 package send
 
-import "github.com/google/uuid"
+import (
+	"github.com/google/uuid"
+
+	"github.com/pgoutbox/pgoutbox"
+)
 
 // mostLateAnswers bounds the memory that is kept for messages which never come again,
 // because another process has taken them. To forget an answer costs a repeat.
@@ -8,11 +12,21 @@ const mostLateAnswers = 16 * MaxRound
 
 // lateAnswers holds the answers that came when no flush was waiting for them any more,
 // until their messages come again.
-type lateAnswers map[sending]lateAnswer
+//
+// An answer is of no use once the message before it in its key has been sent again, as
+// happens when a flush could not be committed. Its own message must then be sent again
+// too, or the key would end on the older one.
+type lateAnswers struct {
+	bySending map[sending]lateAnswer
+	// successors is the reverse of [lateAnswer.follows].
+	successors map[sending]sending
+}
 
 type lateAnswer struct {
-	err error
-	// follows is the message before this one in its key, if that was answered late too.
+	// arrived is false while the answer is awaited.
+	arrived bool
+	err     error
+	// follows is the message before this one in its key, if they were in one batch.
 	follows *sending
 }
 
@@ -24,36 +38,65 @@ type sending struct {
 	topic, target string
 }
 
-func sendingOf(p *Parcel) sending {
-	return sending{p.ID, p.InsertedAt.Time.UnixMicro(), p.EventID, p.Topic, p.Target}
+func sendingOf(msg *pgoutbox.Message, target string) sending {
+	return sending{msg.ID, msg.InsertedAt.Time.UnixMicro(), msg.EventID, msg.Topic, target}
 }
 
-// keep saves the answers to parcels of one round.
-func (l lateAnswers) keep(parcels []*Parcel, answerOf func(*Parcel) error) {
-	if len(l)+len(parcels) > mostLateAnswers {
-		clear(l)
+func (p *Parcel) sending() sending { return sendingOf(p.Message, p.Target) }
+
+func newLateAnswers() lateAnswers {
+	return lateAnswers{bySending: map[sending]lateAnswer{}, successors: map[sending]sending{}}
+}
+
+// expect notes a parcel whose answer is now awaited in the background.
+func (l lateAnswers) expect(p *Parcel) {
+	if len(l.bySending) >= mostLateAnswers {
+		clear(l.bySending)
+		clear(l.successors)
 	}
-	latest := map[*chain]*sending{}
-	for _, p := range parcels {
-		key := sendingOf(p)
-		l[key], latest[p.chain] = lateAnswer{answerOf(p), latest[p.chain]}, &key
+	l.bySending[p.sending()] = lateAnswer{follows: p.follows}
+	if p.follows != nil {
+		l.successors[*p.follows] = p.sending()
+	}
+}
+
+// keep saves a parcel's answer, if that is still expected.
+func (l lateAnswers) keep(p *Parcel, err error) {
+	if answer, ok := l.bySending[p.sending()]; ok {
+		answer.arrived, answer.err = true, err
+		l.bySending[p.sending()] = answer
+	}
+}
+
+// forget drops an answer, whether or not it has arrived.
+func (l lateAnswers) forget(s sending) {
+	if follows := l.bySending[s].follows; follows != nil && l.successors[*follows] == s {
+		delete(l.successors, *follows)
+	}
+	delete(l.bySending, s)
+}
+
+// supersede forgets the answers that lose their use as p is sent: its own, and its successor's.
+func (l lateAnswers) supersede(p *Parcel) {
+	l.forget(p.sending())
+	if successor, ok := l.successors[p.sending()]; ok {
+		l.forget(successor)
 	}
 }
 
 // settle gives a parcel the answer that it had, and reports whether there was one.
-//
-// If its predecessor's answer is still here, another process has sent that message
-// again. This one must then be sent again too, or the key would end on an older message.
+// If its predecessor's answer is still here, another process has sent that message again.
 func (l lateAnswers) settle(p *Parcel) bool {
-	key := sendingOf(p)
-	answer, ok := l[key]
-	if ok && answer.follows != nil {
-		_, passedBy := l[*answer.follows]
-		ok = !passedBy
+	answer := l.bySending[p.sending()]
+	if !answer.arrived {
+		return false
 	}
-	if ok {
-		delete(l, key)
-		p.Settle(answer.err)
+	if answer.follows != nil {
+		if _, passedBy := l.bySending[*answer.follows]; passedBy {
+			return false
+		}
 	}
-	return ok
+	l.forget(p.sending())
+	p.Settle(answer.err)
+	return true
 }

@@ -43,7 +43,7 @@ type outage struct {
 }
 
 func newOutages() *outages {
-	return &outages{byTarget: map[string]*outage{}, late: lateAnswers{}}
+	return &outages{byTarget: map[string]*outage{}, late: newLateAnswers()}
 }
 
 // admit returns the parcels to send, and settles the rest. It also returns copies
@@ -64,12 +64,15 @@ func (o *outages) admit(parcels []*Parcel) (admitted, probes []*Parcel) {
 		}
 		down := o.byTarget[p.Target]
 		if down == nil || down.isDue(now) && !down.silent {
+			o.late.supersede(p)
 			p.Doubtful, admitted = down != nil, append(admitted, p)
 			continue
 		}
 		if down.isDue(now) && o.probes < mostProbes {
 			o.probes++
 			down.await(now)
+			o.late.supersede(p)
+			o.late.expect(p)
 			probes = append(probes, &Parcel{Message: p.Message, Target: p.Target, chain: p.chain})
 		}
 		p.Settle(pgoutbox.Snooze(down.cause, down.rest(now)))
@@ -107,6 +110,7 @@ func (o *outages) wentSilent(parcels []*Parcel) {
 		down := o.of(p.Target)
 		down.cause, down.silent = errSilent, true
 		down.await(now)
+		o.late.expect(p)
 	}
 }
 
@@ -116,21 +120,21 @@ func (o *outages) answeredLate(parcels []*Parcel, unsettled error, began time.Ti
 	defer o.mu.Unlock()
 	down, isUp := o.byTarget[parcels[0].Target], true
 	down.awaited -= len(parcels)
-	var answered []*Parcel
 	stopped := map[*chain]bool{}
 	for _, p := range parcels {
 		if stopped[p.chain] {
-			continue // It comes again after its predecessor, whatever its answer.
+			o.late.forget(p.sending()) // It is sent again after its predecessor, whatever its answer.
+			continue
 		}
 		err := p.answer(unsettled)
 		if stopped[p.chain] = err != nil; isOutage(err) || IsShared(err) {
 			down.failed(err, began)
+			o.late.forget(p.sending())
 			isUp = false
 		} else {
-			answered = append(answered, p)
+			o.late.keep(p, err)
 		}
 	}
-	o.late.keep(answered, func(p *Parcel) error { return p.answer(unsettled) })
 	if isUp {
 		o.recovered(parcels[0].Target)
 	}
@@ -144,10 +148,11 @@ func (o *outages) probed(p *Parcel, unsettled error, began time.Time) {
 	down, err := o.byTarget[p.Target], Own(p.answer(unsettled)) // It was alone in its round.
 	down.awaited--
 	if !isOutage(err) {
-		o.late.keep([]*Parcel{p}, func(*Parcel) error { return err })
+		o.late.keep(p, err)
 		o.recovered(p.Target)
 		return
 	}
+	o.late.forget(p.sending())
 	down.failed(err, began)
 	down.silent = !isTargetDown(err) || time.Since(began) > silenceStep
 }

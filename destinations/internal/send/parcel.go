@@ -15,9 +15,11 @@ type Parcel struct {
 	// Doubtful says that the target refused when it was last tried.
 	Doubtful bool
 
-	index  int
-	chain  *chain
-	result atomic.Pointer[error]
+	index int
+	chain *chain
+	// follows is the message before this one in its chain. Only routed targets need it.
+	follows *sending
+	result  atomic.Pointer[error]
 }
 
 // Settle records the broker's answer: nil for an acknowledgement. The first
