@@ -52,7 +52,7 @@ func (t *sharedTopic) snoozeLeaderless(ctx context.Context, parcels []*send.Parc
 		t.doubt()
 	}
 	if !t.ready.Load() {
-		turn, err := t.enter(ctx, false) // This checks the topic.
+		turn, err := t.enter(ctx, false, askOnce) // This checks the topic.
 		if err != nil {
 			return nil, err
 		}

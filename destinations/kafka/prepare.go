@@ -13,13 +13,21 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 )
 
-// creationTries bounds the wait for a topic that the broker is creating: about 3 s.
-const creationTries = 6
+// creationWait is how many times a topic is looked up, if the broker may be creating it.
+// A broker that will never create it can give the same answer.
+type creationWait int
+
+const (
+	// awaitCreation takes about 3 s.
+	awaitCreation creationWait = 6
+	// askOnce is for a routed flusher, whose other topics would have to wait too.
+	askOnce creationWait = 1
+)
 
 // prepare checks that the topic can be produced to, and replaces a client that holds on
 // to a refusal whose cause has gone.
-func (t *sharedTopic) prepare(ctx context.Context) error {
-	topic, err := t.lookUp(ctx)
+func (t *sharedTopic) prepare(ctx context.Context, wait creationWait) error {
+	topic, err := t.lookUp(ctx, wait)
 	if err != nil {
 		return err
 	}
@@ -60,7 +68,7 @@ func (t *sharedTopic) replaceClient() error {
 }
 
 // lookUp returns the topic's metadata. Brokers before 2.8 give it an id of zeros.
-func (t *sharedTopic) lookUp(ctx context.Context) (*kmsg.MetadataResponseTopic, error) {
+func (t *sharedTopic) lookUp(ctx context.Context, wait creationWait) (*kmsg.MetadataResponseTopic, error) {
 	creates := t.user.OptValue(kgo.AllowAutoTopicCreation) == true
 	for try := 1; ; try++ {
 		request := kmsg.NewPtrMetadataRequest()
@@ -74,7 +82,7 @@ func (t *sharedTopic) lookUp(ctx context.Context) (*kmsg.MetadataResponseTopic, 
 			return nil, errors.New("the broker's metadata leaves out the topic")
 		}
 		err = kerr.ErrorForCode(response.Topics[0].ErrorCode)
-		if !creates || !kerr.IsRetriable(err) || try == creationTries || !backoff.Sleep(ctx, backoff.Standard(try)) {
+		if !creates || !kerr.IsRetriable(err) || try == int(wait) || !backoff.Sleep(ctx, backoff.Standard(try)) {
 			return &response.Topics[0], blameTopic(err)
 		}
 	}

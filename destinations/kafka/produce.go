@@ -50,6 +50,7 @@ func sizeBound(msg *pgoutbox.Message) int64 {
 // topicRound is one topic's part of a round.
 type topicRound struct {
 	topic     *sharedTopic
+	wait      creationWait
 	hardLimit int64
 	// batchLimit is about the size from which the client refuses to buffer a record.
 	batchLimit int64
@@ -67,14 +68,16 @@ func (f *Flusher) produce(ctx context.Context, parcels []*send.Parcel) error {
 		defer f.shared.release(topic)
 		done := sync.OnceFunc(func() { handingOver.Add(-1) })
 		defer done()
+		wait := awaitCreation
 		if f.topics.IsRouted() {
+			wait = askOnce
 			var err error
 			if group, err = topic.snoozeLeaderless(ctx, group); err != nil {
 				return err
 			}
 		}
 		round := topicRound{
-			topic: topic, hardLimit: f.hardLimit, batchLimit: min(f.hardLimit, int64(f.batchMaxBytes(topic.name))),
+			topic: topic, wait: wait, hardLimit: f.hardLimit, batchLimit: min(f.hardLimit, int64(f.batchMaxBytes(topic.name))),
 			handedOver: func() bool { done(); return handingOver.Load() == 0 },
 		}
 		return round.produce(ctx, group)
@@ -111,7 +114,7 @@ func (r *topicRound) nextPiece(parcels []*send.Parcel, pipelined bool) []*send.P
 
 // producePiece settles parcels. Unless all were stored, it returns the error for the rest of the round.
 func (r *topicRound) producePiece(ctx context.Context, piece []*send.Parcel, pipelined bool) error {
-	turn, err := r.topic.enter(ctx, pipelined && len(piece) > 1)
+	turn, err := r.topic.enter(ctx, pipelined && len(piece) > 1, r.wait)
 	if err != nil {
 		return err
 	}

@@ -72,7 +72,7 @@ type turn struct {
 
 // enter waits for a turn. A pipelined round is refused while there are stragglers. Their
 // records could fail at any moment, and take only the first part of a key's with them.
-func (t *sharedTopic) enter(ctx context.Context, pipelined bool) (turn, error) {
+func (t *sharedTopic) enter(ctx context.Context, pipelined bool, wait creationWait) (turn, error) {
 	weight := int64(1)
 	if pipelined || !t.ready.Load() {
 		weight = allTurns
@@ -82,7 +82,7 @@ func (t *sharedTopic) enter(ctx context.Context, pipelined bool) (turn, error) {
 	}
 	end := sync.OnceFunc(func() { t.turns.Release(weight) })
 	if weight == allTurns && !t.ready.Load() {
-		if err := t.prepare(ctx); err != nil {
+		if err := t.prepare(ctx, wait); err != nil {
 			end()
 			return turn{}, pgoutbox.Unavailable(err)
 		}

@@ -125,3 +125,37 @@ func TestKafkaRoutedTopicWithNoACL(t *testing.T) {
 		})
 	}
 }
+
+// The relay's client asks for topics to be created, and the broker has the last word.
+func TestKafkaRoutedClientThatAsksForTopics(t *testing.T) {
+	t.Parallel()
+	route := func(t *testing.T, broker *brokers.Kafka) *kafka.Flusher {
+		return must(kafka.NewRouted(kafkaClient(t, broker.Addr(), kgo.AllowAutoTopicCreation()), byHeader))(t)
+	}
+
+	t.Run("no flush waits for a topic that the broker will not create", func(t *testing.T) {
+		broker, missing := brokers.StartKafka(t), newName()
+		var lookUps atomic.Int64
+		broker.Cluster.ControlKey(int16(kmsg.Metadata), func(request kmsg.Request) (kmsg.Response, error, bool) {
+			for _, asked := range request.(*kmsg.MetadataRequest).Topics {
+				if asked.Topic != nil && *asked.Topic == missing {
+					lookUps.Add(1)
+				}
+			}
+			return nil, nil, false
+		})
+		errs := flushPatiently(t, route(t, broker), addressed("a1", missing))
+		wantVerdicts(t, errs, "S")
+		wantError(t, errs[0], "UNKNOWN_TOPIC")
+		// On a busy machine the first answer may come late, and a probe may follow it.
+		if n := lookUps.Load(); n > 2 {
+			t.Errorf("the topic was looked up %d times before its message had an answer", n)
+		}
+	})
+
+	t.Run("a topic that it does create gets its messages", func(t *testing.T) {
+		broker, name := brokers.StartKafka(t, kfake.AllowAutoTopicCreation()), newName()
+		deliverTheRest(t, route(t, broker), addressed("a1", name, "a2", name))
+		wantStoredOnce(t, broker.Read(t, name), "a1", "a2")
+	})
+}
