@@ -48,7 +48,7 @@ func TestWebhook(t *testing.T) {
 		f := must(webhook.NewPerCustomer(func(_ context.Context, msg *pgoutbox.Message) (webhook.Endpoint, error) {
 			return webhook.Endpoint{URL: "http://" + receiver.Addr() + "/" + name, Secrets: secrets[msg.Key]}, nil
 		}, onLoopback, right))(t)
-		wantVerdicts(t, flush(t.Context(), f, messages("a1", "b2", "c3")), ".e.")
+		wantVerdicts(t, flush(t.Context(), f, messages("a1", "b2", "c3")), ".S.")
 		wantStored(t, receiver.Read(t, name), "a1", "c3")
 	})
 
