@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/destinations/internal/send"
 )
 
@@ -72,7 +71,7 @@ func (t *sharedTopic) snoozeLeaderless(ctx context.Context, parcels []*send.Parc
 	for _, p := range parcels {
 		if partition, bound := partitionOf(newRecord(p.Message, t.name, exclusive), forTopic, down.total); bound && down.partitions[partition] {
 			cause := fmt.Errorf("partition %d: %w", partition, kerr.LeaderNotAvailable)
-			p.Settle(pgoutbox.Snooze(cause, send.RestAfter(time.Since(down.since))))
+			p.Settle(send.Snooze(cause, send.RestAfter(time.Since(down.since))))
 		} else {
 			others = append(others, p)
 		}

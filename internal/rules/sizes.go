@@ -3,10 +3,16 @@ package rules
 import (
 	"cmp"
 	"math"
+
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
 
-// leastRows keeps a batch worth its claim when few of its messages get a turn.
-const leastRows = 16
+const (
+	// leastRows keeps a batch worth its claim when few of its messages get a turn.
+	leastRows = 16
+	// mostInBulk bounds the retries of a pass while they are all snoozed in bulk, since each is written again.
+	mostInBulk = 256
+)
 
 // sizes cap what a pass takes, as the fields of [Plan] do. Each shrinks when it
 // has proved too large, and then doubles with each pass that goes well. 0 is no cap.
@@ -23,6 +29,8 @@ func (s *sizes) apply(p *Plan) {
 type tally struct {
 	// delivered and stopped got a call. wasted were claimed for nothing.
 	delivered, stopped, wasted int
+	// inBulk counts those of the stopped that were snoozed in bulk.
+	inBulk int
 }
 
 func (t tally) tried() int { return t.delivered + t.stopped }
@@ -49,6 +57,12 @@ func (s *sizes) learn(b *Batch) (hadRetries bool) {
 	}
 
 	switch {
+	case retries.inBulk > 0 && retries.inBulk == retries.stopped:
+		// These cost new messages no time. At a probe's pace, a crowd of them would keep
+		// the retry of a healthy key waiting for its turn.
+		if retries.tried() >= plan.Retries {
+			s.retries = max(min(doubled(plan.Retries), mostInBulk), plan.Retries)
+		}
 	case retries.stopped > retries.delivered && (b.tooLarge != nil || b.Policy != nil || !b.BackOff):
 		s.retries = min(doubled(plan.Retries), probeSize)
 	case retries.delivered >= plan.Retries && plan.Retries > 0:
@@ -86,6 +100,9 @@ func (b *Batch) tallies() (fresh, retries, parked tally) {
 			t.delivered++
 		case b.Fates[i].State != Untouched:
 			t.stopped++
+			if v := verdict.Of(b.Fates[i].Cause); v.Snoozed && v.InBulk {
+				t.inBulk++
+			}
 		case m.Parked || !stopped || !b.Fates[at].State.HoldsKey():
 			t.wasted++ // The others are moved behind their key's hold, which they had to be.
 		}

@@ -21,6 +21,9 @@ type Verdict struct {
 	Unavailable bool
 	// Snoozed says that the message must wait, and that nothing is at fault.
 	Snoozed bool
+	// InBulk goes with Snoozed. It says that the flusher tries such messages all at once, so
+	// that many take no longer than one.
+	InBulk bool
 	// After is the least time to wait before the next attempt.
 	After time.Duration
 	// Untried says that the message was never sent, so it costs no attempt.
@@ -76,6 +79,7 @@ func Of(err error) Verdict {
 		}
 		v.After = max(v.After, j.verdict.After)
 		v.Untried = v.Untried || j.verdict.Untried
+		v.InBulk = v.InBulk || j.verdict.InBulk
 		v.Call = max(v.Call, j.verdict.Call)
 		err = j.error
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
 
 const (
@@ -75,7 +76,7 @@ func (o *outages) admit(parcels []*Parcel) (admitted, probes []*Parcel) {
 			o.late.expect(p)
 			probes = append(probes, &Parcel{Message: p.Message, Target: p.Target, chain: p.chain})
 		}
-		p.Settle(pgoutbox.Snooze(down.cause, down.rest(now)))
+		p.Settle(Snooze(down.cause, down.rest(now)))
 		stopped[p.chain] = true
 	}
 	return admitted, probes
@@ -168,7 +169,7 @@ func (o *outages) snooze(target string, err error) error {
 	if down := o.byTarget[target]; down != nil {
 		rest = down.rest(time.Now())
 	}
-	return pgoutbox.Snooze(withoutMarks(err), rest)
+	return Snooze(withoutMarks(err), rest)
 }
 
 // of returns a target's outage, which it begins if need be.
@@ -235,4 +236,10 @@ func (d *outage) rest(now time.Time) time.Duration {
 // moment, and has been awaited so long already. That doubles the wait each time.
 func RestAfter(waited time.Duration) time.Duration {
 	return min(max(waited, shortestRest), longestRest)
+}
+
+// Snooze is [pgoutbox.Snooze] for a message whose target is down. It also tells the outbox
+// that a round tries all such messages together, so that it need not retry them a few at a time.
+func Snooze(err error, d time.Duration) error {
+	return verdict.Attach(pgoutbox.Snooze(err, d), verdict.Verdict{InBulk: true})
 }
