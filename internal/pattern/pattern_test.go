@@ -6,8 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"pgregory.net/rapid"
-
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
@@ -93,24 +91,27 @@ func TestBeatsIsAnOrder(t *testing.T) {
 	}
 }
 
+// allTexts lists every text of 1 to longest of the letters.
+func allTexts(letters string, longest int) []string {
+	texts := []string{""}
+	for i := 0; len(texts[i]) < longest; i++ {
+		for _, letter := range letters {
+			texts = append(texts, texts[i]+string(letter))
+		}
+	}
+	return texts[1:]
+}
+
 func TestOverlapsIfSomeTopicMatchesBoth(t *testing.T) {
 	// Patterns this short overlap in a topic of 6 letters at most, if they do at all.
-	topics := []string{""}
-	for i := 0; len(topics[i]) < 6; i++ {
-		topics = append(topics, topics[i]+"a", topics[i]+"b")
-	}
-	rapid.Check(t, func(t *rapid.T) {
-		draw := func(label string) Pattern {
-			p, err := Parse(rapid.StringMatching(`[ab*]{1,4}`).Draw(t, label))
-			if err != nil {
-				t.Fatal(err)
+	patterns, topics := allTexts("ab*", 4), allTexts("ab", 6)
+	for _, first := range patterns {
+		for _, second := range patterns {
+			p, q := Pattern{first}, Pattern{second}
+			want := slices.ContainsFunc(topics, func(topic string) bool { return p.Match(topic) && q.Match(topic) })
+			if got := p.Overlaps(q); got != want {
+				t.Fatalf("%s overlaps %s: got %t, want %t", p, q, got, want)
 			}
-			return p
 		}
-		p, q := draw("p"), draw("q")
-		want := slices.ContainsFunc(topics, func(topic string) bool { return p.Match(topic) && q.Match(topic) })
-		if got := p.Overlaps(q); got != want {
-			t.Fatalf("%s overlaps %s: got %t, want %t", p, q, got, want)
-		}
-	})
+	}
 }
