@@ -17,7 +17,8 @@ CREATE TABLE outbox.calls (
     key         text        COLLATE "C" NOT NULL,
     -- With no session to show that its client lives, the client keeps moving this time on.
     -- NULL once the client is taken for dead: ends_at is then only moments away.
-    alive_until timestamptz
+    alive_until timestamptz,
+    detached_at timestamptz NOT NULL DEFAULT clock_timestamp()
 ) WITH (vacuum_truncate = false);
 
 CREATE VIEW outbox.running_calls AS
@@ -39,9 +40,28 @@ CREATE TABLE outbox.pattern_consumers (
 
 -- What has gone wrong on a topic since its last delivery.
 CREATE TABLE outbox.troubles (
-    topic      text    COLLATE "C" PRIMARY KEY,
-    grace_used boolean NOT NULL DEFAULT false, -- a message has died under OutageGrace
-    crashes    integer NOT NULL DEFAULT 0
+    topic         text    COLLATE "C" PRIMARY KEY,
+    grace_used    boolean NOT NULL DEFAULT false, -- a message has died under OutageGrace
+    crashes       integer NOT NULL DEFAULT 0,
+    -- The rest is set while the destination is failing. It is for operators, and outlasts a restart.
+    failing_since timestamptz,
+    failed_at     timestamptz, -- one of the latest failures
+    last_error    text    NOT NULL DEFAULT '',
+    refusing      boolean NOT NULL DEFAULT false -- the failures have made several dead letters
+);
+
+-- When each paused topic was paused. A client of version 1 pauses and resumes without it.
+CREATE TABLE outbox.pauses (
+    topic     text        COLLATE "C" PRIMARY KEY,
+    paused_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+
+-- When a consumer last left a topic, or the topics of a pattern.
+CREATE TABLE outbox.departures (
+    is_pattern boolean     NOT NULL,
+    name       text        COLLATE "C" NOT NULL, -- the topic, or the pattern as LIKE takes it
+    left_at    timestamptz NOT NULL,
+    PRIMARY KEY (is_pattern, name)
 );
 
 -- How many crashes a message has been near. From the third on, claims take care with it.
@@ -59,6 +79,23 @@ CREATE TABLE outbox.crash_counts (
 CREATE INDEX crash_counts_high ON outbox.crash_counts (topic, in_flight) WHERE crashes >= 3;
 
 -- +goose StatementBegin
+-- Indexes for finding dead and archived messages. Building one holds up the flushes that write
+-- to its table. So a table that is large, or in use, is left to be indexed concurrently afterwards.
+DO $$
+BEGIN
+    IF pg_relation_size('outbox.dead') + pg_relation_size('outbox.archive') < 8 * 1024 * 1024 THEN
+        CREATE INDEX IF NOT EXISTS dead_by_event ON outbox.dead (event_id);
+        CREATE INDEX IF NOT EXISTS dead_by_key ON outbox.dead (key, id) WHERE key <> '';
+        CREATE INDEX IF NOT EXISTS archive_by_event ON outbox.archive (event_id);
+        CREATE INDEX IF NOT EXISTS archive_by_key ON outbox.archive (key, delivered_at, id) WHERE key <> '';
+    END IF;
+EXCEPTION WHEN lock_not_available THEN
+    NULL;
+END
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
 -- Roles that were granted the tables one by one must go on working. Whoever may
 -- use holds may use the new relations in the same way.
 DO $$
@@ -70,7 +107,8 @@ BEGIN
         FROM pg_catalog.pg_class c, aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) a
         WHERE c.oid = 'outbox.holds'::regclass
     LOOP
-        EXECUTE format('GRANT %s ON outbox.calls, outbox.running_calls, outbox.pattern_consumers, outbox.troubles, outbox.crash_counts TO %s',
+        EXECUTE format('GRANT %s ON outbox.calls, outbox.running_calls, outbox.pattern_consumers, outbox.troubles, '
+            'outbox.pauses, outbox.departures, outbox.crash_counts TO %s',
             granted.privilege, granted.role);
     END LOOP;
 END

@@ -49,6 +49,8 @@ func (f *fixture) fillEveryTable() {
 	// What is left of a detached call whose client died, once its time is up.
 	f.exec("INSERT INTO {schema}.calls SELECT message_id, 1, 1, now(), lane, topic, key FROM {schema}.holds")
 	f.exec("INSERT INTO {schema}.pattern_consumers SELECT id, 'tenant.*', 'tenant.%', 1, 100 FROM {schema}.sessions")
+	f.exec("INSERT INTO {schema}.pauses VALUES ('ledger', now()) ON CONFLICT DO NOTHING")
+	f.exec("INSERT INTO {schema}.departures VALUES (true, 'tenant.%', now()) ON CONFLICT DO NOTHING")
 }
 
 // TestLatestSchemaHasADump keeps a dump of each schema version in testdata, for later migrations to be tested on.

@@ -185,7 +185,8 @@ CREATE TABLE outbox.calls (
     lane smallint NOT NULL,
     topic text NOT NULL COLLATE pg_catalog."C",
     key text NOT NULL COLLATE pg_catalog."C",
-    alive_until timestamp with time zone
+    alive_until timestamp with time zone,
+    detached_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
 )
 WITH (vacuum_truncate='false');
 CREATE TABLE outbox.consumers (
@@ -239,6 +240,11 @@ CREATE TABLE outbox.dedup (
     added_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
 )
 WITH (vacuum_truncate='false');
+CREATE TABLE outbox.departures (
+    is_pattern boolean NOT NULL,
+    name text NOT NULL COLLATE pg_catalog."C",
+    left_at timestamp with time zone NOT NULL
+);
 CREATE TABLE outbox.holds (
     topic text NOT NULL COLLATE pg_catalog."C",
     key text NOT NULL COLLATE pg_catalog."C",
@@ -301,6 +307,10 @@ CREATE TABLE outbox.pattern_consumers (
     workers integer NOT NULL,
     probation integer NOT NULL
 );
+CREATE TABLE outbox.pauses (
+    topic text NOT NULL COLLATE pg_catalog."C",
+    paused_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
+);
 CREATE TABLE outbox.pgoutbox_migrations (
     id integer NOT NULL,
     version_id bigint NOT NULL,
@@ -355,7 +365,11 @@ CREATE TABLE outbox.topics (
 CREATE TABLE outbox.troubles (
     topic text NOT NULL COLLATE pg_catalog."C",
     grace_used boolean DEFAULT false NOT NULL,
-    crashes integer DEFAULT 0 NOT NULL
+    crashes integer DEFAULT 0 NOT NULL,
+    failing_since timestamp with time zone,
+    failed_at timestamp with time zone,
+    last_error text DEFAULT ''::text NOT NULL,
+    refusing boolean DEFAULT false NOT NULL
 );
 CREATE TABLE outbox.waiting (
     id bigint NOT NULL,
@@ -373,34 +387,36 @@ CREATE TABLE outbox.waiting (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false', toast.vacuum_truncate='false');
-INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-31 01:12:19.98784+00', '2026-12-31 01:12:19.991374+00', '01a2c9a7-b111-7f18-a469-c231170b6e2b', 0, 'events', '', NULL, '\x6172636869766564');
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key, alive_until) VALUES (2, 1, 1, '2026-12-31 01:12:20.169457+00', 32, 'events', 'stuck', NULL);
-INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 2421488890655374643, 1, NULL, 1000, '', NULL);
-INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-31 01:12:20.151111+00');
-INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-31 01:12:19.957239+00', '2026-12-31 01:12:19.982833+00', '01a2c9a7-b0f3-782b-a657-3c3e4ab76ecf', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
-INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-31 01:12:19.987576+00');
-INSERT INTO outbox.epoch (only_row, value) VALUES (true, 7475397328910017134);
-INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-07 01:12:19.991636+00');
-INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-31 01:12:19.993369+00');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-31 01:12:19.992837+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-31 01:12:19.992846+00', NULL, '01a2c9a7-b118-7237-947f-7494541022b2', 3, 'events', '', NULL, '\x757267656e74');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-31 01:12:19.996194+00', NULL, '01a2c9a7-b11b-7b67-b2b3-2980b1f5913b', 0, 'ledger', '', NULL, '\x6669727374');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-31 01:12:19.996208+00', NULL, '01a2c9a7-b11b-7b68-824f-d21c45b22366', 0, 'ledger', '', NULL, '\x7365636f6e64');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-31 01:12:19.998101+00', NULL, '01a2c9a7-b11d-7e62-bc3e-c4ba06d2d8ef', 0, 'orders', '', NULL, '\x706f69736f6e');
-INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation) VALUES (2421488890655374643, 'tenant.*', 'tenant.%', 1, 100);
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 01:12:19.894125');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 01:12:19.898472');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 01:12:19.923629');
-INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (2421488890655374643, 'vm', 6904, '2026-12-31 01:12:20.132966+00', '2026-12-31 01:12:20.136753+00', '2026-12-31 01:12:50.136754+00', true, true, '00:00:00');
+INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-31 07:15:51.944151+00', '2026-12-31 07:15:51.94877+00', '01a2caf4-8405-7a0b-b2fc-6937373468b2', 0, 'events', '', NULL, '\x6172636869766564');
+INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key, alive_until, detached_at) VALUES (2, 1, 1, '2026-12-31 07:15:52.166205+00', 32, 'events', 'stuck', NULL, '2026-12-31 07:15:52.166525+00');
+INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 3595109705974000403, 1, NULL, 1000, '', NULL);
+INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-31 07:15:52.143892+00');
+INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-31 07:15:51.909452+00', '2026-12-31 07:15:51.937746+00', '01a2caf4-83e4-7077-8c57-c6672372df1a', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
+INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-31 07:15:51.943835+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (true, 'tenant.%', '2026-12-31 07:15:52.168093+00');
+INSERT INTO outbox.epoch (only_row, value) VALUES (true, 1392299283682974401);
+INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-07 07:15:51.949295+00');
+INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-31 07:15:51.951715+00');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-31 07:15:51.95097+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-31 07:15:51.95098+00', NULL, '01a2caf4-840e-700c-8bcc-dc8880764a38', 3, 'events', '', NULL, '\x757267656e74');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-31 07:15:51.955472+00', NULL, '01a2caf4-8412-7dc9-b883-c019a4bca71e', 0, 'ledger', '', NULL, '\x6669727374');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-31 07:15:51.95549+00', NULL, '01a2caf4-8412-7dcb-9b16-26bd1a6345b2', 0, 'ledger', '', NULL, '\x7365636f6e64');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-31 07:15:51.957637+00', NULL, '01a2caf4-8415-76f8-b7b1-ccedbe753241', 0, 'orders', '', NULL, '\x706f69736f6e');
+INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation) VALUES (3595109705974000403, 'tenant.*', 'tenant.%', 1, 100);
+INSERT INTO outbox.pauses (topic, paused_at) VALUES ('ledger', '2026-12-31 07:15:52.167579+00');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 07:15:51.81127');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 07:15:51.817538');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 07:15:51.856449');
+INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (3595109705974000403, 'vm', 13406, '2026-12-31 07:15:52.122635+00', '2026-12-31 07:15:52.127362+00', '2026-12-31 07:16:22.127362+00', true, true, '00:00:00');
 INSERT INTO outbox.settings (only_row, dedup_window, dead_retention, inbox_retention, max_payload, schema_version, oldest_client) VALUES (true, '876000:00:00', '876000:00:00', '876000:00:00', 67108864, 2, 1);
-INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-31 01:12:20.162455+00');
+INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-31 07:15:52.157508+00');
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('events', false, false, NULL, 0, false, '876000:00:00', false, 0, '876000:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('ledger', false, true, NULL, 1, false, '00:00:00', false, 0, '00:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('orders', false, false, NULL, 0, false, '00:00:00', false, 0, '00:00:00', 1000);
-INSERT INTO outbox.troubles (topic, grace_used, crashes) VALUES ('orders', false, 2);
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-31 01:12:19.987828+00', '2026-12-31 01:12:19.987828+00', NULL, '2026-12-31 01:12:19.991754+00', '01a2c9a7-b111-7f10-9862-b6d0507486cf', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-31 01:12:19.987837+00', '2026-12-31 01:12:19.987837+00', NULL, NULL, '01a2c9a7-b111-7f17-b16d-1792ab616dd7', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-31 01:12:19.992747+00', '2126-12-07 01:12:19.99274+00', '2126-12-07 01:12:19.99274+00', NULL, '01a2c9a7-b118-7238-a834-7d992a2fc33c', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
+INSERT INTO outbox.troubles (topic, grace_used, crashes, failing_since, failed_at, last_error, refusing) VALUES ('orders', false, 2, NULL, NULL, '', false);
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-31 07:15:51.944135+00', '2026-12-31 07:15:51.944135+00', NULL, '2026-12-31 07:15:51.949476+00', '01a2caf4-8405-7a03-bf69-cfbf72eb3ab3', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-31 07:15:51.944147+00', '2026-12-31 07:15:51.944147+00', NULL, NULL, '01a2caf4-8405-7a0a-9f43-3d6810df8c2f', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-31 07:15:51.950865+00', '2126-12-07 07:15:51.950854+00', '2126-12-07 07:15:51.950854+00', NULL, '01a2caf4-840e-700e-bae6-1c4f1017b8a4', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
 SELECT pg_catalog.setval('outbox.message_ids', 10, true);
 SELECT pg_catalog.setval('outbox.pgoutbox_migrations_id_seq', 3, true);
 ALTER TABLE ONLY outbox.archive
@@ -415,6 +431,8 @@ ALTER TABLE ONLY outbox.dead
     ADD CONSTRAINT dead_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY outbox.dedup
     ADD CONSTRAINT dedup_pkey PRIMARY KEY (topic, key);
+ALTER TABLE ONLY outbox.departures
+    ADD CONSTRAINT departures_pkey PRIMARY KEY (is_pattern, name);
 ALTER TABLE ONLY outbox.epoch
     ADD CONSTRAINT epoch_pkey PRIMARY KEY (only_row);
 ALTER TABLE ONLY outbox.holds
@@ -425,6 +443,8 @@ ALTER TABLE ONLY outbox.messages
     ADD CONSTRAINT messages_pkey PRIMARY KEY (topic, lane, id);
 ALTER TABLE ONLY outbox.pattern_consumers
     ADD CONSTRAINT pattern_consumers_pkey PRIMARY KEY (session_id, pattern);
+ALTER TABLE ONLY outbox.pauses
+    ADD CONSTRAINT pauses_pkey PRIMARY KEY (topic);
 ALTER TABLE ONLY outbox.pgoutbox_migrations
     ADD CONSTRAINT pgoutbox_migrations_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY outbox.sessions
@@ -439,9 +459,13 @@ ALTER TABLE ONLY outbox.troubles
     ADD CONSTRAINT troubles_pkey PRIMARY KEY (topic);
 ALTER TABLE ONLY outbox.waiting
     ADD CONSTRAINT waiting_pkey PRIMARY KEY (topic, lane, id);
+CREATE INDEX archive_by_event ON outbox.archive USING btree (event_id);
+CREATE INDEX archive_by_key ON outbox.archive USING btree (key, delivered_at, id) WHERE (key <> ''::text);
 CREATE INDEX consumers_by_session ON outbox.consumers USING btree (session_id);
 CREATE INDEX crash_counts_high ON outbox.crash_counts USING btree (topic, in_flight) WHERE (crashes >= 3);
 CREATE INDEX dead_by_age ON outbox.dead USING btree (dead_at);
+CREATE INDEX dead_by_event ON outbox.dead USING btree (event_id);
+CREATE INDEX dead_by_key ON outbox.dead USING btree (key, id) WHERE (key <> ''::text);
 CREATE INDEX dead_by_topic ON outbox.dead USING btree (topic, id);
 CREATE INDEX dedup_by_age ON outbox.dedup USING btree (added_at);
 CREATE INDEX holds_by_due ON outbox.holds USING btree (topic, due_at) WHERE (due_at IS NOT NULL);
