@@ -66,7 +66,7 @@ linters:
         jobs:
           files:
             - "${config-path}/internal/**"
-            - "!${config-path}/internal/{cli,testenv,integration}/**"
+            - "!${config-path}/internal/{cli,testenv,integration,triage}/**"
           deny:
             - { pkg: github.com/pgoutbox/pgoutbox$, desc: the engine is never handed the client }
             - { pkg: github.com/pgoutbox/pgoutbox/internal/produce$, desc: only the root may use this }

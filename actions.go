@@ -63,7 +63,8 @@ func (c *Client) Peek(ctx context.Context, f PeekFilter) ([]*PendingMessage, err
 func (c *Client) Pause(ctx context.Context, topic string) error { return c.operator.Pause(ctx, topic) }
 
 // Resume undoes [Client.Pause], and wakes the topic's subscribers. On a topic that
-// is not paused it does no harm.
+// is not paused it does no harm. Nothing is left of a pause, so a topic that was
+// paused under a mistyped name is gone again.
 func (c *Client) Resume(ctx context.Context, topic string) error {
 	return c.operator.Resume(ctx, topic)
 }
@@ -76,8 +77,14 @@ func (c *Client) RetryNow(ctx context.Context, topic, key string) (int64, error)
 	return c.operator.RetryNow(ctx, topic, key)
 }
 
-// DeadLetter gives up on a pending message. It becomes a dead letter, with reason
-// as its last error, and the later messages of its key go on without it.
+// RetryAll is [Client.RetryNow] for every stuck or snoozed key of the topic, and for its
+// messages that have no key. It commits in steps, so after an error the count says how far it came.
+func (c *Client) RetryAll(ctx context.Context, topic string) (int64, error) {
+	return c.operator.RetryAll(ctx, topic)
+}
+
+// DeadLetter gives up on a pending message. It becomes a dead letter, and the later messages
+// of its key go on without it. Its LastError is reason, and then the error that it had, if any.
 //
 // If the message is being flushed, DeadLetter waits for that. It returns
 // [ErrMessageNotFound] if the message was delivered, or was never there.

@@ -46,6 +46,7 @@ type config struct {
 	maintenanceInterval time.Duration
 	defaultTTL          time.Duration
 	healthThreshold     int
+	behindAfter         time.Duration
 
 	// stored is what the client saves in the database when it starts.
 	stored schema.Settings
@@ -55,7 +56,7 @@ func newConfig(opts []OutboxOpt) (config, error) {
 	c := config{
 		autoMigrate: true, log: zerolog.Nop(),
 		topicRetry: map[string]*rules.Policy{}, leaseDuration: 30 * time.Second,
-		maintains: true, maintenanceInterval: 30 * time.Second, healthThreshold: 5,
+		maintains: true, maintenanceInterval: 30 * time.Second, healthThreshold: 5, behindAfter: time.Minute,
 	}
 	c.schema, _ = dbwrap.NewSchema("outbox")
 	err := apply(&c, opts)

@@ -27,10 +27,19 @@ func (c Count) String() string {
 // TopicStats describes a topic as the database has it, across all clients.
 type TopicStats struct {
 	Topic string
+	// Findings is the diagnosis: all that is worth knowing of the topic, the worst first.
+	// It is never empty, and the first gives the topic's state.
+	Findings []Finding
+	// At is when the statistics were read, by the database's clock.
+	At time.Time
 	// These count the pending messages in each [MessageState]. Ready includes those
 	// being flushed. It also includes a stuck key's later messages, until a claim
 	// meets them and they become HeldBack.
 	Ready, Delayed, Retrying, HeldBack Count
+	// Snoozed counts those of Retrying that wait because of [Snooze], and have not failed.
+	Snoozed Count
+	// Detached counts the slow calls that are running by themselves. See [WithDetachAfter].
+	Detached int64
 	// Dead counts the dead letters.
 	Dead Count
 	// Expired counts every message that has ever expired.
@@ -38,7 +47,10 @@ type TopicStats struct {
 	// OldestReadyAge is how long the oldest ready message has waited, which is the
 	// best sign of a topic falling behind. It is 0 when nothing is ready.
 	OldestReadyAge time.Duration
-	// StuckKeys lists up to 20 stuck keys, the longest stuck first.
+	// Stuck counts the keys that wait behind a failing message, and so not the snoozed ones.
+	Stuck Count
+	// StuckKeys lists up to 20 stuck keys, the longest stuck first, and snoozed keys
+	// last. [Client.ListStuckKeys] has them all.
 	StuckKeys []StuckKey
 	// TTL is the topic's own or a live client's default, and 0 if nothing expires.
 	TTL time.Duration
@@ -49,6 +61,9 @@ type TopicStats struct {
 	// Consumers are the live clients that subscribe to the topic, or have called
 	// ProcessMessages on it.
 	Consumers []Consumer
+	// Standby says that the server is a standby. All of this is then as old as its
+	// lag, and a client that has crashed counts as live until its session lapses.
+	Standby bool
 }
 
 // StuckKey is a key whose messages wait behind one that keeps failing. To get it
@@ -62,6 +77,19 @@ type StuckKey struct {
 	LastError string
 	// Since is the message's first failure, and RetryAt its next attempt.
 	Since, RetryAt time.Time
+	// Snoozed says that the message has not failed, but waits because of [Snooze].
+	Snoozed bool
+}
+
+// StuckFilter picks a page of one topic's stuck keys.
+type StuckFilter struct {
+	// Topic is required.
+	Topic string
+	// AfterID leaves out the keys whose MessageID is up to that. For the next page,
+	// set it to the last MessageID of this one.
+	AfterID int64
+	// Limit is the most keys to return. 0 means 100.
+	Limit int
 }
 
 // Consumer is a live client, as it describes itself to the others.
@@ -71,7 +99,8 @@ type Consumer struct {
 	PID  int
 	// StartedAt is when its session began, and SeenAt its last heartbeat.
 	StartedAt, SeenAt time.Time
-	// LastError and FailingSince are set while all its flushes of the topic fail.
+	// LastError and FailingSince are set while nothing that it sends gets through: see
+	// [TopicFailing]. FailingSince goes back to before a restart, if that mended nothing.
 	LastError    string
 	FailingSince time.Time
 }
@@ -82,17 +111,27 @@ type Consumer struct {
 // Its cost does not grow with the backlog, because counts are capped: see [Count].
 // So it can be called every few seconds, for metrics or a dashboard.
 func (c *Client) Stats(ctx context.Context, topics ...string) ([]TopicStats, error) {
-	stats, err := c.operator.Stats(ctx, topics...)
+	stats, err := c.operator.Stats(ctx, c.config.behindAfter, topics...)
 	return convert(stats, func(s operate.TopicStats) TopicStats {
 		return TopicStats{
 			Topic: s.Topic, Ready: Count(s.Ready), Delayed: Count(s.Delayed), Retrying: Count(s.Retrying), HeldBack: Count(s.HeldBack),
 			Dead: Count(s.Dead), Expired: s.Expired, OldestReadyAge: s.OldestReadyAge, TTL: s.TTL,
 			Paused: s.Paused, Exclusive: s.Exclusive, Holder: (*Consumer)(s.Holder),
-			StuckKeys: convert(s.StuckKeys, func(k operate.StuckKey) StuckKey { return StuckKey(k) }),
+			At: s.At, Stuck: Count(s.Stuck), Snoozed: Count(s.Snoozed), Detached: s.Detached, Standby: s.Standby,
+			Findings: convert(s.Findings, newFinding), StuckKeys: convert(s.StuckKeys, newStuckKey),
 			Consumers: convert(s.Consumers, func(c operate.Consumer) Consumer { return Consumer(c) }),
 		}
 	}), err
 }
+
+// ListStuckKeys returns a page of a topic's stuck keys, snoozed ones included, in order
+// of MessageID. Use it when there are more than [TopicStats.StuckKeys] has room for.
+func (c *Client) ListStuckKeys(ctx context.Context, f StuckFilter) ([]StuckKey, error) {
+	keys, err := c.operator.ListStuckKeys(ctx, operate.StuckFilter(f))
+	return convert(keys, newStuckKey), err
+}
+
+func newStuckKey(k operate.StuckKey) StuckKey { return StuckKey(k) }
 
 // HasWork reports whether the topic has a message that is ready or due. It is far
 // cheaper than [Client.Stats], for deciding whether to start a worker at all. It

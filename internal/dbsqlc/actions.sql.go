@@ -44,7 +44,9 @@ SELECT p.id::bigint AS id, p.inserted_at::timestamptz AS inserted_at, p.event_id
        p.key::text AS key, p.headers::bytea AS headers, p.payload::bytea AS payload, p.attempts::integer AS attempts,
        p.last_error::text AS last_error, coalesce(p.due_at, h.due_at)::timestamptz AS due_at,
        coalesce(h.message_id <> p.id, false)::boolean AS held_back,
-       coalesce(coalesce(p.due_at, h.due_at) > statement_timestamp(), false)::boolean AS early
+       -- A message with a detached call is due only when that call's time is up, but it is being flushed.
+       coalesce(coalesce(p.due_at, h.due_at) > statement_timestamp()
+                AND (SELECT true FROM outbox.running_calls c WHERE c.id = p.id) IS NULL, false)::boolean AS early
 FROM page p LEFT JOIN outbox.holds h ON p.ordered AND h.topic = $1::text AND h.key = p.key
 ORDER BY p.id
 `
@@ -164,16 +166,17 @@ func (q *Queries) ReleaseOrphanedHolds(ctx context.Context, topic string) (int64
 const removeMessage = `-- name: RemoveMessage :one
 WITH lanes AS (SELECT ARRAY(SELECT generate_series(0, 35))::smallint[] AS every), ready AS (
     DELETE FROM outbox.messages m WHERE m.topic = $1::text AND m.lane = ANY ((SELECT l.every FROM lanes l)::smallint[]) AND m.id = $2::bigint
-    RETURNING m.id, m.inserted_at, m.event_id, 0 AS attempts, m.lane, m.key, m.headers, m.payload
+    RETURNING m.id, m.inserted_at, m.event_id, 0 AS attempts, '' AS last_error, m.lane, m.key, m.headers, m.payload
 ), later AS (
     DELETE FROM outbox.waiting w WHERE w.topic = $1::text AND w.lane = ANY ((SELECT l.every FROM lanes l)::smallint[]) AND w.id = $2::bigint
       AND (SELECT true FROM outbox.running_calls c WHERE c.id = $2::bigint) IS NULL
-    RETURNING w.id, w.inserted_at, w.event_id, w.attempts, w.lane, w.key, w.headers, w.payload
+    RETURNING w.id, w.inserted_at, w.event_id, w.attempts, w.last_error, w.lane, w.key, w.headers, w.payload
 ), gone AS (
-    SELECT id, inserted_at, event_id, attempts, lane, key, headers, payload FROM ready UNION ALL SELECT id, inserted_at, event_id, attempts, lane, key, headers, payload FROM later
+    SELECT id, inserted_at, event_id, attempts, last_error, lane, key, headers, payload FROM ready UNION ALL SELECT id, inserted_at, event_id, attempts, last_error, lane, key, headers, payload FROM later
 ), kept AS (
     INSERT INTO outbox.dead (id, inserted_at, event_id, attempts, lane, topic, key, last_error, headers, payload)
-    SELECT g.id, g.inserted_at, g.event_id, g.attempts, g.lane, $1::text, g.key, $3::text, g.headers, g.payload
+    SELECT g.id, g.inserted_at, g.event_id, g.attempts, g.lane, $1::text, g.key,
+           $3::text || coalesce('; its last error: ' || nullif(g.last_error, ''), ''), g.headers, g.payload
     FROM gone g WHERE $3::text <> ''
 ), released AS (
     UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = 0
@@ -198,6 +201,52 @@ func (q *Queries) RemoveMessage(ctx context.Context, topic string, iD int64, rea
 	var i RemoveMessageRow
 	err := row.Scan(&i.Removed, &i.Seen)
 	return i, err
+}
+
+const retryHolds = `-- name: RetryHolds :many
+WITH page AS MATERIALIZED (
+    SELECT x.key, x.message_id, x.due_at FROM outbox.holds x
+    WHERE x.topic = $1::text AND x.key > $2::text AND x.message_id > 0
+      AND (SELECT true FROM outbox.running_calls c WHERE c.id = x.message_id) IS NULL
+    ORDER BY x.key LIMIT $3::integer
+), retried AS (
+    UPDATE outbox.holds h SET due_at = clock_timestamp()
+    WHERE h.topic = $1::text AND h.key = ANY (ARRAY(
+        SELECT locked.key FROM page p, LATERAL (
+            SELECT y.key FROM outbox.holds y
+            WHERE y.topic = $1::text AND y.key = p.key AND y.due_at = p.due_at FOR UPDATE SKIP LOCKED) locked))
+    RETURNING h.key
+)
+SELECT p.key::text AS key, (p.key IN (SELECT r.key FROM retried r))::boolean AS retried, (p.due_at <= statement_timestamp())::boolean AS due
+FROM page p ORDER BY p.key
+`
+
+type RetryHoldsRow struct {
+	Key     string
+	Retried bool
+	Due     bool
+}
+
+// RetryNow for a page of the topic's held keys. Waiting for several holds could deadlock with a
+// claim, so one that is locked is skipped. Those come back as not retried, unless they are due.
+func (q *Queries) RetryHolds(ctx context.Context, topic string, afterKey string, maxRows int32) ([]RetryHoldsRow, error) {
+	rows, err := q.db.Query(ctx, retryHolds, topic, afterKey, maxRows)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []RetryHoldsRow
+	for rows.Next() {
+		var i RetryHoldsRow
+		if err := rows.Scan(&i.Key, &i.Retried, &i.Due); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }
 
 const retryNow = `-- name: RetryNow :one

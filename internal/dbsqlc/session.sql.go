@@ -11,9 +11,17 @@ import (
 )
 
 const endSessions = `-- name: EndSessions :exec
-DELETE FROM outbox.sessions WHERE id = ANY ($1::bigint[])
+WITH ended AS (
+    DELETE FROM outbox.sessions s WHERE s.id = ANY ($1::bigint[]) RETURNING s.id
+)
+INSERT INTO outbox.departures (is_pattern, name, left_at)
+SELECT false, c.topic, statement_timestamp() FROM outbox.consumers c WHERE c.session_id IN (SELECT e.id FROM ended e)
+UNION SELECT true, c.like_pattern, statement_timestamp() FROM outbox.pattern_consumers c WHERE c.session_id IN (SELECT e.id FROM ended e)
+ORDER BY 1, 2
+ON CONFLICT (is_pattern, name) DO UPDATE SET left_at = excluded.left_at
 `
 
+// Wherever several departures are written it is in this order, or two clients could deadlock.
 func (q *Queries) EndSessions(ctx context.Context, ids []int64) error {
 	_, err := q.db.Exec(ctx, endSessions, ids)
 	return err
@@ -99,7 +107,15 @@ WITH RECURSIVE ended AS (
         WHERE (SELECT true FROM outbox.live_sessions l WHERE l.id = s.id) IS NULL
           AND (s.seen_at > pg_postmaster_start_time() OR s.expires_at <= clock_timestamp())
         LIMIT $1::integer FOR UPDATE SKIP LOCKED))
-    RETURNING id
+    RETURNING id, seen_at
+), departed AS (
+    INSERT INTO outbox.departures AS d (is_pattern, name, left_at)
+    SELECT u.is_pattern, u.name, max(e.seen_at)
+    FROM (SELECT false AS is_pattern, c.topic AS name, c.session_id FROM outbox.consumers c
+          UNION ALL SELECT true, c.like_pattern, c.session_id FROM outbox.pattern_consumers c) u
+    JOIN ended e ON e.id = u.session_id
+    GROUP BY u.is_pattern, u.name ORDER BY u.is_pattern, u.name
+    ON CONFLICT (is_pattern, name) DO UPDATE SET left_at = greatest(d.left_at, excluded.left_at)
 ), named AS (
     SELECT c.topic, max(c.probation) AS probation FROM outbox.consumers c
     WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0
@@ -208,7 +224,12 @@ func (q *Queries) ReapSessions(ctx context.Context, maxRows int32) (int64, error
 
 const saveConsumers = `-- name: SaveConsumers :exec
 WITH gone AS (
-    DELETE FROM outbox.consumers c WHERE c.session_id = $1::bigint AND c.topic = ANY ($2::text[])
+    DELETE FROM outbox.consumers c WHERE c.session_id = $1::bigint AND c.topic = ANY ($2::text[]) RETURNING c.topic, c.workers
+), departed AS (
+    -- A row with no workers only told of the error of a pattern's topic.
+    INSERT INTO outbox.departures (is_pattern, name, left_at)
+    SELECT false, g.topic, statement_timestamp() FROM gone g WHERE g.workers > 0 ORDER BY g.topic
+    ON CONFLICT (is_pattern, name) DO UPDATE SET left_at = excluded.left_at
 ), input AS (
     SELECT unnest($3::text[]) AS topic, unnest($4::integer[]) AS workers, unnest($5::interval[]) AS workers_for,
            unnest($6::integer[]) AS probation, unnest($7::text[]) AS last_error
@@ -247,7 +268,11 @@ func (q *Queries) SaveConsumers(ctx context.Context, arg SaveConsumersParams) er
 
 const savePatternConsumers = `-- name: SavePatternConsumers :exec
 WITH gone AS (
-    DELETE FROM outbox.pattern_consumers c WHERE c.session_id = $1::bigint AND c.pattern = ANY ($6::text[])
+    DELETE FROM outbox.pattern_consumers c WHERE c.session_id = $1::bigint AND c.pattern = ANY ($6::text[]) RETURNING c.like_pattern
+), departed AS (
+    INSERT INTO outbox.departures (is_pattern, name, left_at)
+    SELECT DISTINCT true, g.like_pattern, statement_timestamp() FROM gone g ORDER BY g.like_pattern
+    ON CONFLICT (is_pattern, name) DO UPDATE SET left_at = excluded.left_at
 )
 INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation)
 SELECT $1::bigint, unnest($2::text[]), unnest($3::text[]), unnest($4::integer[]), unnest($5::integer[])

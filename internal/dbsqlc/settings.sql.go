@@ -10,6 +10,21 @@ import (
 	"time"
 )
 
+const forgetTopic = `-- name: ForgetTopic :exec
+DELETE FROM outbox.topics t
+WHERE t.name = $1::text AND NOT (t.paused OR t.exclusive OR t.deposing OR t.dead_on_expiry)
+  AND t.holder IS NULL AND (t.token, t.expired, t.probation) = (0, 0, 0) AND (t.ttl, t.archive_for) = (interval '0', interval '0')
+  -- The sweep of the archive goes by the rows of topics.
+  AND NOT EXISTS (SELECT 1 FROM outbox.archive a WHERE a.topic = $1::text)
+`
+
+// Removes the topic's row if it has only the defaults, so that a mistyped name leaves nothing
+// behind. A topic that was ever leased keeps its row, since its token must never go back.
+func (q *Queries) ForgetTopic(ctx context.Context, topic string) error {
+	_, err := q.db.Exec(ctx, forgetTopic, topic)
+	return err
+}
+
 const installedVersion = `-- name: InstalledVersion :one
 SELECT schema_version::bigint, oldest_client::bigint FROM outbox.installed_version
 `
@@ -32,6 +47,22 @@ SELECT pg_advisory_xact_lock($1::bigint)
 
 func (q *Queries) Lock(ctx context.Context, key int64) error {
 	_, err := q.db.Exec(ctx, lock, key)
+	return err
+}
+
+const pause = `-- name: Pause :exec
+WITH paused AS (
+    INSERT INTO outbox.topics AS t (name, paused) VALUES ($1::text, true)
+    ON CONFLICT (name) DO UPDATE SET paused = true WHERE NOT t.paused
+    RETURNING t.name
+)
+INSERT INTO outbox.pauses (topic) SELECT p.name FROM paused p
+ON CONFLICT (topic) DO UPDATE SET paused_at = excluded.paused_at
+`
+
+// Pausing again keeps the first time.
+func (q *Queries) Pause(ctx context.Context, topic string) error {
+	_, err := q.db.Exec(ctx, pause, topic)
 	return err
 }
 
@@ -60,6 +91,18 @@ ORDER BY v.version
 // Writes the rows that the migrations wrote, where they are missing.
 func (q *Queries) RestoreRows(ctx context.Context, schemaVersion int64, oldestClient int64) error {
 	_, err := q.db.Exec(ctx, restoreRows, schemaVersion, oldestClient)
+	return err
+}
+
+const resume = `-- name: Resume :exec
+WITH resumed AS (
+    UPDATE outbox.topics t SET paused = false WHERE t.name = $1::text AND t.paused RETURNING t.name
+)
+DELETE FROM outbox.pauses p WHERE p.topic IN (SELECT r.name FROM resumed r)
+`
+
+func (q *Queries) Resume(ctx context.Context, topic string) error {
+	_, err := q.db.Exec(ctx, resume, topic)
 	return err
 }
 
@@ -103,37 +146,6 @@ func (q *Queries) SetSettings(ctx context.Context, arg SetSettingsParams) error 
 		arg.DeadRetention,
 		arg.InboxRetention,
 		arg.MaxPayload,
-	)
-	return err
-}
-
-const setTopic = `-- name: SetTopic :exec
-INSERT INTO outbox.topics AS t (name, paused, ttl, dead_on_expiry, archive_for)
-VALUES ($1::text, coalesce($2::boolean, false), coalesce($3::interval, interval '0'),
-        coalesce($4::boolean, false), coalesce($5::interval, interval '0'))
-ON CONFLICT (name) DO UPDATE SET
-    paused = coalesce($2::boolean, t.paused),
-    ttl = coalesce($3::interval, t.ttl),
-    dead_on_expiry = coalesce($4::boolean, t.dead_on_expiry),
-    archive_for = coalesce($5::interval, t.archive_for)
-`
-
-type SetTopicParams struct {
-	Topic        string
-	Paused       pgtype.Bool
-	Ttl          pgtype.Interval
-	DeadOnExpiry pgtype.Bool
-	ArchiveFor   pgtype.Interval
-}
-
-// A NULL leaves that setting as it is.
-func (q *Queries) SetTopic(ctx context.Context, arg SetTopicParams) error {
-	_, err := q.db.Exec(ctx, setTopic,
-		arg.Topic,
-		arg.Paused,
-		arg.Ttl,
-		arg.DeadOnExpiry,
-		arg.ArchiveFor,
 	)
 	return err
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
 
 // place turns fates into places. unmoved are the rows that go back just where they
@@ -18,7 +19,7 @@ func (d *Delivery) place() (moved, unmoved []claim.Placement) {
 	for i, fate := range d.verdicts.Fates {
 		p := claim.Placement{Row: &d.Batch.Rows[i]}
 		if fate.Cause != nil && fate.State != rules.Untouched {
-			p.Row.LastError = d.deliverer.DB.Storable(fate.Cause.Error())
+			p.Row.LastError = d.deliverer.DB.Storable(storedText(fate.Cause))
 		}
 		if fate.Charged {
 			p.Row.Attempts = min(p.Row.Attempts, math.MaxInt32-1) + 1
@@ -73,6 +74,14 @@ func (d *Delivery) place() (moved, unmoved []claim.Placement) {
 		}
 	}
 	return moved, unmoved
+}
+
+// storedText is what a message keeps of the reason that it did not go.
+func storedText(cause error) string {
+	if verdict.Of(cause).Snoozed {
+		return verdict.SnoozedPrefix + cause.Error()
+	}
+	return cause.Error()
 }
 
 // waitingPlace says where a row waits. The first row of a key puts a hold on it,

@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -78,7 +79,9 @@ func eachRemoval(t *testing.T, test func(t *testing.T, f *fixture, remove func(t
 		admin := f.start()
 		test(t, f, func(topic string, id int64) error {
 			err := admin.DeadLetter(f.ctx, topic, id, "given up")
-			if err == nil && !slices.ContainsFunc(f.dead(topic), func(m *pgoutbox.DeadMessage) bool { return m.ID == id && m.LastError == "given up" }) {
+			if err == nil && !slices.ContainsFunc(f.dead(topic), func(m *pgoutbox.DeadMessage) bool {
+				return m.ID == id && strings.HasPrefix(m.LastError, "given up")
+			}) {
 				t.Errorf("message %d is not among the dead letters with its reason", id)
 			}
 			return err

@@ -76,6 +76,7 @@ func TestStatsListTheSubscriberOfAPatternOncePerTopic(t *testing.T) {
 	noError(t, f.AcquireTopic(f.ctx, "t_exclusive"))
 	f.storePatternSession(-time.Second, 0, "*")
 	f.storePatternSession(never, 0, "t_*", "t_a*")
+	f.add("t_a failing", plain("waiting")...)
 	f.exec(`INSERT INTO {schema}.consumers (topic, session_id, workers, probation, last_error, failing_since)
 		SELECT 't_a failing', session_id, 0, 0, 'boom', now() FROM {schema}.pattern_consumers WHERE pattern = 't_*'`)
 

@@ -16,28 +16,43 @@ import (
 
 // Pause stops every client from claiming the topic's messages.
 func (o *Operator) Pause(ctx context.Context, topic string) error {
-	return o.setTopic(ctx, "pause", dbsqlc.SetTopicParams{Topic: topic, Paused: dbwrap.Bool(true)})
+	if err := limits.CheckTopic(topic); err != nil {
+		return err
+	}
+	return errs.Topic(topic, "pause", o.DB.Pause(ctx, topic))
 }
 
 // Resume undoes Pause.
 func (o *Operator) Resume(ctx context.Context, topic string) error {
-	err := o.setTopic(ctx, "resume", dbsqlc.SetTopicParams{Topic: topic, Paused: dbwrap.Bool(false)})
+	if err := limits.CheckTopic(topic); err != nil {
+		return err
+	}
+	err := o.DB.Resume(ctx, topic)
 	if err == nil {
 		o.Announce(ctx, topic)
+		o.forgetIfUnset(ctx, topic)
 	}
-	return err
+	return errs.Topic(topic, "resume", err)
 }
 
 // SetExpiration stores the topic's ttl.
 func (o *Operator) SetExpiration(ctx context.Context, topic string, ttl time.Duration) error {
-	return o.setTopic(ctx, "set the ttl", dbsqlc.SetTopicParams{Topic: topic, Ttl: dbwrap.Interval(ttl)})
-}
-
-func (o *Operator) setTopic(ctx context.Context, doing string, params dbsqlc.SetTopicParams) error {
-	if err := limits.CheckTopic(params.Topic); err != nil {
+	if err := limits.CheckTopic(topic); err != nil {
 		return err
 	}
-	return errs.Topic(params.Topic, doing, o.DB.SetTopic(ctx, params))
+	err := o.DB.SetTopics(ctx, dbsqlc.SetTopicsParams{Topics: []string{topic}, Ttl: dbwrap.Interval(ttl)})
+	if err == nil && ttl == 0 {
+		o.forgetIfUnset(ctx, topic)
+	}
+	return errs.Topic(topic, "set the ttl", err)
+}
+
+// forgetIfUnset removes the row of a topic that has no setting left. The action
+// itself has succeeded, and nothing shows such a row, so a failure is only logged.
+func (o *Operator) forgetIfUnset(ctx context.Context, topic string) {
+	if err := o.DB.ForgetTopic(ctx, topic); err != nil {
+		o.DB.Log.Debug().Err(err).Str("topic", topic).Msg("pgoutbox: could not remove the topic's unused settings")
+	}
 }
 
 // MakeShared ends the exclusivity of a topic that no live client holds.
@@ -53,18 +68,6 @@ func (o *Operator) MakeShared(ctx context.Context, topic string) error {
 		o.Announce(ctx, topic)
 	}
 	return errs.Topic(topic, "make shared", err)
-}
-
-// RetryNow makes a key's failed messages due, and returns how many waits it ended.
-func (o *Operator) RetryNow(ctx context.Context, topic, key string) (int64, error) {
-	if err := cmp.Or(limits.CheckTopic(topic), checkKey("RetryNow", key)); err != nil {
-		return 0, err
-	}
-	n, err := o.DB.RetryNow(ctx, topic, key)
-	if n > 0 {
-		o.Announce(ctx, topic)
-	}
-	return n, errs.Topic(topic, "retry", err)
 }
 
 // DeadLetter makes a pending message a dead letter.

@@ -8,16 +8,14 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
+	"github.com/pgoutbox/pgoutbox/internal/support/diagnosis"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
 // These have the fields of the root package's types of the same names, which document them.
 type (
-	Count struct {
-		N      int64
-		Capped bool
-	}
+	Count      = diagnosis.Count
 	TopicStats struct {
 		Topic                                    string
 		Ready, Delayed, Retrying, HeldBack, Dead Count
@@ -28,13 +26,11 @@ type (
 		Paused, Exclusive                        bool
 		Holder                                   *Consumer
 		Consumers                                []Consumer
-	}
-	StuckKey struct {
-		Key            string
-		MessageID      int64
-		Attempts       int
-		LastError      string
-		Since, RetryAt time.Time
+		At                                       time.Time
+		Findings                                 []diagnosis.Finding
+		Stuck, Snoozed                           Count
+		Detached                                 int64
+		Standby                                  bool
 	}
 	Consumer struct {
 		Host              string
@@ -53,23 +49,26 @@ const (
 	leastCounted  = 100
 	mostCounted   = 100_000
 	mostStuckKeys = 20
+	// Each hold costs a lookup of its message, so fewer of them are read.
+	holdsShare = 10
 )
 
 // Stats describes the given topics, or with none every known topic, in order of name.
-func (o *Operator) Stats(ctx context.Context, topics ...string) ([]TopicStats, error) {
+// behindAfter is for their diagnosis.
+func (o *Operator) Stats(ctx context.Context, behindAfter time.Duration, topics ...string) ([]TopicStats, error) {
 	for _, topic := range topics {
 		if err := limits.CheckTopic(topic); err != nil {
 			return nil, err
 		}
 	}
-	stats, err := o.stats(ctx, slices.Compact(slices.Sorted(slices.Values(topics))))
+	stats, err := o.stats(ctx, behindAfter, slices.Compact(slices.Sorted(slices.Values(topics))))
 	if err != nil {
 		return nil, fmt.Errorf("pgoutbox: read statistics: %w", err)
 	}
 	return stats, nil
 }
 
-func (o *Operator) stats(ctx context.Context, topics []string) ([]TopicStats, error) {
+func (o *Operator) stats(ctx context.Context, behindAfter time.Duration, topics []string) ([]TopicStats, error) {
 	filled := len(topics)
 	if len(topics) == 0 {
 		var err error
@@ -77,43 +76,66 @@ func (o *Operator) stats(ctx context.Context, topics []string) ([]TopicStats, er
 			return nil, err
 		}
 	}
-	limit := min(max(countBudget/max(filled, 1), leastCounted), mostCounted)
-
-	stats, byTopic := make([]TopicStats, len(topics)), make(map[string]*TopicStats, len(topics))
-	for i, topic := range topics {
-		stats[i].Topic, byTopic[topic] = topic, &stats[i]
+	byTopic := make(map[string]*topicReading, len(topics))
+	for _, topic := range topics {
+		byTopic[topic] = &topicReading{TopicStats: TopicStats{Topic: topic}}
 	}
-	var counts []dbsqlc.TopicCountsRow
-	var stuck []dbsqlc.StuckKeysRow
-	heads, err := o.Census.Read(ctx, topics, census.EveryLane, func(q *dbsqlc.Queries, from census.Floors) (err error) {
-		counts, err = q.TopicCounts(ctx, dbsqlc.TopicCountsParams{
-			Topics: topics, Floors: from.IDs, Span: from.Span, DueFloors: from.Dues, Held: from.Held, DefaultTtl: o.DefaultTTL,
-			Cap: int32(limit + 1), // One more than the limit tells a full count from a capped one.
-		})
-		return err
-	}, func(q *dbsqlc.Queries, from census.Floors) (err error) {
-		stuck, err = q.StuckKeys(ctx, dbsqlc.StuckKeysParams{Topics: topics, DueFloors: from.Dues, Cap: int32(limit / 10), MaxKeys: mostStuckKeys})
-		return err
-	})
+	if err := o.readMessages(ctx, topics, byTopic, min(max(countBudget/max(filled, 1), leastCounted), mostCounted)); err != nil {
+		return nil, err
+	}
+	clients, err := o.DB.TopicClients(ctx, topics)
 	if err != nil {
 		return nil, err
 	}
-	for _, row := range counts {
-		byTopic[row.Topic].setCounts(row, int64(limit))
-	}
-	for _, head := range heads.Ready {
-		s := byTopic[head.Topic]
-		s.OldestReadyAge = max(s.OldestReadyAge, head.Now.Time.Sub(head.Since.Time))
-	}
-	for _, row := range stuck {
-		s := byTopic[row.Topic]
-		s.StuckKeys = append(s.StuckKeys, StuckKey{row.Key, row.ID, int(row.Attempts), row.LastError, row.FailedAt.Time, row.DueAt.Time})
-	}
-	clients, err := o.DB.TopicClients(ctx, topics)
 	for _, row := range clients {
 		byTopic[row.Topic].addClient(row)
 	}
-	return stats, err
+	troubled := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !byTopic[topic].mayHaveHistory() })
+	if len(troubled) > 0 {
+		histories, err := o.DB.TopicHistories(ctx, troubled)
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range histories {
+			byTopic[row.Topic].setHistory(row)
+		}
+	}
+	stats := make([]TopicStats, len(topics))
+	for i, topic := range topics {
+		stats[i] = byTopic[topic].diagnosed(behindAfter)
+	}
+	return stats, nil
+}
+
+// readMessages counts the topics' messages, up to limit of each kind, and finds their stuck keys.
+func (o *Operator) readMessages(ctx context.Context, topics []string, into map[string]*topicReading, limit int) error {
+	holdsLimit := max(limit/holdsShare, leastCounted)
+	var counts []dbsqlc.TopicCountsRow
+	var stuck []dbsqlc.StuckKeysRow
+	// One more than a limit tells a full count from a capped one.
+	heads, err := o.Census.Read(ctx, topics, census.EveryLane, func(q *dbsqlc.Queries, from census.Floors) (err error) {
+		counts, err = q.TopicCounts(ctx, dbsqlc.TopicCountsParams{
+			Topics: topics, Floors: from.IDs, Span: from.Span, DueFloors: from.Dues, Held: from.Held, DefaultTtl: o.DefaultTTL, Cap: int32(limit + 1),
+		})
+		return err
+	}, func(q *dbsqlc.Queries, from census.Floors) (err error) {
+		stuck, err = q.StuckKeys(ctx, dbsqlc.StuckKeysParams{Topics: topics, DueFloors: from.Dues, Cap: int32(holdsLimit + 1), MaxKeys: mostStuckKeys})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, row := range counts {
+		into[row.Topic].setCounts(row, int64(limit))
+	}
+	for _, head := range heads.Ready {
+		r := into[head.Topic]
+		r.OldestReadyAge = max(r.OldestReadyAge, head.Now.Time.Sub(head.Since.Time))
+	}
+	for _, row := range stuck {
+		into[row.Topic].addStuckKey(row, int64(holdsLimit))
+	}
+	return nil
 }
 
 // knownTopics lists every topic that anything is known of, in order. It also counts those
@@ -135,33 +157,6 @@ func (o *Operator) knownTopics(ctx context.Context) (topics []string, filled int
 	}
 	slices.Sort(topics)
 	return topics, filled, err
-}
-
-// setCounts fills in the counts. The messages on a timer are counted in one scan
-// and those of held keys in another, so the counts from a scan are capped together.
-func (s *TopicStats) setCounts(row dbsqlc.TopicCountsRow, limit int64) {
-	count := func(n int64, capped bool) Count { return Count{min(n, limit), capped || n > limit} }
-	timersCapped := row.Due+row.Delayed+row.TimedRetrying > limit
-	heldCapped := row.HeldBack+row.HeldRetrying > limit
-	s.Ready = count(row.Ready+row.Due, timersCapped && row.Due > 0)
-	s.Delayed = count(row.Delayed, timersCapped)
-	s.Retrying = count(row.TimedRetrying+row.HeldRetrying, timersCapped || heldCapped)
-	s.HeldBack = count(row.HeldBack, heldCapped)
-	s.Dead = count(row.Dead, false)
-	s.Expired, s.TTL, s.Paused, s.Exclusive = row.Expired, row.Ttl, row.Paused, row.Exclusive
-	if row.OldestDue.Valid {
-		s.OldestReadyAge = row.Now.Time.Sub(row.OldestDue.Time)
-	}
-}
-
-func (s *TopicStats) addClient(row dbsqlc.TopicClientsRow) {
-	client := Consumer{row.Host, int(row.Pid), row.StartedAt.Time, row.SeenAt.Time, row.LastError, row.FailingSince.Time}
-	if row.Holds {
-		s.Holder = &client
-	}
-	if row.Consumes {
-		s.Consumers = append(s.Consumers, client)
-	}
 }
 
 // HasWork reports whether the topic has a message that is ready or due.

@@ -32,6 +32,9 @@ type Verdict struct {
 	Call Call
 }
 
+// SnoozedPrefix comes before the stored error of a snoozed message, to tell it from a failure.
+const SnoozedPrefix = "snoozed: "
+
 // Call says why a message's call has no result yet.
 type Call uint8
 

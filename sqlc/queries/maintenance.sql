@@ -29,7 +29,7 @@ WITH rule AS (
 ), ready AS (
     DELETE FROM outbox.messages m WHERE m.ctid = ANY (ARRAY(
         SELECT x.ctid FROM outbox.messages x WHERE x.ctid = ANY (ARRAY(SELECT o.tid FROM old o)) FOR UPDATE SKIP LOCKED))
-    RETURNING m.id, m.inserted_at, m.event_id, 0 AS attempts, m.lane, m.key, m.headers, m.payload
+    RETURNING m.id, m.inserted_at, m.event_id, 0 AS attempts, '' AS last_error, m.lane, m.key, m.headers, m.payload
 ), old_waiting AS MATERIALIZED (
     SELECT x.ctid AS tid, x.id, x.key FROM outbox.waiting x
     WHERE @lane::smallint < 0 AND x.topic = @topic::text AND x.queued_at <= (SELECT r.cutoff FROM rule r)
@@ -42,12 +42,13 @@ WITH rule AS (
             (SELECT true FROM outbox.holds y WHERE y.topic = @topic::text AND y.key = o.key AND y.message_id = o.id FOR UPDATE SKIP LOCKED),
             (SELECT false FROM outbox.holds y WHERE y.topic = @topic::text AND y.key = o.key AND y.message_id = o.id),
             true)))
-    RETURNING w.id, w.inserted_at, w.event_id, w.attempts, w.lane, w.key, w.headers, w.payload
+    RETURNING w.id, w.inserted_at, w.event_id, w.attempts, w.last_error, w.lane, w.key, w.headers, w.payload
 ), gone AS (
     SELECT * FROM ready UNION ALL SELECT * FROM later
 ), kept AS (
     INSERT INTO outbox.dead (id, inserted_at, event_id, attempts, lane, topic, key, last_error, headers, payload)
-    SELECT g.id, g.inserted_at, g.event_id, g.attempts, g.lane, @topic::text, g.key, 'expired', g.headers, g.payload
+    SELECT g.id, g.inserted_at, g.event_id, g.attempts, g.lane, @topic::text, g.key,
+           'expired' || coalesce('; its last error: ' || nullif(g.last_error, ''), ''), g.headers, g.payload
     FROM gone g WHERE (SELECT r.keep FROM rule r)
 ), released AS (
     UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = 0
@@ -108,5 +109,5 @@ DELETE FROM outbox.crash_counts n WHERE n.ctid = ANY (ARRAY(
 -- name: SweepTroubles :execrows
 DELETE FROM outbox.troubles WHERE topic = ANY (ARRAY(
     SELECT t.topic FROM outbox.troubles t
-    WHERE NOT t.grace_used AND t.crashes = 0
+    WHERE NOT t.grace_used AND t.crashes = 0 AND (t.failed_at > statement_timestamp() - interval '30 days') IS NOT TRUE
     LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED));

@@ -9,11 +9,24 @@ ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, expires_at = excluded
 RETURNING s.started_at, s.locked;
 
 -- name: EndSessions :exec
-DELETE FROM outbox.sessions WHERE id = ANY (@ids::bigint[]);
+-- Wherever several departures are written it is in this order, or two clients could deadlock.
+WITH ended AS (
+    DELETE FROM outbox.sessions s WHERE s.id = ANY (@ids::bigint[]) RETURNING s.id
+)
+INSERT INTO outbox.departures (is_pattern, name, left_at)
+SELECT false, c.topic, statement_timestamp() FROM outbox.consumers c WHERE c.session_id IN (SELECT e.id FROM ended e)
+UNION SELECT true, c.like_pattern, statement_timestamp() FROM outbox.pattern_consumers c WHERE c.session_id IN (SELECT e.id FROM ended e)
+ORDER BY 1, 2
+ON CONFLICT (is_pattern, name) DO UPDATE SET left_at = excluded.left_at;
 
 -- name: SaveConsumers :exec
 WITH gone AS (
-    DELETE FROM outbox.consumers c WHERE c.session_id = @session_id::bigint AND c.topic = ANY (@gone::text[])
+    DELETE FROM outbox.consumers c WHERE c.session_id = @session_id::bigint AND c.topic = ANY (@gone::text[]) RETURNING c.topic, c.workers
+), departed AS (
+    -- A row with no workers only told of the error of a pattern's topic.
+    INSERT INTO outbox.departures (is_pattern, name, left_at)
+    SELECT false, g.topic, statement_timestamp() FROM gone g WHERE g.workers > 0 ORDER BY g.topic
+    ON CONFLICT (is_pattern, name) DO UPDATE SET left_at = excluded.left_at
 ), input AS (
     SELECT unnest(@topics::text[]) AS topic, unnest(@workers::integer[]) AS workers, unnest(@workers_for::interval[]) AS workers_for,
            unnest(@probations::integer[]) AS probation, unnest(@last_errors::text[]) AS last_error
@@ -28,7 +41,11 @@ ON CONFLICT (topic, session_id) DO UPDATE SET
 
 -- name: SavePatternConsumers :exec
 WITH gone AS (
-    DELETE FROM outbox.pattern_consumers c WHERE c.session_id = @session_id::bigint AND c.pattern = ANY (@gone::text[])
+    DELETE FROM outbox.pattern_consumers c WHERE c.session_id = @session_id::bigint AND c.pattern = ANY (@gone::text[]) RETURNING c.like_pattern
+), departed AS (
+    INSERT INTO outbox.departures (is_pattern, name, left_at)
+    SELECT DISTINCT true, g.like_pattern, statement_timestamp() FROM gone g ORDER BY g.like_pattern
+    ON CONFLICT (is_pattern, name) DO UPDATE SET left_at = excluded.left_at
 )
 INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation)
 SELECT @session_id::bigint, unnest(@patterns::text[]), unnest(@like_patterns::text[]), unnest(@workers::integer[]), unnest(@probations::integer[])
@@ -51,7 +68,15 @@ WITH RECURSIVE ended AS (
         WHERE (SELECT true FROM outbox.live_sessions l WHERE l.id = s.id) IS NULL
           AND (s.seen_at > pg_postmaster_start_time() OR s.expires_at <= clock_timestamp())
         LIMIT @max_rows::integer FOR UPDATE SKIP LOCKED))
-    RETURNING id
+    RETURNING id, seen_at
+), departed AS (
+    INSERT INTO outbox.departures AS d (is_pattern, name, left_at)
+    SELECT u.is_pattern, u.name, max(e.seen_at)
+    FROM (SELECT false AS is_pattern, c.topic AS name, c.session_id FROM outbox.consumers c
+          UNION ALL SELECT true, c.like_pattern, c.session_id FROM outbox.pattern_consumers c) u
+    JOIN ended e ON e.id = u.session_id
+    GROUP BY u.is_pattern, u.name ORDER BY u.is_pattern, u.name
+    ON CONFLICT (is_pattern, name) DO UPDATE SET left_at = greatest(d.left_at, excluded.left_at)
 ), named AS (
     SELECT c.topic, max(c.probation) AS probation FROM outbox.consumers c
     WHERE c.session_id IN (SELECT e.id FROM ended e) AND c.probation > 0

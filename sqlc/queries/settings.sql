@@ -1,13 +1,27 @@
--- name: SetTopic :exec
--- A NULL leaves that setting as it is.
-INSERT INTO outbox.topics AS t (name, paused, ttl, dead_on_expiry, archive_for)
-VALUES (@topic::text, coalesce(sqlc.narg(paused)::boolean, false), coalesce(sqlc.narg(ttl)::interval, interval '0'),
-        coalesce(sqlc.narg(dead_on_expiry)::boolean, false), coalesce(sqlc.narg(archive_for)::interval, interval '0'))
-ON CONFLICT (name) DO UPDATE SET
-    paused = coalesce(sqlc.narg(paused)::boolean, t.paused),
-    ttl = coalesce(sqlc.narg(ttl)::interval, t.ttl),
-    dead_on_expiry = coalesce(sqlc.narg(dead_on_expiry)::boolean, t.dead_on_expiry),
-    archive_for = coalesce(sqlc.narg(archive_for)::interval, t.archive_for);
+-- name: Pause :exec
+-- Pausing again keeps the first time.
+WITH paused AS (
+    INSERT INTO outbox.topics AS t (name, paused) VALUES (@topic::text, true)
+    ON CONFLICT (name) DO UPDATE SET paused = true WHERE NOT t.paused
+    RETURNING t.name
+)
+INSERT INTO outbox.pauses (topic) SELECT p.name FROM paused p
+ON CONFLICT (topic) DO UPDATE SET paused_at = excluded.paused_at;
+
+-- name: Resume :exec
+WITH resumed AS (
+    UPDATE outbox.topics t SET paused = false WHERE t.name = @topic::text AND t.paused RETURNING t.name
+)
+DELETE FROM outbox.pauses p WHERE p.topic IN (SELECT r.name FROM resumed r);
+
+-- name: ForgetTopic :exec
+-- Removes the topic's row if it has only the defaults, so that a mistyped name leaves nothing
+-- behind. A topic that was ever leased keeps its row, since its token must never go back.
+DELETE FROM outbox.topics t
+WHERE t.name = @topic::text AND NOT (t.paused OR t.exclusive OR t.deposing OR t.dead_on_expiry)
+  AND t.holder IS NULL AND (t.token, t.expired, t.probation) = (0, 0, 0) AND (t.ttl, t.archive_for) = (interval '0', interval '0')
+  -- The sweep of the archive goes by the rows of topics.
+  AND NOT EXISTS (SELECT 1 FROM outbox.archive a WHERE a.topic = @topic::text);
 
 -- name: SetTopics :exec
 -- A NULL leaves that setting as it is. A row that has these values already is not written,

@@ -66,6 +66,7 @@ type stuckKey struct {
 	LastError string    `json:"last_error"`
 	Since     time.Time `json:"since"`
 	RetryAt   time.Time `json:"retry_at"`
+	Snoozed   bool      `json:"snoozed"`
 }
 
 // NewStats returns the report of stats. Ages count back from now, the database's time.

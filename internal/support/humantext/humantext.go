@@ -59,3 +59,21 @@ func ParseDuration(s string) (time.Duration, error) {
 }
 
 var errDuration = errors.New("want a positive duration, such as 90s, 12h or 7d")
+
+// FormatDuration returns a setting as a person would type it, such as 7d, 1d12h or 1m30s.
+// [ParseDuration] reads it back exactly.
+func FormatDuration(d time.Duration) string {
+	var text string
+	for _, unit := range []struct {
+		size time.Duration
+		name string
+	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "m"}} {
+		if d >= unit.size {
+			text, d = text+strconv.FormatInt(int64(d/unit.size), 10)+unit.name, d%unit.size
+		}
+	}
+	if d != 0 || text == "" {
+		text += d.String()
+	}
+	return text
+}
