@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/pgoutbox/pgoutbox/internal/operate"
 )
 
@@ -24,8 +26,8 @@ type DeadFilter struct {
 	Topic string
 	// IDs, if not nil, leaves out all other letters. So an empty list matches nothing.
 	IDs []int64
-	// AfterID leaves out the letters up to that id. For the next page, set it to
-	// the last id of this one.
+	// AfterID leaves out the letters up to that id, in the order that NewestFirst
+	// chooses. For the next page, set it to the last id of this one.
 	AfterID int64
 	// Limit is the most letters to take. 0 means 100 for ListDead, and otherwise all.
 	Limit int
@@ -33,6 +35,13 @@ type DeadFilter struct {
 	Key string
 	// Since and Before bound DeadAt. Since is included, and a zero time is no bound.
 	Since, Before time.Time
+	// EventID, Headers and Error pick letters as those of [FindFilter] do.
+	EventID uuid.UUID
+	Headers map[string]string
+	Error   string
+	// NewestFirst starts from the highest id, and not from the lowest. With a Limit it
+	// takes the newest letters. Those are still redriven in their original order.
+	NewestFirst bool
 }
 
 // ListDead returns a page of the dead letters that match, in order of id and with
@@ -70,11 +79,16 @@ func (c *Client) DeleteDead(ctx context.Context, f DeadFilter) (int64, error) {
 }
 
 // ReplayFilter picks messages from a topic's archive. See [WithTopicArchive].
+// To list them, use [Client.Find] with [StateArchived].
 type ReplayFilter struct {
 	// Topic is required.
 	Topic string
 	// From and To bound the time of delivery. From is included, and a zero time is no bound.
 	From, To time.Time
+	// Key, if set, leaves out the messages of other keys.
+	Key string
+	// EventID, if set, leaves out all other events.
+	EventID uuid.UUID
 }
 
 // CountArchived returns how many archived messages match, which is how many

@@ -27,8 +27,8 @@ var (
 	// ends in a clean shutdown. A lease is also refused with it once the context
 	// given to [New] has ended.
 	ErrClosed = errs.ErrClosed
-	// ErrEmptyFilter refuses to redrive or delete dead letters with a filter that
-	// would match them all, as one does whose fields were left unset by mistake.
+	// ErrEmptyFilter refuses to redrive, delete or erase with a filter that would
+	// match everything, as one does whose fields were left unset by mistake.
 	ErrEmptyFilter = errs.ErrEmptyFilter
 	// ErrMessageNotFound says that the topic has no pending message with that id.
 	// It may have been delivered in the meantime.

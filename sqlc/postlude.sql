@@ -4,3 +4,4 @@ CREATE TABLE outbox.message_ids (last_value bigint NOT NULL, is_called boolean N
 ALTER TABLE outbox.messages ADD COLUMN ctid tid;
 ALTER TABLE outbox.holds ADD COLUMN ctid tid;
 ALTER TABLE outbox.waiting ADD COLUMN ctid tid;
+ALTER TABLE outbox.dedup ADD COLUMN ctid tid;

@@ -33,115 +33,6 @@ func (q *Queries) DeleteDead(ctx context.Context, ids []int64) (int64, error) {
 	return result.RowsAffected(), nil
 }
 
-const listDead = `-- name: ListDead :many
-
-SELECT id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload FROM outbox.dead d
-WHERE d.id > $1::bigint
-  AND ($2::text = '' OR d.topic = $2::text) AND ($3::text = '' OR d.key = $3::text)
-  AND ($4::bigint[] IS NULL OR d.id = ANY ($4::bigint[]))
-  AND d.dead_at >= $5::timestamptz AND d.dead_at < $6::timestamptz
-ORDER BY d.id LIMIT $7::bigint
-`
-
-type ListDeadParams struct {
-	AfterID int64
-	Topic   string
-	Key     string
-	Ids     []int64
-	Since   pgtype.Timestamptz
-	Before  pgtype.Timestamptz
-	MaxRows int64
-}
-
-// Code generated from ../templates/dead.sql by make generate. DO NOT EDIT.
-func (q *Queries) ListDead(ctx context.Context, arg ListDeadParams) ([]OutboxDead, error) {
-	rows, err := q.db.Query(ctx, listDead,
-		arg.AfterID,
-		arg.Topic,
-		arg.Key,
-		arg.Ids,
-		arg.Since,
-		arg.Before,
-		arg.MaxRows,
-	)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []OutboxDead
-	for rows.Next() {
-		var i OutboxDead
-		if err := rows.Scan(
-			&i.ID,
-			&i.InsertedAt,
-			&i.DeadAt,
-			&i.EventID,
-			&i.Attempts,
-			&i.Lane,
-			&i.Topic,
-			&i.Key,
-			&i.LastError,
-			&i.Headers,
-			&i.Payload,
-		); err != nil {
-			return nil, err
-		}
-		items = append(items, i)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
-}
-
-const matchDead = `-- name: MatchDead :many
-SELECT d.id FROM outbox.dead d
-WHERE d.id > $1::bigint
-  AND ($2::text = '' OR d.topic = $2::text) AND ($3::text = '' OR d.key = $3::text)
-  AND ($4::bigint[] IS NULL OR d.id = ANY ($4::bigint[]))
-  AND d.dead_at >= $5::timestamptz AND d.dead_at < $6::timestamptz
-ORDER BY d.id LIMIT $7::bigint
-`
-
-type MatchDeadParams struct {
-	AfterID int64
-	Topic   string
-	Key     string
-	Ids     []int64
-	Since   pgtype.Timestamptz
-	Before  pgtype.Timestamptz
-	MaxRows int64
-}
-
-// The ids of a page of dead letters, for counting, redriving or deleting.
-func (q *Queries) MatchDead(ctx context.Context, arg MatchDeadParams) ([]int64, error) {
-	rows, err := q.db.Query(ctx, matchDead,
-		arg.AfterID,
-		arg.Topic,
-		arg.Key,
-		arg.Ids,
-		arg.Since,
-		arg.Before,
-		arg.MaxRows,
-	)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []int64
-	for rows.Next() {
-		var id int64
-		if err := rows.Scan(&id); err != nil {
-			return nil, err
-		}
-		items = append(items, id)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
-}
-
 const now = `-- name: Now :one
 SELECT clock_timestamp()::timestamptz
 `
@@ -190,42 +81,20 @@ func (q *Queries) RedriveDead(ctx context.Context, ids []int64) ([]RedriveDeadRo
 	return items, nil
 }
 
-const replay = `-- name: Replay :one
-WITH page AS (
-    SELECT id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload FROM outbox.archive a
-    WHERE a.topic = $1::text AND (a.delivered_at, a.id) > ($2::timestamptz, $3::bigint) AND a.delivered_at < $4::timestamptz
-    ORDER BY a.delivered_at, a.id LIMIT $5::integer
-), added AS (
-    INSERT INTO outbox.messages (inserted_at, queued_at, event_id, lane, topic, key, headers, payload)
-    SELECT p.inserted_at, clock_timestamp(), p.event_id, p.lane, p.topic, p.key, p.headers, p.payload FROM page p ORDER BY p.delivered_at, p.id
-)
-SELECT p.delivered_at, p.id, count(*) OVER () AS replayed FROM page p ORDER BY p.delivered_at DESC, p.id DESC LIMIT 1
+const replay = `-- name: Replay :execrows
+INSERT INTO outbox.messages (inserted_at, queued_at, event_id, lane, topic, key, headers, payload)
+SELECT a.inserted_at, clock_timestamp(), a.event_id, a.lane, a.topic, a.key, a.headers, a.payload
+FROM (SELECT unnest($1::timestamptz[]) AS delivered_at, unnest($2::bigint[]) AS id) wanted, LATERAL (
+    SELECT id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload FROM outbox.archive x WHERE x.topic = $3::text AND x.delivered_at = wanted.delivered_at AND x.id = wanted.id FOR KEY SHARE) a
+ORDER BY wanted.delivered_at, wanted.id
 `
 
-type ReplayParams struct {
-	Topic   string
-	Since   pgtype.Timestamptz
-	AfterID int64
-	Before  pgtype.Timestamptz
-	MaxRows int32
-}
-
-type ReplayRow struct {
-	DeliveredAt pgtype.Timestamptz
-	ID          int64
-	Replayed    int64
-}
-
-// Copies a page back in the order of delivery. Returns no row when none is left.
-func (q *Queries) Replay(ctx context.Context, arg ReplayParams) (ReplayRow, error) {
-	row := q.db.QueryRow(ctx, replay,
-		arg.Topic,
-		arg.Since,
-		arg.AfterID,
-		arg.Before,
-		arg.MaxRows,
-	)
-	var i ReplayRow
-	err := row.Scan(&i.DeliveredAt, &i.ID, &i.Replayed)
-	return i, err
+// Copies archived messages back, in the order of delivery. They are locked meanwhile,
+// so that an erasure of one waits for its copy, and then finds that too.
+func (q *Queries) Replay(ctx context.Context, deliveredAts []pgtype.Timestamptz, ids []int64, topic string) (int64, error) {
+	result, err := q.db.Exec(ctx, replay, deliveredAts, ids, topic)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected(), nil
 }

@@ -5,7 +5,10 @@
 // too, so it never changes. The package has no state and no locks.
 package headers
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"strings"
+)
 
 // Encode packs h. It returns nil for no headers.
 func Encode(h map[string]string) []byte {
@@ -59,4 +62,28 @@ func Size(h map[string]string) int {
 		size += len(name) + len(value)
 	}
 	return size
+}
+
+// LikePatterns returns a pattern for PostgreSQL's LIKE for each of the headers. Packed headers that
+// have it match its pattern. So do those with the same bytes inside a value, which [Has] tells apart.
+func LikePatterns(h map[string]string) [][]byte {
+	patterns := make([][]byte, 0, len(h))
+	for name, value := range h {
+		pair := string(Encode(map[string]string{name: value}))
+		patterns = append(patterns, []byte("%"+likeEscaper.Replace(pair)+"%"))
+	}
+	return patterns
+}
+
+var likeEscaper = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`)
+
+// Has reports whether the packed headers have each of the wanted ones, with exactly its value.
+func Has(packed []byte, wanted map[string]string) bool {
+	h := Decode(packed)
+	for name, value := range wanted {
+		if got, ok := h[name]; !ok || got != value {
+			return false
+		}
+	}
+	return true
 }

@@ -1,7 +1,7 @@
 // Package operate is what an operator can see and do: statistics, a look at
-// pending messages, pausing and purging, dead letters, and replay from the
-// archive. The command and the dashboard reach it through the root package, whose
-// methods of the same names document what each does.
+// pending messages, pausing and purging, dead letters, replay from the archive,
+// and finding and erasing messages. The command and the dashboard reach it through the
+// root package, whose methods of the same names document what each does.
 //
 // # Invariants
 //
@@ -15,15 +15,14 @@
 // # Lock order
 //
 // In PostgreSQL: messages, and then holds, which are skipped if locked. Only the
-// removal of one named message waits for a flush that has it. The package has no
-// locks in Go.
+// removal of one named message waits for a flush that has it. An erasure waits
+// by trying again, with nothing locked, and for a slot 100 ms at most. The package
+// has no locks in Go.
 package operate
 
 import (
 	"context"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/pgoutbox/pgoutbox/internal/census"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
@@ -34,6 +33,8 @@ import (
 const (
 	// pageSize is how many messages one statement moves.
 	pageSize = 1000
+	// countSize is how many messages one statement counts.
+	countSize = 10 * pageSize
 	// defaultListLimit is how many messages a listing has if it is given no limit.
 	defaultListLimit = 100
 )
@@ -59,20 +60,12 @@ func checkKey(field, key string) error {
 	return errs.Option(field, limits.TextProblem("key", key, limits.Key))
 }
 
-// timeBound returns t, or for the zero time the open end of a range.
-func timeBound(t time.Time, open pgtype.InfinityModifier) pgtype.Timestamptz {
-	if t.IsZero() {
-		return pgtype.Timestamptz{InfinityModifier: open, Valid: true}
-	}
-	return dbwrap.Time(t)
-}
-
 // noLaterThanNow returns the end of a range of time, brought forward to the
 // database's present if it is open or lies ahead.
-func (o *Operator) noLaterThanNow(ctx context.Context, end time.Time) (pgtype.Timestamptz, error) {
+func (o *Operator) noLaterThanNow(ctx context.Context, end time.Time) (time.Time, error) {
 	now, err := o.DB.Now(ctx)
 	if !end.IsZero() && end.Before(now.Time) {
-		return dbwrap.Time(end), err
+		return end, err
 	}
-	return now, err
+	return now.Time, err
 }

@@ -21,7 +21,7 @@ var (
 	ErrNoFlusher       = errors.New("no flusher registered")
 	ErrNoTransaction   = errors.New("no transaction")
 	ErrClosed          = errors.New("the client is closed")
-	ErrEmptyFilter     = errors.New("the filter is empty: name a topic, ids, a key or a time")
+	ErrEmptyFilter     = errors.New("the filter is empty")
 	ErrMessageNotFound = errors.New("message not found")
 	ErrForeignSchema   = errors.New("the schema holds tables that are not this library's")
 	ErrSchemaTooNew    = errors.New("the schema is newer than this version of the library supports")
