@@ -15,7 +15,8 @@ import (
 // Health says whether a client's loops are working. They retry their errors and
 // never return them, so this is how a service finds out. A field is set once its
 // loop has failed several times in a row (see [WithHealthThreshold]), and one
-// success clears it.
+// success clears it. A loop that has stopped, because the context given to [New] or
+// [NewPGPubSub] has ended, is reported at once.
 type Health struct {
 	// Consume is a failure of the database while claiming, committing or polling.
 	Consume error
@@ -26,10 +27,14 @@ type Health struct {
 	// Listener says that the wake-ups of [NewPGPubSub] are not arriving. Polling
 	// still delivers, but later.
 	Listener error
-	// Destinations holds the last error of each topic whose flushes all fail. It also
-	// has the topics with a flush that has run for a minute, or half its timeout.
-	// Restarting the process would not help, so Err leaves them out.
+	// Destinations has an error for each topic that this client is not delivering: one that is
+	// [TopicFailing], has a flush that has run for a minute or half its timeout, or is exclusive
+	// with no holder while this client subscribes to it as shared. A pattern whose batches all
+	// fail is listed too. Restarting the process would not help, so Err leaves them out.
 	Destinations map[string]error
+	// Findings has the diagnosis of each topic in Destinations, as far as this client can see
+	// without the database. So its Since does not go back to before the client started.
+	Findings map[string]Finding
 }
 
 // Err joins the errors of the client's own loops. It is nil if the client is ready. It leaves
@@ -57,9 +62,21 @@ func (c *Client) Health() Health {
 		Maintenance: c.maintainer.Health.Err(threshold),
 		Listener:    c.wakeUps.ListenerErr(threshold),
 	}
-	h.Destinations, h.Consume = c.consumer.Health(threshold)
+	if c.life.Stage() == lifecycle.Open && c.life.Background.Err() != nil {
+		h.Heartbeat, h.Maintenance = errContextEnded, errContextEnded
+	}
+	troubles, err := c.consumer.Health(threshold)
+	if h.Consume = err; len(troubles) > 0 {
+		h.Destinations, h.Findings = map[string]error{}, map[string]Finding{}
+	}
+	for topic, trouble := range troubles {
+		h.Destinations[topic], h.Findings[topic] = trouble.Err, newFinding(trouble.Finding)
+	}
 	return h
 }
+
+var errContextEnded = errors.New("the context given to New has ended, which stopped the client's background work: " +
+	"pass one that lasts as long as the client")
 
 // HealthHandler serves [Client.Health] in plain text, for a readiness probe. The
 // status is 200 while [Health.Err] is nil and the client is open, and 503 otherwise.
@@ -78,15 +95,29 @@ func (c *Client) HealthHandler() http.Handler {
 		if errors.Is(h.Listener, notify.ErrDeaf) {
 			body += fmt.Sprintf("subscribers are polling: %q\n", h.Listener)
 		}
-		for _, topic := range slices.Sorted(maps.Keys(h.Destinations)) {
-			body += fmt.Sprintf("the destination of %q is failing: %.200q\n", topic, h.Destinations[topic])
-		}
+		body += listFindings(h)
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		w.WriteHeader(status)
 		_, _ = w.Write([]byte(body)) // The prober may have gone.
 	})
+}
+
+// listFindings has a line for each of the first few troubled topics. A pattern can have thousands.
+func listFindings(h Health) (text string) {
+	const most = 20
+	for i, topic := range slices.Sorted(maps.Keys(h.Findings)) {
+		switch f := h.Findings[topic]; {
+		case i == most:
+			return text + fmt.Sprintf("and %d more topics\n", len(h.Findings)-most)
+		case f.State == TopicFailing:
+			text += fmt.Sprintf("the destination of %q is failing: %.200q\n", topic, h.Destinations[topic])
+		default:
+			text += fmt.Sprintf("topic %q is in state %s: %s %s\n", topic, f.State, f.Summary, f.Advice)
+		}
+	}
+	return text
 }
 
 // WithHealthThreshold sets how many failures in a row make a loop unhealthy. The

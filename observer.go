@@ -48,7 +48,7 @@ type EventKind string
 // its death, and so is its expiry under [WithDeadLetterOnExpiry].
 const (
 	EventDelivered     EventKind = "delivered"      // delivered and removed
-	EventFailed        EventKind = "failed"         // stored with an error, to be retried or as dead
+	EventFailed        EventKind = "failed"         // stored with an error, to be retried or as dead; not a snooze
 	EventDead          EventKind = "dead"           // made a dead letter, for any reason
 	EventExpired       EventKind = "expired"        // removed for outliving the ttl
 	EventLeaseAcquired EventKind = "lease acquired" // this client now holds the topic

@@ -35,6 +35,10 @@ CREATE TABLE outbox.pattern_consumers (
     like_pattern text    COLLATE "C" NOT NULL, -- the same, as LIKE takes it
     workers      integer NOT NULL,
     probation    integer NOT NULL, -- what a topic gets if the session dies while flushing it
+    exceptions   text[]  COLLATE "C" NOT NULL DEFAULT '{}', -- the topics that it leaves alone, as LIKE takes them
+    -- These are set while its batches of several topics all fail.
+    last_error    text NOT NULL DEFAULT '',
+    failing_since timestamptz,
     PRIMARY KEY (session_id, pattern)
 );
 

@@ -128,7 +128,7 @@ func (c *Claim) surveys(ctx context.Context, parts []*Claim, floors []*floor.Vie
 // noteState keeps what the claim's flush and commit will need to know of the survey.
 func (c *Claim) noteState(s *survey) {
 	c.Exclusive, c.Archive, c.OnProbation = s.Exclusive, s.Archive, s.Probation && c.req.ProbationRows > 0
-	c.now, c.troubles = s.Now.Time, troubles{crashed: s.Crashed, graceUsed: s.GraceUsed}
+	c.now, c.troubles = s.Now.Time, troubles{crashed: s.Crashed, graceUsed: s.GraceUsed, failing: s.Failing}
 	for _, id := range s.NearCrashes {
 		switch {
 		case c.req.ProbationRows == 0:

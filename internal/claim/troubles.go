@@ -11,8 +11,8 @@ import (
 // troubles is what has gone wrong on a topic since it last delivered. It is stored,
 // because it must hold across clients and restarts.
 type troubles struct {
-	// crashed and graceUsed are as the claim found them.
-	crashed, graceUsed bool
+	// crashed, graceUsed and failing are as the claim found them.
+	crashed, graceUsed, failing bool
 	// usedHere says that this claim has used the grace.
 	usedHere bool
 	// stuckIDs and trialIDs are the topic's messages that have been near several crashes.
@@ -31,6 +31,9 @@ func (c *Claim) Stuck() (ids []int64) {
 
 // OnTrial reports whether a message has itself been in flight at crashes, and has not been sent safely since.
 func (c *Claim) OnTrial(row *Row) bool { return slices.Contains(c.troubles.trialIDs, row.ID) }
+
+// InOutage reports whether some client has recorded that the destination is failing, and none has delivered since.
+func (c *Claim) InOutage() bool { return c.troubles.failing }
 
 // UseGrace reports whether the batch may have the one dead letter that OutageGrace
 // allows between two deliveries. delivered says that the batch has just had one.
@@ -54,7 +57,7 @@ func (c *Claim) UsedGrace() bool { return c.troubles.usedHere }
 
 // NoteDelivery has the commit clear the topic's troubles. Mostly there are none, and it writes nothing.
 func (c *Claim) NoteDelivery() {
-	if c.troubles.crashed || c.troubles.graceUsed {
+	if c.troubles.crashed || c.troubles.graceUsed || c.troubles.failing {
 		c.WithCommit(func(q *dbsqlc.Queries, ctx context.Context) error {
 			return q.ClearTroubles(ctx, c.troubles.usedHere, c.topic.name)
 		})

@@ -1,9 +1,7 @@
 package consume
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -151,27 +149,4 @@ func (c *Consumer) Process(ctx context.Context, name string, opts PassOptions) (
 		t.presence.noteCall(t.Claims.OpenClaims() + 1)
 	}
 	return result.Messages, result.Counts, result.err
-}
-
-// Health returns the errors that have come threshold times in a row: one of the
-// database, if there is any, and that of each topic's destination. A flush that is
-// running long counts as one of those.
-func (c *Consumer) Health(threshold int) (destinations map[string]error, database error) {
-	database = cmp.Or(c.poller.health.Err(threshold), c.scheduler.discoveryErr(threshold))
-	for _, t := range c.allTopics() {
-		if flusher := t.flusher.Load(); flusher != nil && *flusher == nil {
-			continue // Its flusher has been removed, so its last errors would never clear.
-		}
-		name := t.Name
-		if err := t.database.Err(threshold); err != nil {
-			database = fmt.Errorf("topic %q: %w", name, err)
-		}
-		if err := cmp.Or(t.LongFlush(), t.Destination.Err(threshold)); err != nil {
-			if destinations == nil {
-				destinations = map[string]error{}
-			}
-			destinations[name] = err
-		}
-	}
-	return destinations, database
 }

@@ -72,6 +72,8 @@ func (s *subscription) discover(ctx context.Context, ready bool) error {
 	if err := s.consumer.EnsureSchema(ctx); err != nil {
 		return err
 	}
+	// It may be long until the first pass, and operators must see the subscription meanwhile.
+	s.pattern.registering.Do(func() { s.consumer.register(ctx, passOrder{PassOptions: s.Pass, owner: s.owner, policy: s.Policy}) })
 	if err := s.saveForKnownTopics(ctx); err != nil {
 		return err
 	}

@@ -36,8 +36,9 @@ func (c *Consumer) mixedPass(ctx context.Context, members []member, order passOr
 	}
 	defer scope.end()
 
-	job, shares := c.job(ctx, owner, order), make([]claim.Share, len(members))
+	job, shares, topics := c.job(ctx, owner, order), make([]claim.Share, len(members)), make([]*topic, len(members))
 	for i, m := range members {
+		topics[i] = m.topic
 		plan := m.topic.Plan(rules.FreshOnly, nil)
 		order.allowance = m.allowance
 		job.Parts = append(job.Parts, delivery.Job{Topic: &m.topic.Topic, Policy: c.policy(m.topic, order.policy), Plan: plan})
@@ -55,8 +56,10 @@ func (c *Consumer) mixedPass(ctx context.Context, members []member, order passOr
 		return databaseFailed(errs.Topic(owner.Name, "claim", err))
 	}
 	batch := job.Batch
+	defer c.publishOutages(ctx, topics...) // Once the claim has given back its connection.
 	defer batch.Close(ctx)
 	for i, part := range batch.Parts {
+		topics[i].noteEmpty(part)
 		job.Parts[i].Batch = part
 		report.results[i] = passResult{Result: nothingToDeliver, found: part.Found, nextDue: part.NextDue, anyDue: part.AnyDue, exclusive: part.Exclusive}
 	}
@@ -78,13 +81,16 @@ func (c *Consumer) mixedPass(ctx context.Context, members []member, order passOr
 	job.Flusher = owner.currentFlusher()
 	results, err := c.Deliverer.DeliverMixed(ctx, scope, job)
 	report.failedWhole = errs.Topic(owner.Name, "flush", err)
+	if err != nil && ctx.Err() == nil {
+		noteFailedWhole(owner, topics, batch.Parts, results, err)
+	}
 	var retried []string
 	var settleErr error
 	for i, r := range results {
 		if report.results[i].Result = r; r.SettleErr != nil {
 			settleErr = r.SettleErr
 		} else if r.Claimed > 0 {
-			report.results[i].err = c.afterSettle(members[i].topic, r)
+			report.results[i].err = passErr(members[i].name, r)
 		}
 		if r.Retried > 0 {
 			retried = append(retried, members[i].name)

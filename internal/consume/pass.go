@@ -124,6 +124,10 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	if len(batch.Rows) == 0 {
 		t.Record(job.Plan, batch.Backlog, nil)
 		order.owner.noteDatabase(ctx, nil)
+		if order.IDs == nil {
+			t.noteEmpty(batch)
+			c.publishOutages(ctx, t)
+		}
 		return result, gap
 	}
 	if job.Flusher, err = c.flusherFor(order, batch, held); err != nil {
@@ -137,7 +141,8 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 		c.announce(ctx, t.Name)
 	}
 	order.owner.noteDatabase(ctx, result.SettleErr)
-	if result.err = c.afterSettle(t, result.Result); result.err != nil {
+	c.publishOutages(ctx, t)
+	if result.err = passErr(t.Name, result.Result); result.err != nil {
 		gap = 0
 	}
 	return result, gap
@@ -218,17 +223,12 @@ func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request, m
 	}
 }
 
-// afterSettle tells operators how the topic's destination is doing, and returns the pass's error.
-func (c *Consumer) afterSettle(t *topic, r delivery.Result) error {
-	flushErr := errs.Topic(t.Name, "flush", r.FlushErr)
+// passErr is the error of a pass whose batch was flushed, or nil.
+func passErr(topic string, r delivery.Result) error {
+	flushErr := errs.Topic(topic, "flush", r.FlushErr)
 	if r.Ending == delivery.Unsettled {
-		return errors.Join(flushErr, errs.Topic(t.Name, "settle", r.SettleErr))
+		return errors.Join(flushErr, errs.Topic(topic, "settle", r.SettleErr))
 	}
-	failing := ""
-	if err := t.Destination.Err(1); err != nil {
-		failing = c.DB.Storable(err.Error())
-	}
-	t.presence.noteDestination(failing)
 	return flushErr
 }
 

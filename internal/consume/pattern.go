@@ -32,8 +32,9 @@ type patternState struct {
 	// census covers the names that begin as the pattern does.
 	census *census.Census
 	// lookNow asks for a poll ahead of time, and polls counts those that failed.
-	lookNow nudge.Nudge
-	polls   health.Streak
+	lookNow     nudge.Nudge
+	polls       health.Streak
+	registering sync.Once
 	// skipped has the names of the exclusive topics that have been logged.
 	skipped sync.Map
 	// savedForKnown says that the next poll need not look for topics that lack the subscription's settings.

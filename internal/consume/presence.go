@@ -2,6 +2,7 @@ package consume
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,8 +30,11 @@ type presence struct {
 
 	mu   sync.Mutex
 	told session.TopicUse
-	// subscribed counts the workers of all the topic's subscriptions.
-	subscribed int
+	// subscribed counts the workers of all the subscriptions.
+	subscribed    int
+	subscriptions []*subscription
+	// except has the exceptions that all of a pattern's subscriptions share.
+	except []pattern.Pattern
 	// called says that Process has been called. callers is how many workers its
 	// callers count as, and callersAt when the session was last told so.
 	called    bool
@@ -79,28 +83,42 @@ func (p *presence) update(change func() (renew bool)) {
 	defer p.mu.Unlock()
 	wasPresent := p.isPresent()
 	renew := change()
-	use := session.TopicUse{Workers: p.subscribed, Probation: p.probation, LastError: p.lastError}
+	use := session.TopicUse{Workers: p.subscribed, Probation: p.probation, LastError: p.lastError, Except: p.except}
 	if p.subscribed == 0 {
 		use.Workers, use.WorkersFor = p.callers, callersLapse
 	}
 	switch present := p.isPresent(); {
 	case !present && wasPresent:
 		p.record.leave()
-	case present && (renew || !wasPresent || use != p.told):
+	case present && (renew || !wasPresent || !use.Equal(p.told)):
 		p.record.use(use)
 	}
 	p.told = use
 }
 
-// addWorkers counts a subscription's workers in or, with a negative n, out. It
-// returns how many there are now.
-func (p *presence) addWorkers(n int) (total int) {
+// join counts a subscription in.
+func (p *presence) join(s *subscription) {
+	p.update(func() bool { p.setSubscriptions(append(p.subscriptions, s)); return false })
+}
+
+// leave undoes join, and reports whether that was the last subscription.
+func (p *presence) leave(s *subscription) (last bool) {
 	p.update(func() bool {
-		p.subscribed += n
-		total = p.subscribed
+		p.setSubscriptions(slices.DeleteFunc(p.subscriptions, func(other *subscription) bool { return other == s }))
+		last = p.subscribed == 0
 		return false
 	})
-	return total
+	return last
+}
+
+func (p *presence) setSubscriptions(all []*subscription) {
+	p.subscriptions, p.subscribed, p.except = all, 0, nil
+	for i, s := range all {
+		if p.subscribed += s.Workers; i == 0 {
+			p.except = slices.Clone(s.Except)
+		}
+		p.except = slices.DeleteFunc(p.except, func(e pattern.Pattern) bool { return !slices.Contains(s.Except, e) })
+	}
 }
 
 // noteCall records a call of Process. Callers count as no workers until one is

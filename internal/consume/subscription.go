@@ -157,10 +157,14 @@ func (s *subscription) serveTopic() error {
 
 // countWorkersIn tells the other clients of the subscription's workers, until out is called.
 func (s *subscription) countWorkersIn() (out func()) {
-	s.owner.presence.addWorkers(s.Workers)
+	s.owner.presence.join(s)
 	return func() {
-		if s.owner.presence.addWorkers(-s.Workers) == 0 {
+		if s.owner.presence.leave(s) {
 			s.owner.database.Record(nil) // No loop is left to be unhealthy.
+			s.owner.shutOutSince.Store(nil)
+			if s.pattern != nil {
+				s.owner.presence.noteDestination("") // The pattern's next subscription starts afresh.
+			}
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/delivery"
@@ -26,6 +27,8 @@ type topic struct {
 	// database counts the failures of the library's own statements in the topic's passes.
 	// Under a pattern, only the topic that stands for it counts them.
 	database health.Streak
+	// shutOutSince is set while a shared subscription finds the topic exclusive, with no holder.
+	shutOutSince atomic.Pointer[time.Time]
 
 	mu     sync.Mutex
 	limits map[quota]*rateLimit

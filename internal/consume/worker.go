@@ -29,6 +29,11 @@ func (s *subscription) work(t *turn) {
 		}
 		started := time.Now()
 		report := s.makePass(t)
+		if s.pattern != nil {
+			s.notePattern(report.results...)
+		} else if !s.Exclusive {
+			s.owner.noteAdmission(report.results[0])
+		}
 		s.finish(t, &report, time.Since(started))
 		if !t.backlog {
 			s.consumer.gatherer.wait(s.waiting, report.gap-time.Since(started))
@@ -175,7 +180,12 @@ func (s *subscription) callEnded(of *delivery.Topic, r delivery.Result) {
 		s.ask(f.name, dueWork, now, now) // Its place is free, and its key may be.
 	})
 	s.owner.noteDatabase(s.ctx, r.SettleErr)
-	result.err = s.consumer.afterSettle(t, r)
+	if result.err = passErr(of.Name, r); of == &t.Topic { // Otherwise the pattern has forgotten the topic.
+		s.consumer.publishOutages(s.ctx, t)
+	}
+	if s.pattern != nil && r.Delivered > 0 {
+		s.notePattern(result)
+	}
 	s.logFailure(of.Name, result, wait)
 	s.consumer.announce(s.ctx, of.Name) // This subscription may be ending, so tell the others too.
 }

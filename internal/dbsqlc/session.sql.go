@@ -268,33 +268,46 @@ func (q *Queries) SaveConsumers(ctx context.Context, arg SaveConsumersParams) er
 
 const savePatternConsumers = `-- name: SavePatternConsumers :exec
 WITH gone AS (
-    DELETE FROM outbox.pattern_consumers c WHERE c.session_id = $1::bigint AND c.pattern = ANY ($6::text[]) RETURNING c.like_pattern
+    DELETE FROM outbox.pattern_consumers c WHERE c.session_id = $1::bigint AND c.pattern = ANY ($9::text[]) RETURNING c.like_pattern
 ), departed AS (
     INSERT INTO outbox.departures (is_pattern, name, left_at)
     SELECT DISTINCT true, g.like_pattern, statement_timestamp() FROM gone g ORDER BY g.like_pattern
     ON CONFLICT (is_pattern, name) DO UPDATE SET left_at = excluded.left_at
 )
-INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation)
-SELECT $1::bigint, unnest($2::text[]), unnest($3::text[]), unnest($4::integer[]), unnest($5::integer[])
-ON CONFLICT (session_id, pattern) DO UPDATE SET workers = excluded.workers, probation = excluded.probation
+INSERT INTO outbox.pattern_consumers AS c (session_id, pattern, like_pattern, workers, probation, exceptions, last_error, failing_since)
+SELECT $1::bigint, i.pattern, i.like_pattern, i.workers, i.probation,
+       -- The exceptions of all patterns come in one list, each beside the pattern that it is of.
+       ARRAY(SELECT e.exception FROM (SELECT unnest($2::text[]) AS pattern, unnest($3::text[]) AS exception) e WHERE e.pattern = i.pattern),
+       i.last_error, CASE WHEN i.last_error <> '' THEN clock_timestamp() END
+FROM (SELECT unnest($4::text[]) AS pattern, unnest($5::text[]) AS like_pattern, unnest($6::integer[]) AS workers,
+             unnest($7::integer[]) AS probation, unnest($8::text[]) AS last_error) i
+ON CONFLICT (session_id, pattern) DO UPDATE SET
+    workers = excluded.workers, probation = excluded.probation, exceptions = excluded.exceptions, last_error = excluded.last_error,
+    failing_since = CASE WHEN excluded.last_error <> '' THEN coalesce(c.failing_since, excluded.failing_since) END
 `
 
 type SavePatternConsumersParams struct {
 	SessionID    int64
+	Excepting    []string
+	Exceptions   []string
 	Patterns     []string
 	LikePatterns []string
 	Workers      []int32
 	Probations   []int32
+	LastErrors   []string
 	Gone         []string
 }
 
 func (q *Queries) SavePatternConsumers(ctx context.Context, arg SavePatternConsumersParams) error {
 	_, err := q.db.Exec(ctx, savePatternConsumers,
 		arg.SessionID,
+		arg.Excepting,
+		arg.Exceptions,
 		arg.Patterns,
 		arg.LikePatterns,
 		arg.Workers,
 		arg.Probations,
+		arg.LastErrors,
 		arg.Gone,
 	)
 	return err

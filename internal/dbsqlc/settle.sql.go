@@ -20,13 +20,25 @@ func (q *Queries) CheckToken(ctx context.Context, topic string, token int64) err
 }
 
 const clearTroubles = `-- name: ClearTroubles :exec
-UPDATE outbox.troubles t SET crashes = 0, grace_used = $1::boolean
+UPDATE outbox.troubles t SET crashes = 0, grace_used = $1::boolean, failing_since = NULL, failed_at = NULL, last_error = '', refusing = false
 WHERE t.topic = (SELECT x.topic FROM outbox.troubles x WHERE x.topic = $2::text FOR UPDATE SKIP LOCKED)
 `
 
 // Follows a delivery. If the row is locked, the next delivery does it.
 func (q *Queries) ClearTroubles(ctx context.Context, graceUsed bool, topic string) error {
 	_, err := q.db.Exec(ctx, clearTroubles, graceUsed, topic)
+	return err
+}
+
+const endOutages = `-- name: EndOutages :exec
+UPDATE outbox.troubles t SET failing_since = NULL, failed_at = NULL, last_error = ''
+WHERE t.topic = ANY (ARRAY(
+    SELECT x.topic FROM outbox.troubles x WHERE x.topic = ANY ($1::text[]) AND x.failing_since IS NOT NULL AND NOT x.refusing
+    FOR UPDATE SKIP LOCKED))
+`
+
+func (q *Queries) EndOutages(ctx context.Context, topics []string) error {
+	_, err := q.db.Exec(ctx, endOutages, topics)
 	return err
 }
 
@@ -110,6 +122,56 @@ func (q *Queries) Place(ctx context.Context, arg PlaceParams) error {
 		arg.Delays,
 	)
 	return err
+}
+
+const saveOutages = `-- name: SaveOutages :many
+INSERT INTO outbox.troubles AS t (topic, failing_since, failed_at, last_error, refusing)
+SELECT i.topic, clock_timestamp() - i.age, clock_timestamp(), i.last_error, i.refusing
+FROM (SELECT unnest($1::text[]) COLLATE "C" AS topic, unnest($2::bigint[]) AS grace_lock, unnest($3::interval[]) AS age,
+             unnest($4::text[]) AS last_error, unnest($5::boolean[]) AS refusing) i
+WHERE pg_try_advisory_xact_lock(i.grace_lock)
+ORDER BY i.topic
+ON CONFLICT (topic) DO UPDATE SET
+    failing_since = least(t.failing_since, excluded.failing_since), failed_at = excluded.failed_at,
+    last_error = excluded.last_error, refusing = t.refusing OR excluded.refusing
+RETURNING t.topic
+`
+
+type SaveOutagesParams struct {
+	Topics     []string
+	GraceLocks []int64
+	Ages       []time.Duration
+	LastErrors []string
+	Refusing   []bool
+}
+
+// Records that the topics' destinations are failing, and returns those that it wrote. An
+// outage keeps its first start. A claim that is using a topic's grace has its row locked
+// and may want another, so that topic is left out, or the two could deadlock.
+func (q *Queries) SaveOutages(ctx context.Context, arg SaveOutagesParams) ([]string, error) {
+	rows, err := q.db.Query(ctx, saveOutages,
+		arg.Topics,
+		arg.GraceLocks,
+		arg.Ages,
+		arg.LastErrors,
+		arg.Refusing,
+	)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var topic string
+		if err := rows.Scan(&topic); err != nil {
+			return nil, err
+		}
+		items = append(items, topic)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }
 
 const useGrace = `-- name: UseGrace :execrows

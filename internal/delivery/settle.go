@@ -9,6 +9,8 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
+	"github.com/pgoutbox/pgoutbox/internal/support/diagnosis"
+	"github.com/pgoutbox/pgoutbox/internal/verdict"
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
@@ -86,10 +88,15 @@ func (d *Delivery) conclude(ctx context.Context, stored bool) Result {
 	if result.Ending, result.LeastWait = Working, d.verdicts.LeastWait; d.verdicts.BackOff || !stored && d.lastErr != nil {
 		result.Ending = DestinationFailed
 	}
-	if sign := d.verdicts.Destination(); sign == rules.Works {
-		d.Topic.Destination.Record(nil)
-	} else if sign == rules.Fails && ctx.Err() == nil { // A caller that gave up says nothing of the destination.
-		d.Topic.Destination.Record(d.lastErr)
+	switch signs := d.verdicts.Signs(); {
+	case d.verdicts.Delivered() > 0:
+		d.Topic.Outage.Delivered()
+	case signs.Failed && d.lastErr != nil && ctx.Err() == nil: // A caller that gave up says nothing of the destination.
+		failure := diagnosis.Failure{Whole: signs.Whole, Err: d.lastErr}
+		if stored { // Otherwise the same messages will fail for the first time again.
+			failure.Firsts, failure.Deaths = signs.Firsts, result.Dead
+		}
+		d.Topic.Outage.Failed(failure, d.Batch.InOutage(), time.Now())
 	}
 	return result
 }
@@ -139,7 +146,7 @@ func (d *Delivery) decide(ctx context.Context) (moved, unmoved []claim.Placement
 
 // report counts what was committed into result, and tells the log and the observer.
 func (d *Delivery) report(ctx context.Context, result *Result) {
-	name, observer, logged := d.Topic.Name, d.deliverer.Observer, false
+	name, observer, logged, snoozed := d.Topic.Name, d.deliverer.Observer, false, 0
 	for i, fate := range d.verdicts.Fates {
 		level, what := zerolog.WarnLevel, "pgoutbox: a message failed, and will be retried"
 		switch fate.State {
@@ -148,7 +155,9 @@ func (d *Delivery) report(ctx context.Context, result *Result) {
 			result.Delivered++
 			result.Messages = d.sent[:result.Delivered]
 		case rules.Waits:
-			result.Retried++
+			if result.Retried++; verdict.Of(fate.Cause).Snoozed {
+				snoozed++
+			}
 		case rules.Dead:
 			result.Dead++
 			level, what = zerolog.ErrorLevel, "pgoutbox: a message was dead-lettered"
@@ -164,6 +173,6 @@ func (d *Delivery) report(ctx context.Context, result *Result) {
 	}
 
 	observer.Delivered(ctx, name, result.Messages)
-	observer.Failed(ctx, name, result.Retried+result.Dead)
+	observer.Failed(ctx, name, result.Retried-snoozed+result.Dead)
 	observer.Dead(ctx, name, result.Dead)
 }

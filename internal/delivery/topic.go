@@ -7,7 +7,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/claim"
 	"github.com/pgoutbox/pgoutbox/internal/rules"
-	"github.com/pgoutbox/pgoutbox/internal/support/health"
+	"github.com/pgoutbox/pgoutbox/internal/support/diagnosis"
 )
 
 // longestUsualFlush is when a flush counts as running long, unless half its timeout is sooner.
@@ -17,8 +17,8 @@ const longestUsualFlush = time.Minute
 type Topic struct {
 	Name   string
 	Claims *claim.Topic
-	// Destination counts the batches in a row of which nothing got through.
-	Destination health.Streak
+	// Outage follows the batches of which nothing got through.
+	Outage diagnosis.Tracker
 
 	mu    sync.Mutex
 	rules rules.Topic
@@ -85,19 +85,18 @@ func (t *Topic) LastTimedOut() bool {
 	return t.lastTimedOut
 }
 
-// LongFlush returns an error while a flush is running long. One that hangs would
-// otherwise show nowhere until it had timed out several times.
-func (t *Topic) LongFlush() error {
+// LongFlush returns an error while a flush is running long, and when that began. One that
+// hangs would otherwise show nowhere until it had timed out several times.
+func (t *Topic) LongFlush() (since time.Time, _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var longest time.Duration
 	for d, started := range t.flushing {
-		if age := time.Since(started); age >= min(d.Timeout/2, longestUsualFlush) {
-			longest = max(longest, age)
+		if time.Since(started) >= min(d.Timeout/2, longestUsualFlush) && (since.IsZero() || started.Before(since)) {
+			since = started
 		}
 	}
-	if longest == 0 {
-		return nil
+	if since.IsZero() {
+		return since, nil
 	}
-	return fmt.Errorf("a flush has been running for %v", longest.Round(time.Millisecond))
+	return since, fmt.Errorf("a flush has been running for %v", time.Since(since).Round(time.Millisecond))
 }

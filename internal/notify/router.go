@@ -148,9 +148,14 @@ func (r *Router) AfterAdd(ctx context.Context, tx dbwrap.Tx, topic string, defer
 	return r.transport.afterAdd(ctx, r, tx, topic, deferred)
 }
 
-// ListenerErr returns why LISTEN is not working, once it has failed threshold times in a row.
+var errEnded = errors.New("the context given to NewPGPubSub has ended, so no wake-up is heard: pass one that lasts as long as the client")
+
+// ListenerErr returns why LISTEN is not working, once it has failed threshold times in a row, or for good.
 func (r *Router) ListenerErr(threshold int) error {
 	for _, p := range r.postgres() {
+		if p.life.Err() != nil {
+			return errEnded
+		}
 		if err := p.listener.health.Err(threshold); err != nil {
 			return err
 		}

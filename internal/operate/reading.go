@@ -75,6 +75,9 @@ func (r *topicReading) addClient(row dbsqlc.TopicClientsRow) {
 		return
 	}
 	client := Consumer{row.Host, int(row.Pid), row.StartedAt.Time, row.SeenAt.Time, row.LastError, row.FailingSince.Time}
+	if row.OfPattern && r.Ready.N == 0 { // The error is the whole pattern's, and holds up only new messages.
+		client.LastError, client.FailingSince = "", time.Time{}
+	}
 	if row.Holds {
 		r.Holder = &client
 	}

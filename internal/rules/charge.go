@@ -69,30 +69,37 @@ func (b *Batch) Decide(useGrace func() bool) {
 // Delivered returns how many messages were.
 func (b *Batch) Delivered() int { return b.delivered }
 
-// Sign is what a batch has shown of its destination.
-type Sign uint8
+// Signs is what a batch that delivered nothing has shown of its destination. It is for
+// operators, and no rule depends on it.
+type Signs struct {
+	// Failed is false if its calls were only snoozed, detached or cancelled.
+	Failed bool
+	// Whole says that messages which are not known to be at fault cannot go either.
+	Whole bool
+	// Firsts counts the messages that failed and never had before.
+	Firsts int
+}
 
-const (
-	// NoSign follows calls that were only snoozed, detached or cancelled.
-	NoSign Sign = iota
-	// Works follows a delivery. A permanent refusal shows it as well.
-	Works
-	// Fails says that there were failures, and nothing got through.
-	Fails
-)
-
-// Destination is for health checks. No rule depends on it.
-func (b *Batch) Destination() Sign {
-	switch {
-	case b.delivered > 0:
-		return Works
-	case b.BackOff || b.failed():
-		return Fails
-	case slices.ContainsFunc(b.Fates, func(f Fate) bool { return f.State == Dead }):
-		return Works
-	default:
-		return NoSign
+// Signs must follow [Batch.Decide].
+func (b *Batch) Signs() Signs {
+	s, untouched := Signs{Failed: b.BackOff || b.failed()}, false
+	for i, fate := range b.Fates {
+		m, v := b.msgs[i], verdict.Of(fate.Cause)
+		switch {
+		case fate.State == Untouched:
+			untouched = true
+			// On an exclusive topic, one message holds back all the others that have no key.
+			if at, stopped := b.stoppedAt[""]; stopped && m.Key == "" && slices.Contains(b.blamed, at) {
+				s.Whole = true
+			}
+		case fate.State == Dead, fate.State == Waits && !v.Snoozed:
+			if s.Failed = true; m.FailingFor == 0 || v.Permanent && m.Attempts == 0 {
+				s.Firsts++
+			}
+		}
 	}
+	s.Whole = s.Whole || b.BackOff && (untouched || len(b.blamed) == 0)
+	return s
 }
 
 // failed reports whether the batch had a failure that a retry might mend.

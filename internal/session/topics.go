@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
@@ -18,8 +19,16 @@ type TopicUse struct {
 	WorkersFor time.Duration
 	// Probation is how many messages must be flushed one at a time if the client dies.
 	Probation int32
-	// LastError is set while all its flushes fail.
+	// LastError is set while nothing that it sends gets through.
 	LastError string
+	// Except has the topics that a pattern leaves alone.
+	Except []pattern.Pattern
+}
+
+// Equal reports whether two uses would be stored alike.
+func (u TopicUse) Equal(other TopicUse) bool {
+	return u.Workers == other.Workers && u.WorkersFor == other.WorkersFor && u.Probation == other.Probation &&
+		u.LastError == other.LastError && slices.Equal(u.Except, other.Except)
 }
 
 // subject is what a use is of: a topic or, if that is "", a pattern.
@@ -40,7 +49,7 @@ func (s *Session) Save(ctx context.Context, topic string) error {
 }
 
 // UsePattern is [Session.Use] for all the topics that match. It is stored as one row of
-// the table pattern_consumers, which has only Workers and Probation.
+// the table pattern_consumers, which has no WorkersFor.
 func (s *Session) UsePattern(p pattern.Pattern, use TopicUse) { s.use(subject{pattern: p}, use) }
 
 // LeavePattern undoes UsePattern.
@@ -98,6 +107,11 @@ func (s *Session) saveUses(ctx context.Context, term *Term) (err error) {
 			patterns.LikePatterns = append(patterns.LikePatterns, of.pattern.Like())
 			patterns.Workers = append(patterns.Workers, int32(use.Workers))
 			patterns.Probations = append(patterns.Probations, use.Probation)
+			patterns.LastErrors = append(patterns.LastErrors, use.LastError)
+			for _, except := range use.Except {
+				patterns.Excepting = append(patterns.Excepting, of.pattern.String())
+				patterns.Exceptions = append(patterns.Exceptions, except.Like())
+			}
 		default:
 			patterns.Gone = append(patterns.Gone, of.pattern.String())
 		}

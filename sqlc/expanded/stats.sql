@@ -125,16 +125,20 @@ ORDER BY h.message_id LIMIT @max_rows::bigint;
 WITH by_name AS (
     SELECT x.topic, x.session_id, x.last_error, x.failing_since FROM outbox.consumers x WHERE x.topic = ANY (@topics::text[])
 ), by_pattern AS (
-    SELECT n.topic, p.session_id
-    FROM (SELECT unnest(@topics::text[]) COLLATE "C" AS topic) n JOIN outbox.pattern_consumers p ON n.topic LIKE p.like_pattern
+    -- Of two patterns on one client, the longer wins.
+    SELECT DISTINCT ON (n.topic, p.session_id) n.topic, p.session_id, p.last_error, p.failing_since
+    FROM (SELECT unnest(@topics::text[]) COLLATE "C" AS topic) n
+    JOIN outbox.pattern_consumers p ON n.topic LIKE p.like_pattern AND NOT n.topic LIKE ANY (p.exceptions)
     WHERE (SELECT x.exclusive FROM outbox.topics x WHERE x.name = n.topic) IS NOT TRUE
-    EXCEPT SELECT b.topic, b.session_id FROM by_name b
+    ORDER BY n.topic, p.session_id, length(p.pattern) DESC
 ), consuming AS (
-    SELECT b.topic, b.session_id, b.last_error, b.failing_since FROM by_name b
-    UNION ALL SELECT p.topic, p.session_id, '', NULL FROM by_pattern p
+    SELECT coalesce(b.topic, p.topic) AS topic, coalesce(b.session_id, p.session_id) AS session_id, b.topic IS NULL AS of_pattern,
+           coalesce(b.last_error, p.last_error) AS last_error, CASE WHEN b.topic IS NULL THEN p.failing_since ELSE b.failing_since END AS failing_since
+    FROM by_name b FULL JOIN by_pattern p ON p.topic = b.topic AND p.session_id = b.session_id
 )
 SELECT coalesce(c.topic, t.name)::text AS topic, (c.topic IS NOT NULL)::boolean AS consumes, (t.name IS NOT NULL)::boolean AS holds,
        s.host, s.pid, s.started_at, s.seen_at, coalesce(c.last_error, '')::text AS last_error, c.failing_since::timestamptz AS failing_since,
+       coalesce(c.of_pattern, false)::boolean AS of_pattern,
        (s.id IN (
         SELECT l.id FROM outbox.live_sessions l WHERE NOT pg_is_in_recovery()
         UNION ALL SELECT l.id FROM outbox.sessions l WHERE pg_is_in_recovery() AND l.expires_at > clock_timestamp()))::boolean AS live,

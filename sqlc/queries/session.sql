@@ -47,9 +47,16 @@ WITH gone AS (
     SELECT DISTINCT true, g.like_pattern, statement_timestamp() FROM gone g ORDER BY g.like_pattern
     ON CONFLICT (is_pattern, name) DO UPDATE SET left_at = excluded.left_at
 )
-INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation)
-SELECT @session_id::bigint, unnest(@patterns::text[]), unnest(@like_patterns::text[]), unnest(@workers::integer[]), unnest(@probations::integer[])
-ON CONFLICT (session_id, pattern) DO UPDATE SET workers = excluded.workers, probation = excluded.probation;
+INSERT INTO outbox.pattern_consumers AS c (session_id, pattern, like_pattern, workers, probation, exceptions, last_error, failing_since)
+SELECT @session_id::bigint, i.pattern, i.like_pattern, i.workers, i.probation,
+       -- The exceptions of all patterns come in one list, each beside the pattern that it is of.
+       ARRAY(SELECT e.exception FROM (SELECT unnest(@excepting::text[]) AS pattern, unnest(@exceptions::text[]) AS exception) e WHERE e.pattern = i.pattern),
+       i.last_error, CASE WHEN i.last_error <> '' THEN clock_timestamp() END
+FROM (SELECT unnest(@patterns::text[]) AS pattern, unnest(@like_patterns::text[]) AS like_pattern, unnest(@workers::integer[]) AS workers,
+             unnest(@probations::integer[]) AS probation, unnest(@last_errors::text[]) AS last_error) i
+ON CONFLICT (session_id, pattern) DO UPDATE SET
+    workers = excluded.workers, probation = excluded.probation, exceptions = excluded.exceptions, last_error = excluded.last_error,
+    failing_since = CASE WHEN excluded.last_error <> '' THEN coalesce(c.failing_since, excluded.failing_since) END;
 
 -- name: FindAbandoned :one
 -- Whether anything is left of clients that are gone or frozen. Mostly nothing is.

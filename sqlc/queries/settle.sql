@@ -54,5 +54,26 @@ ON CONFLICT (topic) DO UPDATE SET grace_used = true WHERE NOT t.grace_used OR @r
 
 -- name: ClearTroubles :exec
 -- Follows a delivery. If the row is locked, the next delivery does it.
-UPDATE outbox.troubles t SET crashes = 0, grace_used = @grace_used::boolean
+UPDATE outbox.troubles t SET crashes = 0, grace_used = @grace_used::boolean, failing_since = NULL, failed_at = NULL, last_error = '', refusing = false
 WHERE t.topic = (SELECT x.topic FROM outbox.troubles x WHERE x.topic = @topic::text FOR UPDATE SKIP LOCKED);
+
+-- name: SaveOutages :many
+-- Records that the topics' destinations are failing, and returns those that it wrote. An
+-- outage keeps its first start. A claim that is using a topic's grace has its row locked
+-- and may want another, so that topic is left out, or the two could deadlock.
+INSERT INTO outbox.troubles AS t (topic, failing_since, failed_at, last_error, refusing)
+SELECT i.topic, clock_timestamp() - i.age, clock_timestamp(), i.last_error, i.refusing
+FROM (SELECT unnest(@topics::text[]) COLLATE "C" AS topic, unnest(@grace_locks::bigint[]) AS grace_lock, unnest(@ages::interval[]) AS age,
+             unnest(@last_errors::text[]) AS last_error, unnest(@refusing::boolean[]) AS refusing) i
+WHERE pg_try_advisory_xact_lock(i.grace_lock)
+ORDER BY i.topic
+ON CONFLICT (topic) DO UPDATE SET
+    failing_since = least(t.failing_since, excluded.failing_since), failed_at = excluded.failed_at,
+    last_error = excluded.last_error, refusing = t.refusing OR excluded.refusing
+RETURNING t.topic;
+
+-- name: EndOutages :exec
+UPDATE outbox.troubles t SET failing_since = NULL, failed_at = NULL, last_error = ''
+WHERE t.topic = ANY (ARRAY(
+    SELECT x.topic FROM outbox.troubles x WHERE x.topic = ANY (@topics::text[]) AND x.failing_since IS NOT NULL AND NOT x.refusing
+    FOR UPDATE SKIP LOCKED));

@@ -305,7 +305,10 @@ CREATE TABLE outbox.pattern_consumers (
     pattern text NOT NULL COLLATE pg_catalog."C",
     like_pattern text NOT NULL COLLATE pg_catalog."C",
     workers integer NOT NULL,
-    probation integer NOT NULL
+    probation integer NOT NULL,
+    exceptions text[] DEFAULT '{}'::text[] NOT NULL COLLATE pg_catalog."C",
+    last_error text DEFAULT ''::text NOT NULL,
+    failing_since timestamp with time zone
 );
 CREATE TABLE outbox.pauses (
     topic text NOT NULL COLLATE pg_catalog."C",
@@ -387,36 +390,38 @@ CREATE TABLE outbox.waiting (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false', toast.vacuum_truncate='false');
-INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-31 07:15:51.944151+00', '2026-12-31 07:15:51.94877+00', '01a2caf4-8405-7a0b-b2fc-6937373468b2', 0, 'events', '', NULL, '\x6172636869766564');
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key, alive_until, detached_at) VALUES (2, 1, 1, '2026-12-31 07:15:52.166205+00', 32, 'events', 'stuck', NULL, '2026-12-31 07:15:52.166525+00');
-INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 3595109705974000403, 1, NULL, 1000, '', NULL);
-INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-31 07:15:52.143892+00');
-INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-31 07:15:51.909452+00', '2026-12-31 07:15:51.937746+00', '01a2caf4-83e4-7077-8c57-c6672372df1a', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
-INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-31 07:15:51.943835+00');
-INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (true, 'tenant.%', '2026-12-31 07:15:52.168093+00');
-INSERT INTO outbox.epoch (only_row, value) VALUES (true, 1392299283682974401);
-INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-07 07:15:51.949295+00');
-INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-31 07:15:51.951715+00');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-31 07:15:51.95097+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-31 07:15:51.95098+00', NULL, '01a2caf4-840e-700c-8bcc-dc8880764a38', 3, 'events', '', NULL, '\x757267656e74');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-31 07:15:51.955472+00', NULL, '01a2caf4-8412-7dc9-b883-c019a4bca71e', 0, 'ledger', '', NULL, '\x6669727374');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-31 07:15:51.95549+00', NULL, '01a2caf4-8412-7dcb-9b16-26bd1a6345b2', 0, 'ledger', '', NULL, '\x7365636f6e64');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-31 07:15:51.957637+00', NULL, '01a2caf4-8415-76f8-b7b1-ccedbe753241', 0, 'orders', '', NULL, '\x706f69736f6e');
-INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation) VALUES (3595109705974000403, 'tenant.*', 'tenant.%', 1, 100);
-INSERT INTO outbox.pauses (topic, paused_at) VALUES ('ledger', '2026-12-31 07:15:52.167579+00');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 07:15:51.81127');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 07:15:51.817538');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 07:15:51.856449');
-INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (3595109705974000403, 'vm', 13406, '2026-12-31 07:15:52.122635+00', '2026-12-31 07:15:52.127362+00', '2026-12-31 07:16:22.127362+00', true, true, '00:00:00');
+INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-31 07:33:11.900992+00', '2026-12-31 07:33:11.906363+00', '01a2cb04-625a-7261-952c-3aa456462763', 0, 'events', '', NULL, '\x6172636869766564');
+INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key, alive_until, detached_at) VALUES (2, 1, 1, '2026-12-31 07:33:12.159265+00', 32, 'events', 'stuck', NULL, '2026-12-31 07:33:12.159567+00');
+INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 5268041134266794795, 1, NULL, 1000, '', NULL);
+INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-31 07:33:12.128184+00');
+INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-31 07:33:11.869007+00', '2026-12-31 07:33:11.893718+00', '01a2cb04-623b-7c61-935a-78e564d8c7f1', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
+INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-31 07:33:11.900508+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'events', '2026-12-31 07:33:11.916683+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'orders', '2026-12-31 07:33:12.035031+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (true, 'tenant.%', '2026-12-31 07:33:12.16118+00');
+INSERT INTO outbox.epoch (only_row, value) VALUES (true, 7417081656959642049);
+INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-07 07:33:11.906935+00');
+INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-31 07:33:11.909606+00');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-31 07:33:11.908841+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-31 07:33:11.908852+00', NULL, '01a2cb04-6263-7b88-abfb-d854b91bd263', 3, 'events', '', NULL, '\x757267656e74');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-31 07:33:11.914051+00', NULL, '01a2cb04-6269-7597-a9c9-79c985207928', 0, 'ledger', '', NULL, '\x6669727374');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-31 07:33:11.914077+00', NULL, '01a2cb04-6269-7599-a133-a8fe7f8c66c8', 0, 'ledger', '', NULL, '\x7365636f6e64');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-31 07:33:11.918188+00', NULL, '01a2cb04-626d-7e9c-959c-a3d2e6d47662', 0, 'orders', '', NULL, '\x706f69736f6e');
+INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation, exceptions, last_error, failing_since) VALUES (5268041134266794795, 'tenant.*', 'tenant.%', 1, 100, '{}', '', NULL);
+INSERT INTO outbox.pauses (topic, paused_at) VALUES ('ledger', '2026-12-31 07:33:12.160669+00');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 07:33:11.791611');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 07:33:11.796659');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 07:33:11.826528');
+INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (5268041134266794795, 'vm', 3098, '2026-12-31 07:33:12.117026+00', '2026-12-31 07:33:12.122132+00', '2026-12-31 07:33:42.122132+00', true, true, '00:00:00');
 INSERT INTO outbox.settings (only_row, dedup_window, dead_retention, inbox_retention, max_payload, schema_version, oldest_client) VALUES (true, '876000:00:00', '876000:00:00', '876000:00:00', 67108864, 2, 1);
-INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-31 07:15:52.157508+00');
+INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-31 07:33:12.150385+00');
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('events', false, false, NULL, 0, false, '876000:00:00', false, 0, '876000:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('ledger', false, true, NULL, 1, false, '00:00:00', false, 0, '00:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('orders', false, false, NULL, 0, false, '00:00:00', false, 0, '00:00:00', 1000);
 INSERT INTO outbox.troubles (topic, grace_used, crashes, failing_since, failed_at, last_error, refusing) VALUES ('orders', false, 2, NULL, NULL, '', false);
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-31 07:15:51.944135+00', '2026-12-31 07:15:51.944135+00', NULL, '2026-12-31 07:15:51.949476+00', '01a2caf4-8405-7a03-bf69-cfbf72eb3ab3', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-31 07:15:51.944147+00', '2026-12-31 07:15:51.944147+00', NULL, NULL, '01a2caf4-8405-7a0a-9f43-3d6810df8c2f', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-31 07:15:51.950865+00', '2126-12-07 07:15:51.950854+00', '2126-12-07 07:15:51.950854+00', NULL, '01a2caf4-840e-700e-bae6-1c4f1017b8a4', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-31 07:33:11.900972+00', '2026-12-31 07:33:11.900972+00', NULL, '2026-12-31 07:33:11.90713+00', '01a2cb04-625a-7257-ac97-2d4be215f5a5', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-31 07:33:11.900987+00', '2026-12-31 07:33:11.900987+00', NULL, NULL, '01a2cb04-625a-725f-89a3-a6a7b8d7ba09', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-31 07:33:11.908712+00', '2126-12-07 07:33:11.908699+00', '2126-12-07 07:33:11.908699+00', NULL, '01a2cb04-6263-7b8a-be17-b97c97bfd789', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
 SELECT pg_catalog.setval('outbox.message_ids', 10, true);
 SELECT pg_catalog.setval('outbox.pgoutbox_migrations_id_seq', 3, true);
 ALTER TABLE ONLY outbox.archive

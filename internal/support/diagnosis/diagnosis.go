@@ -2,7 +2,7 @@
 // about it. The statistics and a client's health both get their findings here. The
 // command, the dashboard and the metrics only show them, so they cannot disagree.
 //
-// It is pure: it reads no database and no clock, and has no locks.
+// It reads no database and no clock. Its only lock is a [Tracker]'s.
 package diagnosis
 
 import (

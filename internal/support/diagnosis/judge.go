@@ -114,6 +114,15 @@ func OfOutage(o Outage) Finding {
 	return found
 }
 
+// OfLongFlush is the finding of a client whose flush has been running since long ago.
+func OfLongFlush(since time.Time) Finding {
+	return Finding{
+		State: Behind, Severity: Warning, Since: since,
+		Summary: "A flush is running long, and the messages of its batch wait for it.",
+		Advice:  "Look for a call that hangs. It ends at the flush timeout.",
+	}
+}
+
 // ofMessages finds what is the matter with some of the topic's messages.
 func (f Facts) ofMessages() (found []Finding) {
 	add := func(state State, t Trouble, severity Severity, summary, advice string) {
