@@ -31,12 +31,21 @@ func WithAutoMigrate(on bool) OutboxOpt {
 // do not queue behind it. It also restores the schema's own rows, if its tables were
 // truncated or came from a schema-only dump. With nothing to do it runs no DDL. It returns
 // [ErrForeignSchema] or [ErrSchemaTooNew] for a schema that it must leave alone.
+//
+// If there are many dead letters or archived messages, an upgrade leaves out the indexes
+// for [Client.Find]. Migrate then builds them concurrently, which holds up no producer or
+// flush, but waits for the database's open transactions. New does that in the background.
 func Migrate(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) error {
 	config, migrations, err := configureOn(pool, opts)
 	if err != nil {
 		return err
 	}
-	return errs.Schema(config.schema.Name(), migrations.Apply(ctx, dbwrap.New(pool, config.schema)))
+	db := dbwrap.New(pool, config.schema)
+	db.Log = config.log
+	if err = migrations.Apply(ctx, db); err == nil {
+		err = migrations.BuildIndexes(ctx, db)
+	}
+	return errs.Schema(config.schema.Name(), err)
 }
 
 // SchemaStatus compares a database with this version of the library. A migration
@@ -67,6 +76,9 @@ func MigrationStatus(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt)
 //
 // Each version has its own BEGIN and COMMIT. For a tool that wraps the script in a
 // transaction, use "pgoutbox migrate sql" with --no-transaction or --format goose.
+//
+// On large tables the script leaves out the indexes for [Client.Find], which cannot be built
+// concurrently in a transaction. Call Migrate afterwards, or see "pgoutbox migrate sql --indexes".
 func MigrationSQL(after int64, opts ...OutboxOpt) (string, error) {
 	_, migrations, err := configure(opts)
 	if err != nil {

@@ -90,6 +90,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) (*Client, e
 	c := &Client{config: config, life: lifecycle.New(ctx)}
 	c.assemble(producerDB, db, setup)
 	c.life.InBackground(c.runBackground)
+	c.life.InBackground(setup.BuildIndexes)
 	return c, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
 	"github.com/pgoutbox/pgoutbox"
@@ -19,15 +20,16 @@ func newMigrateCommand(g *globals) *cobra.Command {
 		Short: "Install or upgrade the outbox's schema",
 		Long: `Install or upgrade the outbox's schema.
 
-It is safe to repeat, and to run from several places at once.`,
+It is safe to repeat, and to run from several places at once. If the dead letters or
+the archive are large, it then builds their indexes, while producers and consumers go on.`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return g.migrate(cmd.Context(), cmd.OutOrStdout()) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return g.migrate(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr()) },
 	}
 	cmd.AddCommand(newMigrateStatusCommand(g), newMigrateSQLCommand(g))
 	return cmd
 }
 
-func (g *globals) migrate(ctx context.Context, out io.Writer) error {
+func (g *globals) migrate(ctx context.Context, out, notes io.Writer) error {
 	pool, err := g.openPool(ctx)
 	if err != nil {
 		return err
@@ -37,7 +39,8 @@ func (g *globals) migrate(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := pgoutbox.Migrate(ctx, pool, pgoutbox.WithSchema(g.schema)); err != nil {
+	log := zerolog.New(zerolog.ConsoleWriter{Out: notes, NoColor: true, PartsOrder: []string{zerolog.MessageFieldName}})
+	if err := pgoutbox.Migrate(ctx, pool, pgoutbox.WithSchema(g.schema), pgoutbox.WithLogger(log)); err != nil {
 		return err
 	}
 	switch {

@@ -45,21 +45,40 @@ func (m *Migrations) Apply(ctx context.Context, db *dbwrap.DB) error {
 	}
 }
 
-// tryApply migrates unless another client is doing so. The lock belongs to a
-// transaction on a connection of its own, which also works behind a pooler.
-func (m *Migrations) tryApply(ctx context.Context, db *dbwrap.DB) (done bool, err error) {
+// tryGuard takes the lock for a purpose, unless another client has it. The lock belongs to
+// a transaction on a connection of its own, which also works behind a pooler.
+//
+// That transaction is left with no snapshot, which a concurrent build of an index would wait
+// for. A statement with arguments keeps its own until the next one, so such a one is not last.
+func (m *Migrations) tryGuard(ctx context.Context, db *dbwrap.DB, purpose string) (release func(), locked bool, err error) {
 	guard, err := dbwrap.Connect(ctx, db.Pool)
 	if err != nil {
+		return nil, false, err
+	}
+	release = func() {
+		dbwrap.Rollback(ctx, guard)
+		dbwrap.Disconnect(guard)
+	}
+	if err = execute(ctx, guard, dbwrap.Begin+"; "+noTimeouts); err == nil {
+		locked, err = m.schema.On(guard).TryLock(ctx, m.schema.LockKey(purpose, ""))
+	}
+	if locked {
+		err = execute(ctx, guard, "SELECT")
+	}
+	if !locked || err != nil {
+		release()
+		return nil, false, err
+	}
+	return release, true, nil
+}
+
+// tryApply migrates unless another client is doing so.
+func (m *Migrations) tryApply(ctx context.Context, db *dbwrap.DB) (done bool, err error) {
+	release, locked, err := m.tryGuard(ctx, db, "migrate")
+	if !locked {
 		return false, err
 	}
-	defer dbwrap.Disconnect(guard)
-	defer dbwrap.Rollback(ctx, guard)
-	if _, err := guard.Exec(ctx, dbwrap.Begin+"; "+noTimeouts); err != nil {
-		return false, err
-	}
-	if locked, err := m.schema.On(guard).TryLock(ctx, m.schema.LockKey("migrate", "")); !locked {
-		return false, err
-	}
+	defer release()
 	state, err := m.Inspect(ctx, db)
 	if err != nil {
 		return false, err

@@ -9,12 +9,14 @@
 //     can start a client.
 //   - Producers queue behind a migration that waits for a lock. So it waits
 //     100 ms at most, and is then tried again.
+//   - Nothing waits in the database for a concurrent build of an index. The build
+//     would wait for that statement's snapshot in turn. See [Migrations.BuildIndexes].
 //
 // # Lock order
 //
-// In PostgreSQL: the advisory lock that lets one client migrate, which is only
-// ever tried, and then the locks of the DDL, or the one for restoring rows. In Go: Setup.turn,
-// which is held across statements, and under which no other package's lock is taken.
+// In PostgreSQL: the advisory lock that lets one client migrate, or the one for building
+// indexes, which are only ever tried, and then the locks of the DDL, or the one for restoring rows.
+// In Go: Setup.turn, which is held across statements, and under which no other package's lock is taken.
 package schema
 
 import (

@@ -82,6 +82,8 @@ type Setup struct {
 	db         *dbwrap.DB
 	migrations *Migrations
 	settings   Settings
+	// lacksIndexes says that the client may migrate, and had indexes to build when it started.
+	lacksIndexes bool
 
 	turn chan struct{} // a lock that can be waited for with a context
 	done atomic.Bool
@@ -95,12 +97,25 @@ func Start(ctx context.Context, db *dbwrap.DB, migrations *Migrations, settings 
 		if err := migrations.Apply(ctx, db); err != nil {
 			return nil, errs.Schema(db.Schema.Name(), err)
 		}
+		missing, err := migrations.indexesToBuild(ctx, db)
+		s.lacksIndexes = err != nil || len(missing) > 0 // The client works without them, so an error can wait.
 	}
 	err := s.Ensure(ctx)
 	if err != nil && (mayMigrate || errors.Is(err, errs.ErrForeignSchema) || errors.Is(err, errs.ErrSchemaTooNew)) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// BuildIndexes is the part of the setup that nothing waits for. A failure is logged, and
+// left for the next client that starts.
+func (s *Setup) BuildIndexes(ctx context.Context) {
+	if !s.lacksIndexes {
+		return
+	}
+	if err := s.migrations.BuildIndexes(ctx, s.db); err != nil && ctx.Err() == nil {
+		s.db.Log.Warn().Err(errs.Schema(s.db.Schema.Name(), err)).Msg(`pgoutbox: could not build an index; run "pgoutbox migrate"`)
+	}
 }
 
 // Done reports whether Ensure has succeeded.

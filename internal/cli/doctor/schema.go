@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/pgoutbox/pgoutbox"
@@ -46,7 +47,33 @@ func (e *exam) schema(ctx context.Context) ([]Finding, error) {
 		return []Finding{warning(fmt.Sprintf("Schema %q is at version %d, which is newer than this pgoutbox, but compatible.", e.Schema, status.Current),
 			"Upgrade this command, so that it checks all of the schema.")}, nil
 	}
-	return nil, nil
+	return e.indexes(ctx)
+}
+
+// indexes looks for those that a migration leaves out on large tables.
+func (e *exam) indexes(ctx context.Context) ([]Finding, error) {
+	script, err := pgoutbox.MigrationSQL(0, pgoutbox.WithSchema(e.Schema))
+	if err != nil {
+		return nil, err
+	}
+	missing, err := schema.MissingIndexes(ctx, e.pool, script)
+	if err != nil || len(missing) == 0 {
+		return nil, err
+	}
+	var problems, statements []string
+	for _, index := range missing {
+		problem := " is missing"
+		if index.Invalid {
+			problem = " is invalid"
+		}
+		problems, statements = append(problems, index.Name+problem), append(statements, index.Statements()...)
+	}
+	if slices.ContainsFunc(missing, func(i schema.Index) bool { return i.Building }) {
+		return []Finding{warning("The indexes for finding a dead or archived message are being built, and searches are slow until then.",
+			"Wait. A build waits for the transactions that were open before it: see the view pg_stat_progress_create_index.")}, nil
+	}
+	return []Finding{warning("Finding a dead or archived message is slow: the index "+strings.Join(problems, ", ")+".",
+		"As the schema's owner, run "+e.command("migrate")+", or each of these by itself: "+strings.Join(statements, " "))}, nil
 }
 
 // outboxRelations names the tables, views and sequences that the migrations create.
