@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,34 +36,47 @@ func newDeadCommand(g *globals) *cobra.Command {
 // deadSelection holds the flags that choose dead letters.
 type deadSelection struct {
 	cmd           *cobra.Command
-	ids           []int64
-	key           string
+	ids           []string
+	content       *contentFlags
 	since, before terminal.Moment
 }
 
 func selectDead(cmd *cobra.Command) *deadSelection {
-	s := &deadSelection{cmd: cmd}
-	cmd.Flags().Int64SliceVar(&s.ids, "id", nil, "only these message `ids`, separated by commas")
-	cmd.Flags().Lookup("id").DefValue = "" // or help shows "(default [])"
-	cmd.Flags().StringVar(&s.key, "key", "", "only the messages of this `key`")
+	s := &deadSelection{cmd: cmd, content: pickByContent(cmd, "key", "event-id", "header", "error")}
+	cmd.Flags().StringSliceVar(&s.ids, "id", nil, "only these message `ids`, separated by commas")
 	cmd.Flags().Var(&s.since, "since", "only those that died since this time, date or duration ago")
 	cmd.Flags().Var(&s.before, "before", "only those that died before this time, date or duration ago")
-	commandLineOnly(cmd, "id", "key", "since", "before")
+	commandLineOnly(cmd, "id", "since", "before")
 	return s
 }
 
 // filter leaves out what dies after now, so that a change reaches only what was counted.
 func (s *deadSelection) filter(now time.Time, args []string) (pgoutbox.DeadFilter, error) {
-	f := pgoutbox.DeadFilter{IDs: s.ids, Key: s.key}
+	picked, err := s.content.filter()
+	f := pgoutbox.DeadFilter{Key: picked.Key, EventID: picked.EventID, Headers: picked.Headers, Error: picked.Error}
+	if err := errors.Join(err, refuseEmpty(s.cmd, map[string]string{"id": strings.Join(s.ids, "")})); err != nil {
+		return f, err
+	}
 	if len(args) > 0 {
 		f.Topic = args[0]
 	}
-	if s.cmd.Flags().Changed("key") && s.key == "" {
-		return f, errors.New("--key is empty")
+	for _, text := range s.ids {
+		id, err := parseDeadID(text)
+		if err != nil {
+			return f, err
+		}
+		f.IDs = append(f.IDs, id)
 	}
-	var err error
 	f.Since, f.Before, err = period(now, &s.since, &s.before)
 	return f, err
+}
+
+// parseDeadID is parseID, with a hint for an event id given in its place.
+func parseDeadID(text string) (int64, error) {
+	if id, err := parseEventID(text); err == nil {
+		return 0, fmt.Errorf(`%q is an event id, and not a message id: see "pgoutbox find %s"`, text, id)
+	}
+	return parseID(strings.TrimSpace(text))
 }
 
 func newDeadListCommand(g *globals) *cobra.Command {
@@ -70,6 +84,7 @@ func newDeadListCommand(g *globals) *cobra.Command {
 	selection := selectDead(op.cmd)
 	var p page
 	p.addFlags(op.cmd)
+	newest := op.cmd.Flags().Bool("newest", false, "start from the highest id")
 	return op.runs(func(ctx context.Context, args []string) error {
 		now, err := op.now(ctx)
 		if err != nil {
@@ -79,7 +94,7 @@ func newDeadListCommand(g *globals) *cobra.Command {
 		if err := errors.Join(err, p.check()); err != nil {
 			return err
 		}
-		filter.AfterID, filter.Limit = p.after, p.limit+1
+		filter.AfterID, filter.Limit, filter.NewestFirst = p.after, p.limit+1, *newest
 		dead, err := op.client.ListDead(ctx, filter)
 		if err != nil {
 			return err
@@ -93,7 +108,7 @@ func newDeadShowCommand(g *globals) *cobra.Command {
 	raw := op.cmd.Flags().Bool("raw", false, "write only the payload, byte for byte, to a file or pipe")
 	commandLineOnly(op.cmd, "raw")
 	return op.runs(func(ctx context.Context, args []string) error {
-		id, err := parseID(args[0])
+		id, err := parseDeadID(args[0])
 		if err != nil {
 			return err
 		}
@@ -119,8 +134,8 @@ func newDeadChangeCommand(g *globals, name, short string, change deadChange, b b
 	all := op.cmd.Flags().Bool("all", false, "look in every topic")
 	commandLineOnly(op.cmd, "all")
 	return op.runs(func(ctx context.Context, args []string) error {
-		if len(args) == 0 && len(selection.ids) == 0 && !*all {
-			return errors.New("say which dead letters: name a topic, or pass --id or --all")
+		if len(args) == 0 && !op.cmd.Flags().Changed("id") && !op.cmd.Flags().Changed("event-id") && !*all {
+			return errors.New("say which dead letters: name a topic, or pass --id, --event-id or --all")
 		}
 		if len(args) > 0 && *all {
 			return errors.New("name a topic or pass --all, not both")

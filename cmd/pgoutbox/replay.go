@@ -18,19 +18,24 @@ func newReplayCommand(g *globals) *cobra.Command {
 		Long: `Deliver a topic's archived messages again, with their event ids.
 
 A topic has an archive only if it was given one, with WithTopicArchive.`,
-		Example: "  pgoutbox replay orders --from 2h --to 90m",
+		Example: "  pgoutbox replay orders --from 2h --to 90m\n  pgoutbox replay orders --key order-17",
 		Args:    namedArgs,
 	}).destructive()
 	var from, to terminal.Moment
 	op.cmd.Flags().Var(&from, "from", "only those delivered since this time, date or duration ago")
 	op.cmd.Flags().Var(&to, "to", "only those delivered before this time, date or duration ago")
 	commandLineOnly(op.cmd, "from", "to")
+	content := pickByContent(op.cmd, "key", "event-id")
 	return op.runs(func(ctx context.Context, args []string) error {
 		now, err := op.now(ctx)
 		if err != nil {
 			return err
 		}
-		filter := pgoutbox.ReplayFilter{Topic: args[0]}
+		picked, err := content.filter()
+		if err != nil {
+			return err
+		}
+		filter := pgoutbox.ReplayFilter{Topic: args[0], Key: picked.Key, EventID: picked.EventID}
 		if filter.From, filter.To, err = period(now, &from, &to); err != nil {
 			return err
 		}

@@ -18,9 +18,9 @@ var commands = []func(*globals) *cobra.Command{
 	newRelayCommand,
 
 	// Inspecting and repairing.
-	newStatsCommand, newDoctorCommand, newPeekCommand, newDeadCommand, newReplayCommand,
+	newStatsCommand, newDoctorCommand, newFindCommand, newPeekCommand, newDeadCommand, newArchiveCommand, newReplayCommand,
 	newPauseCommand, newResumeCommand, newRetryCommand, newDeadLetterCommand, newDeleteCommand,
-	newPurgeCommand, newTTLCommand, newShareCommand, newImportCommand,
+	newPurgeCommand, newEraseCommand, newTTLCommand, newShareCommand, newImportCommand,
 
 	// Watching.
 	newServeCommand,

@@ -20,20 +20,21 @@ import (
 // shownBytes is how much of a payload the text of a message shows.
 const shownBytes = 16 << 10
 
-// Message is a pending message or a dead letter, in full.
+// Message is a message in any state, in full.
 type Message struct {
-	ID         int64             `json:"id"`
-	Topic      string            `json:"topic"`
-	State      string            `json:"state"`
-	EventID    uuid.UUID         `json:"event_id"`
-	Key        string            `json:"key,omitempty"`
-	Headers    map[string]string `json:"headers,omitempty"`
-	Priority   int               `json:"priority"`
-	Attempts   int               `json:"attempts"`
-	InsertedAt time.Time         `json:"inserted_at"`
-	DueAt      time.Time         `json:"due_at,omitzero"`
-	DeadAt     time.Time         `json:"dead_at,omitzero"`
-	LastError  string            `json:"last_error,omitempty"`
+	ID          int64             `json:"id"`
+	Topic       string            `json:"topic"`
+	State       string            `json:"state"`
+	EventID     uuid.UUID         `json:"event_id"`
+	Key         string            `json:"key,omitempty"`
+	Headers     map[string]string `json:"headers,omitempty"`
+	Priority    int               `json:"priority"`
+	Attempts    int               `json:"attempts"`
+	InsertedAt  time.Time         `json:"inserted_at"`
+	DueAt       time.Time         `json:"due_at,omitzero"`
+	DeadAt      time.Time         `json:"dead_at,omitzero"`
+	DeliveredAt time.Time         `json:"delivered_at,omitzero"`
+	LastError   string            `json:"last_error,omitempty"`
 	// A payload is in one of these two, since a JSON string can hold only UTF-8.
 	Text   string `json:"payload,omitempty"`
 	Binary []byte `json:"payload_base64,omitempty"`
@@ -82,6 +83,9 @@ func (m Message) String() string {
 	}
 	if !m.DeadAt.IsZero() {
 		fields.Row("Died", timestamp(m.DeadAt))
+	}
+	if !m.DeliveredAt.IsZero() {
+		fields.Row("Delivered", timestamp(m.DeliveredAt))
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
 		fields.Row("Header", name+": "+m.Headers[name])

@@ -3,6 +3,7 @@ package terminal
 import (
 	"fmt"
 	"io"
+	"math"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
@@ -14,6 +15,8 @@ const (
 
 	redrawEvery = 100 * time.Millisecond
 	logEvery    = 5 * time.Second
+
+	unknownTotal = math.MaxInt64
 )
 
 // Progress shows how far a long job has come: on a terminal as one line that
@@ -21,7 +24,7 @@ const (
 type Progress struct {
 	w       io.Writer
 	label   string
-	total   int64
+	total   int64 // or unknownTotal
 	redraw  bool
 	shownAt time.Time
 }
@@ -29,6 +32,13 @@ type Progress struct {
 // NewProgress returns the progress of a job that expects to handle total items.
 func NewProgress(w io.Writer, label string, total int64) *Progress {
 	return &Progress{w: w, label: humantext.Line(label), total: total, redraw: Is(w)}
+}
+
+// NewCounter returns the progress of a job of unknown size. A quick one shows nothing.
+func NewCounter(w io.Writer, label string) *Progress {
+	p := NewProgress(w, label, unknownTotal)
+	p.shownAt = time.Now()
+	return p
 }
 
 // Report shows the running total. It is silent once the job is complete, so a
@@ -42,7 +52,10 @@ func (p *Progress) Report(done int64) {
 		return
 	}
 	p.shownAt = time.Now()
-	_, _ = fmt.Fprintf(p.w, "%s%s: %d of %d (%d%%)%s", prefix, p.label, done, p.total, 100*done/p.total, suffix)
+	if p.total != unknownTotal {
+		suffix = fmt.Sprintf(" of %d (%d%%)%s", p.total, 100*done/p.total, suffix)
+	}
+	_, _ = fmt.Fprintf(p.w, "%s%s: %d%s", prefix, p.label, done, suffix)
 }
 
 // Done takes the progress line off the screen.
