@@ -32,6 +32,7 @@ type config struct {
 	meters     metric.MeterProvider
 	propagator propagation.TextMapPropagator
 	attributes []attribute.KeyValue
+	groups     []string
 }
 
 // WithTracerProvider replaces the global tracer provider.
@@ -60,6 +61,7 @@ type Observer struct {
 	meter       metric.Meter
 	propagator  propagation.TextMapPropagator
 	attributes  []attribute.KeyValue
+	groups      groups
 	instruments instruments
 }
 
@@ -86,6 +88,9 @@ func New(opts ...Option) (*Observer, error) {
 		attributes: cfg.attributes,
 	}
 	var err error
+	if o.groups, err = newGroups(cfg.groups); err != nil {
+		return nil, err
+	}
 	if o.instruments, err = newInstruments(o.meter); err != nil {
 		return nil, fmt.Errorf("outboxotel: create instruments: %w", err)
 	}
@@ -102,7 +107,7 @@ func (o *Observer) AddStarted(ctx context.Context, topic string, count int) (map
 	o.propagator.Inject(ctx, headers)
 
 	return headers, func(added int, err error) {
-		result := metric.WithAttributes(append(operation, errorType(err)...)...)
+		result := metric.WithAttributes(append(o.grouped(topic, operation), errorType(err)...)...)
 		o.instruments.sent.Add(ctx, int64(count), result)
 		o.instruments.sendDuration.Record(ctx, time.Since(start).Seconds(), result)
 		if err == nil {
@@ -122,11 +127,11 @@ func (o *Observer) FlushStarted(ctx context.Context, topic string, msgs []*pgout
 	o.instruments.failed.Add(ctx, 0, ofTopic)
 	o.instruments.dead.Add(ctx, 0, ofTopic)
 	o.instruments.delivered.Add(ctx, 0, ofTopic)
-	o.instruments.consumed.Add(ctx, int64(len(msgs)), metric.WithAttributes(operation...))
+	o.instruments.consumed.Add(ctx, int64(len(msgs)), metric.WithAttributes(o.grouped(topic, operation)...))
 
 	return ctx, func(err error) {
 		seconds := time.Since(start).Seconds()
-		o.instruments.processDuration.Record(ctx, seconds, metric.WithAttributes(append(operation, errorType(err)...)...))
+		o.instruments.processDuration.Record(ctx, seconds, metric.WithAttributes(append(o.grouped(topic, operation), errorType(err)...)...))
 		o.instruments.flushDuration.Record(ctx, seconds, o.ofTopic(topic, attribute.String("outcome", outcome(err))))
 		endSpan(span, err)
 	}
@@ -165,19 +170,34 @@ func (o *Observer) recordLag(ctx context.Context, msgs []*pgoutbox.Message, opts
 	}
 }
 
-// operation returns the attributes that the messaging conventions ask for.
+// operation returns the attributes that the messaging conventions ask for. The first names the topic.
 func (o *Observer) operation(topic string, kind attribute.KeyValue) []attribute.KeyValue {
 	return append([]attribute.KeyValue{
-		semconv.MessagingSystemNameKey.String("pgoutbox"),
 		semconv.MessagingDestinationName(topic),
+		semconv.MessagingSystemNameKey.String("pgoutbox"),
 		semconv.MessagingOperationName(kind.Value.AsString()),
 		kind,
 	}, o.attributes...)
 }
 
+// grouped returns an operation's attributes for a metric. For a group, the conventions
+// have a template take the place of the topic's name.
+func (o *Observer) grouped(topic string, operation []attribute.KeyValue) []attribute.KeyValue {
+	if group, found := o.groups.of(topic); found {
+		return append([]attribute.KeyValue{semconv.MessagingDestinationTemplate(group)}, operation[1:]...)
+	}
+	return operation
+}
+
 // ofTopic returns the attributes of a pgoutbox.* metric.
 func (o *Observer) ofTopic(topic string, more ...attribute.KeyValue) metric.MeasurementOption {
-	return o.with(append(more, attribute.String("topic", topic))...)
+	label, _ := o.groups.of(topic)
+	return o.labelled(label, more...)
+}
+
+// labelled is ofTopic for a label that has already been grouped.
+func (o *Observer) labelled(label string, more ...attribute.KeyValue) metric.MeasurementOption {
+	return o.with(append(more, attribute.String("topic", label))...)
 }
 
 func (o *Observer) with(more ...attribute.KeyValue) metric.MeasurementOption {

@@ -38,13 +38,17 @@ type observed struct {
 }
 
 func observe(t *testing.T, opts ...pgoutbox.OutboxOpt) *observed {
+	return observeWith(t, nil, opts...)
+}
+
+func observeWith(t *testing.T, observing []outboxotel.Option, opts ...pgoutbox.OutboxOpt) *observed {
 	t.Parallel()
 	o := &observed{T: t, pool: pgtest.Pool(t), spans: tracetest.NewSpanRecorder(), metrics: sdkmetric.NewManualReader()}
 	tracers := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(o.spans))
 	o.tracer = tracers.Tracer("test")
 	var err error
-	o.observer, err = outboxotel.New(outboxotel.WithTracerProvider(tracers),
-		outboxotel.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(o.metrics))))
+	o.observer, err = outboxotel.New(append(observing, outboxotel.WithTracerProvider(tracers),
+		outboxotel.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(o.metrics))))...)
 	o.must(err)
 	o.client, err = pgoutbox.New(context.Background(), o.pool, append(opts, pgoutbox.WithSchema(pgtest.Schema(t)), pgoutbox.WithObserver(o.observer))...)
 	o.must(err)
@@ -252,11 +256,12 @@ func TestUnreadableStatisticsKeepTheOtherMetrics(t *testing.T) {
 	o.wantSeries(map[string]float64{"pgoutbox.stats.up{}": 0, "pgoutbox.messages.added{topic=orders}": 1})
 }
 
-func TestNilOptionsAreNamed(t *testing.T) {
+func TestBadOptionsAreNamed(t *testing.T) {
 	for name, opt := range map[string]outboxotel.Option{
 		"WithTracerProvider": outboxotel.WithTracerProvider(nil),
 		"WithMeterProvider":  outboxotel.WithMeterProvider(nil),
 		"WithPropagator":     outboxotel.WithPropagator(nil),
+		"WithTopicGroups":    outboxotel.WithTopicGroups(""),
 	} {
 		if _, err := outboxotel.New(opt); !errors.Is(err, pgoutbox.ErrInvalidOption) || !strings.Contains(err.Error(), name) {
 			t.Errorf("%s: got %v", name, err)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -18,7 +17,7 @@ import (
 const statsTimeout = 5 * time.Second
 
 // Watch reports the client's health, and gauges of each topic as the database
-// has it: depth, oldest age, stuck keys and more. Each collection calls
+// has it: its findings, depth, oldest age and more. Each collection calls
 // [pgoutbox.Client.Stats] once. Every process sees the same topics, so one or
 // two watchers per outbox are enough. Call stop before closing the client.
 func (o *Observer) Watch(client *pgoutbox.Client) (stop func() error, err error) {
@@ -34,10 +33,15 @@ func (o *Observer) Watch(client *pgoutbox.Client) (stop func() error, err error)
 	}
 	w.up = gauge("pgoutbox.stats.up", "", "1 if the topic gauges could be read from the database.")
 	w.loopFailing = gauge("pgoutbox.loop.failing", "", "1 while a background loop of this client keeps failing.")
+	w.findings = gauge("pgoutbox.topic.findings", "{topic}", "Topics that have a finding of this state and severity. Absent if none has.")
+	w.findingAge = gauge("pgoutbox.topic.finding_age", "s", "How long the oldest such finding has lasted, if that is known.")
+	w.stuckKeys = gauge("pgoutbox.topic.stuck_keys", "{key}", "Keys that wait behind a failing message. Absent at 0.")
+	w.snoozed = gauge("pgoutbox.topic.snoozed", "{message}", "Messages that wait because of a snooze. Absent at 0.")
+	w.detached = gauge("pgoutbox.topic.detached", "{call}", "Slow calls that run apart from their batch. Absent at 0.")
 	w.depth = gauge("pgoutbox.topic.depth", "{message}", "Messages in the topic, by state.")
 	w.capped = gauge("pgoutbox.topic.depth.capped", "", "1 if counting stopped early, so that some depth of the topic is a lower bound.")
 	w.oldestAge = gauge("pgoutbox.topic.oldest_ready_age", "s", "Age of the oldest ready message.")
-	w.stuckAge = gauge("pgoutbox.topic.oldest_stuck_age", "s", "How long the longest-stuck key has been stuck.")
+	w.stuckAge = gauge("pgoutbox.topic.oldest_stuck_age", "s", "How long the longest-stuck key has been stuck. A snoozed key is not stuck.")
 	w.consumers = gauge("pgoutbox.topic.consumers", "{consumer}", "Live consumers of the topic.")
 	w.failing = gauge("pgoutbox.topic.consumers.failing", "{consumer}", "Consumers whose flushes of the topic all fail.")
 	w.paused = gauge("pgoutbox.topic.paused", "", "1 while the topic is paused.")
@@ -58,6 +62,8 @@ type watcher struct {
 	client   *pgoutbox.Client
 
 	up, loopFailing, depth, capped, oldestAge, stuckAge, consumers, failing, paused, held, expired metric.Float64ObservableGauge
+
+	findings, findingAge, stuckKeys, snoozed, detached metric.Float64ObservableGauge
 }
 
 func (w *watcher) collect(ctx context.Context, out metric.Observer) error {
@@ -76,37 +82,44 @@ func (w *watcher) collect(ctx context.Context, out metric.Observer) error {
 		// Returned, the error could cost the application its other metrics too.
 		otel.Handle(fmt.Errorf("outboxotel: read statistics: %w", err))
 	}
-	for _, topic := range topics {
-		w.collectTopic(out, topic)
+	for label, sum := range summarize(topics, w.observer.groups) {
+		w.collectTopics(out, label, sum)
 	}
 	return nil
 }
 
-func (w *watcher) collectTopic(out metric.Observer, t pgoutbox.TopicStats) {
-	capped := false
-	for state, count := range map[string]pgoutbox.Count{
-		"ready": t.Ready, "delayed": t.Delayed, "retrying": t.Retrying, "held_back": t.HeldBack, "dead": t.Dead,
-	} {
-		out.ObserveFloat64(w.depth, float64(count.N), w.observer.ofTopic(t.Topic, attribute.String("state", state)))
-		capped = capped || count.Capped
+func (w *watcher) collectTopics(out metric.Observer, label string, sum *summary) {
+	for i, state := range depthStates {
+		out.ObserveFloat64(w.depth, float64(sum.depths[i]), w.observer.labelled(label, attribute.String("state", state)))
 	}
-	var stuckFor time.Duration
-	for _, key := range t.StuckKeys {
-		stuckFor = max(stuckFor, time.Since(key.Since))
+	for kind, found := range sum.findings {
+		ofKind := w.observer.labelled(label, attribute.String("state", string(kind.state)), attribute.String("severity", kind.severity.String()))
+		out.ObserveFloat64(w.findings, float64(found.topics), ofKind)
+		if found.dated {
+			out.ObserveFloat64(w.findingAge, found.longest.Seconds(), ofKind)
+		}
 	}
-	failing := slices.DeleteFunc(slices.Clone(t.Consumers), func(c pgoutbox.Consumer) bool { return c.FailingSince.IsZero() })
 
-	ofTopic := w.observer.ofTopic(t.Topic)
-	out.ObserveFloat64(w.capped, flag(capped), ofTopic)
-	out.ObserveFloat64(w.oldestAge, t.OldestReadyAge.Seconds(), ofTopic)
-	out.ObserveFloat64(w.stuckAge, stuckFor.Seconds(), ofTopic)
-	out.ObserveFloat64(w.consumers, float64(len(t.Consumers)), ofTopic)
-	out.ObserveFloat64(w.failing, float64(len(failing)), ofTopic)
-	out.ObserveFloat64(w.paused, flag(t.Paused), ofTopic)
-	out.ObserveFloat64(w.expired, float64(t.Expired), ofTopic)
-	if t.Exclusive {
-		out.ObserveFloat64(w.held, flag(t.Holder != nil), ofTopic)
+	ofTopic := w.observer.labelled(label)
+	out.ObserveFloat64(w.capped, flag(sum.capped), ofTopic)
+	out.ObserveFloat64(w.oldestAge, sum.oldestReady.Seconds(), ofTopic)
+	out.ObserveFloat64(w.stuckAge, sum.oldestStuck.Seconds(), ofTopic)
+	out.ObserveFloat64(w.consumers, float64(sum.consumers), ofTopic)
+	out.ObserveFloat64(w.failing, float64(sum.failingConsumers), ofTopic)
+	out.ObserveFloat64(w.paused, flag(sum.paused), ofTopic)
+	out.ObserveFloat64(w.expired, float64(sum.expired), ofTopic)
+	if sum.exclusive {
+		out.ObserveFloat64(w.held, flag(!sum.unheld), ofTopic)
 	}
+	// Most topics have none of these, and so are spared the series.
+	unlessZero := func(gauge metric.Float64ObservableGauge, n int64) {
+		if n > 0 {
+			out.ObserveFloat64(gauge, float64(n), ofTopic)
+		}
+	}
+	unlessZero(w.stuckKeys, sum.stuckKeys)
+	unlessZero(w.snoozed, sum.snoozed)
+	unlessZero(w.detached, sum.detached)
 }
 
 func flag(on bool) float64 {

@@ -2,11 +2,11 @@ package main
 
 import (
 	"errors"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/pgoutbox/pgoutbox/internal/cli/doctor"
+	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
 )
 
 func newDoctorCommand(g *globals) *cobra.Command {
@@ -21,13 +21,14 @@ role and that route. It exits with status 1 if it finds a failure.`,
 	})
 	var cfg doctor.Config
 	flags := op.cmd.Flags()
-	flags.DurationVar(&cfg.MaxAge, "max-age", time.Minute, "how long a transaction may stay open, and a ready message may wait")
+	flags.Var(terminal.NewDurationFlag(&cfg.MaxAge, defaultMaxAge), "max-age",
+		"how long a transaction may stay open, a message may wait, and a topic may go undelivered")
 	flags.Int64Var(&cfg.MaxXIDLag, "max-xid-lag", 1_000_000, "how many `transactions` a standby or replication slot may be behind")
 	flags.Int64Var(&cfg.MaxDeadRows, "max-dead-rows", 1_000_000, "how many deleted `rows` a table may hold for vacuum")
 	strict := flags.Bool("strict", false, "exit with status 1 for a warning too")
 	op.cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if cfg.MaxAge < 0 || cfg.MaxXIDLag < 0 || cfg.MaxDeadRows < 0 {
-			return errors.New("--max-age, --max-xid-lag and --max-dead-rows must not be negative")
+		if cfg.MaxXIDLag < 0 || cfg.MaxDeadRows < 0 {
+			return errors.New("--max-xid-lag and --max-dead-rows must not be negative")
 		}
 		pool, err := g.openPool(cmd.Context())
 		if err != nil {

@@ -202,15 +202,15 @@ func TestDoctorExplainsEachTopicThatDoesNotDrain(t *testing.T) {
 	})
 
 	d := s.doctor("--max-age=1ms")
-	d.finds("topics", "failure", `"abandoned" has a backlog and no consumer (2 ready`)
-	d.finds("topics", "warning", "is paused", `resume --schema `+s.schema+` -- '-it'\''s paused'`)
-	d.finds("topics", "warning", `"poisoned" has dead letters: 1`, "dead list")
-	d.finds("topics", "warning", `Key "k"`, "card declined", "dead-letter --schema "+s.schema+" stuck "+idArg(stuck))
-	d.finds("topics", "failure", `"unheld" is exclusive`, "pgoutbox share", "--exclusive")
-	d.finds("topics", "warning", `"slow" has consumers, but they are behind`)
-	d.finds("topics", "failure", `Every flush of topic "down"`, "connection refused")
+	d.finds("topics", "failure", `"abandoned": no consumer for`, "2 messages are waiting")
+	d.finds("topics", "warning", ": paused for", `resume --schema `+s.schema+` -- '-it'\''s paused'`)
+	d.finds("topics", "warning", `"poisoned": dead letters`, "1 dead letter", "dead list")
+	d.finds("topics", "warning", `key "k"`, "card declined", "dead-letter --schema "+s.schema+" stuck "+idArg(stuck))
+	d.finds("topics", "failure", `"unheld": no holder`, "pgoutbox share", "--exclusive")
+	d.finds("topics", "warning", `"slow": behind`)
+	d.finds("topics", "failure", `"down": failing`, "connection refused")
 
-	s.run("doctor", "--max-age=1h").says(`WARNING topics Topic "abandoned"`, "Fix: Start its consumer").omits(`"slow"`)
+	s.run("doctor", "--max-age=7d").says(`WARNING topics Topic "abandoned"`, "Fix: Start its consumer").omits(`"slow"`)
 	s.refuses("doctor", "--max-age=1h", "--strict").says("found 0 failures and")
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -14,24 +15,42 @@ import (
 func newRetryCommand(g *globals) *cobra.Command {
 	op := newOperator(g, &cobra.Command{
 		Use:   "retry TOPIC",
-		Short: "Retry a stuck key now, without waiting for its backoff",
+		Short: "Retry a stuck key now, or all of them, without waiting for the backoff",
 		Args:  namedArgs,
 	})
 	key := op.cmd.Flags().String("key", "", "the stuck `key` (default: the messages with no key)")
-	commandLineOnly(op.cmd, "key")
-	return op.runs(func(ctx context.Context, args []string) error {
-		topic, which := args[0], fmt.Sprintf("key %q", *key)
-		if *key == "" {
-			which = "no key"
+	all := op.cmd.Flags().Bool("all", false, "every stuck or snoozed key, and the messages with no key")
+	commandLineOnly(op.cmd, "key", "all")
+	return op.runs(func(ctx context.Context, args []string) (err error) {
+		topic, which := args[0], " with no key"
+		var n int64
+		switch {
+		case *all && op.cmd.Flags().Changed("key"):
+			return errors.New("pass --key or --all, not both")
+		case *all:
+			which = ""
+			if n, err = op.client.RetryAll(ctx, topic); err != nil && n > 0 {
+				return fmt.Errorf("stopped after %s: %w", terminal.Plural(n, "message"), err)
+			}
+		case *key != "":
+			which = fmt.Sprintf(" with key %q", *key)
+			fallthrough
+		default:
+			n, err = op.client.RetryNow(ctx, topic, *key)
 		}
-		n, err := op.client.RetryNow(ctx, topic, *key)
 		if err != nil {
 			return err
 		}
+		after := op.statsAfter(ctx, topic)
+		summary := fmt.Sprintf("Made %s of topic %q%s due now.", terminal.Plural(n, "message"), topic, which)
 		if n == 0 {
-			return op.done(topic, &n, fmt.Sprintf("Nothing to do: topic %q has no retrying message with %s.", topic, which))
+			op.checkSpelling(ctx, topic)
+			summary = fmt.Sprintf("Nothing to do: no message of topic %q%s is waiting for its next attempt.", topic, which)
+			if !*all && after.Retrying.N > 0 {
+				summary += " Others are: name their --key, or pass --all."
+			}
 		}
-		return op.done(topic, &n, fmt.Sprintf("Made %s of topic %q with %s due now.", terminal.Plural(n, "message"), topic, which))
+		return op.done(topic, &n, summary+op.obstacle(after))
 	})
 }
 
@@ -41,7 +60,7 @@ func newDeadLetterCommand(g *globals) *cobra.Command {
 		Short: "Move one pending message to the dead letters, releasing its key",
 		Args:  namedArgs,
 	}).destructive()
-	reason := op.cmd.Flags().String("reason", "dead-lettered by an operator", "`text` to store as the message's error")
+	reason := op.cmd.Flags().String("reason", "dead-lettered by an operator", "`text` to store before the message's own error")
 	return op.changesMessage("Dead-letter", "Dead-lettered", func(ctx context.Context, topic string, id int64) error {
 		return op.client.DeadLetter(ctx, topic, id, *reason)
 	})
@@ -71,6 +90,7 @@ func (op *operator) changesMessage(verb, past string, change func(ctx context.Co
 			return err
 		}
 		if len(found) == 0 || found[0].ID != id {
+			op.checkSpelling(ctx, topic)
 			return fmt.Errorf("topic %q has no pending message with id %d", topic, id)
 		}
 		if !op.yes {

@@ -4,12 +4,13 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/cli/remedy"
 	"github.com/pgoutbox/pgoutbox/internal/cli/report"
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
@@ -24,6 +25,8 @@ type operator struct {
 	globals   *globals
 	cmd       *cobra.Command
 	json, yes bool
+	// options, if set, is called for the client's options once the flags have been read.
+	options func() []pgoutbox.OutboxOpt
 }
 
 func newOperator(g *globals, cmd *cobra.Command) *operator {
@@ -46,7 +49,11 @@ func (op *operator) destructive() *operator {
 // runs returns the command, set to connect and then call run.
 func (op *operator) runs(run func(ctx context.Context, args []string) error) *cobra.Command {
 	op.cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if op.connection, err = op.globals.connect(cmd.Context()); err != nil {
+		var opts []pgoutbox.OutboxOpt
+		if op.options != nil {
+			opts = op.options()
+		}
+		if op.connection, err = op.globals.connect(cmd.Context(), opts...); err != nil {
 			return err
 		}
 		defer op.close()
@@ -60,6 +67,9 @@ func (op *operator) now(ctx context.Context) (time.Time, error) {
 	now, err := dbsqlc.New(op.pool).Now(ctx)
 	return now.Time, err
 }
+
+// outbox writes the commands that are suggested to the person.
+func (op *operator) outbox() remedy.Outbox { return remedy.Outbox{Schema: op.globals.schema} }
 
 func (op *operator) print(view fmt.Stringer) error {
 	if op.json {
@@ -106,6 +116,7 @@ func (op *operator) runBulk(ctx context.Context, b bulk) error {
 		return err
 	}
 	if total == 0 {
+		op.checkSpelling(ctx, b.topic)
 		return op.done(b.topic, &total, fmt.Sprintf("Nothing to do: found %s.", what(0)))
 	}
 	if err := op.confirm(ctx, fmt.Sprintf("%s %s? %s", b.verb, what(total), b.warning)); err != nil {
@@ -138,12 +149,4 @@ func namedArgs(cmd *cobra.Command, args []string) error {
 		}
 	}
 	return nil
-}
-
-func parseID(text string) (int64, error) {
-	id, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || id < 1 {
-		return 0, fmt.Errorf("%q is not a message id: want a positive number", text)
-	}
-	return id, nil
 }

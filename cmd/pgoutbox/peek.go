@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -21,7 +20,7 @@ type page struct {
 }
 
 func (p *page) addFlags(cmd *cobra.Command) {
-	cmd.Flags().Int64Var(&p.after, "after", 0, "start after this message `id`")
+	cmd.Flags().Var((*idFlag)(&p.after), "after", "start after this message `id`")
 	cmd.Flags().IntVarP(&p.limit, "limit", "n", 20, "list at most this `many`")
 	cmd.Flags().BoolVar(&p.full, "full", false, "show every field and the payload, in place of the table")
 	commandLineOnly(cmd, "after")
@@ -30,9 +29,6 @@ func (p *page) addFlags(cmd *cobra.Command) {
 func (p *page) check() error {
 	if p.limit < 1 || p.limit > maxPageSize {
 		return fmt.Errorf("--limit must be 1 to %d", maxPageSize)
-	}
-	if p.after < 0 {
-		return errors.New("--after must not be negative")
 	}
 	return nil
 }
@@ -61,6 +57,9 @@ func newPeekCommand(g *globals) *cobra.Command {
 		msgs, err := op.client.Peek(ctx, pgoutbox.PeekFilter{Topic: args[0], Key: *key, AfterID: p.after, Limit: p.limit + 1})
 		if err != nil {
 			return err
+		}
+		if len(msgs) == 0 {
+			op.checkSpelling(ctx, args[0])
 		}
 		now, err := op.now(ctx)
 		if err != nil {

@@ -79,10 +79,12 @@ SIGHUP reloads the file. SIGTERM finishes the flushes under way, and exits 0.`,
 	flags.StringVar(&f.wakeUps, "wake-ups", "on", "a direct database `URL` to listen at, from behind a transaction pooler; or off, to poll only")
 	p, defaults := &f.process, config.DefaultProcess
 	flags.BoolVar(&p.Migrate, "migrate", defaults.Migrate, "install or upgrade the schema at start; if false, wait for that")
-	flags.DurationVar(&p.LeaseDuration, "lease-duration", defaults.LeaseDuration, "how long a relay that stops answering keeps its exclusive topics")
-	flags.DurationVar(&p.ShutdownTimeout, "shutdown-timeout", defaults.ShutdownTimeout, "how long flushes get to finish after SIGTERM")
+	flags.Var(terminal.NewDurationFlag(&p.LeaseDuration, defaults.LeaseDuration), "lease-duration", "how long a relay that stops answering keeps its exclusive topics")
+	flags.Var(terminal.NewDurationFlag(&p.ShutdownTimeout, defaults.ShutdownTimeout), "shutdown-timeout", "how long flushes get to finish after SIGTERM")
 	flags.StringVar(&p.Listen, "listen", "", "serve the dashboard, /metrics, /healthz and /readyz at this `address`; beyond loopback it needs $"+monitor.TokenEnv)
 	flags.StringVar(&p.MetricsListen, "metrics-listen", "", "serve only /metrics, /healthz and /readyz at this `address`, with no token")
+	addMetricsGroupFlag(cmd, &p.MetricsGroups)
+	addMaxAgeFlag(cmd, &p.MaxAge)
 	flags.BoolVar(&p.ReadOnly, "read-only", false, "let the dashboard change nothing")
 	flags.StringVar(&p.LogFormat, "log-format", defaults.LogFormat, "`format` of the log: text or json")
 	flags.StringVar(&p.LogLevel, "log-level", defaults.LogLevel, "least `level` to log: debug, info, warn or error")
@@ -101,6 +103,9 @@ func (f *relayFlags) run(cmd *cobra.Command, g *globals) error {
 	}
 	if f.process.ShutdownTimeout <= 0 {
 		return errors.New("--shutdown-timeout: want a positive duration")
+	}
+	if err := checkMetricsGroups(f.process.MetricsGroups); err != nil {
+		return err
 	}
 	load := func() (*config.Config, error) { return f.load(cmd.Flags(), g) }
 	cfg, err := load()
@@ -121,7 +126,9 @@ func (f *relayFlags) run(cmd *cobra.Command, g *globals) error {
 
 	opts := relay.Options{Logger: log, Stdout: cmd.OutOrStdout(), Reloads: reloads, Load: load}
 	if p := cfg.Process; p.Listen != "" || p.MetricsListen != "" {
-		opts.Monitor, err = monitor.New(monitor.Config{Listen: p.Listen, Token: os.Getenv(monitor.TokenEnv), ReadOnly: p.ReadOnly, Logger: log})
+		opts.Monitor, err = monitor.New(monitor.Config{
+			Listen: p.Listen, Token: os.Getenv(monitor.TokenEnv), ReadOnly: p.ReadOnly, Groups: p.MetricsGroups, Logger: log,
+		})
 		if err != nil {
 			return err
 		}

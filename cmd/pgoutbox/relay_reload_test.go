@@ -160,7 +160,7 @@ func TestBadConfigIsRefusedAndTheOldOneStays(t *testing.T) {
 
 	relay.Reload(good + "lease_duration: 1m\n")
 	wantGauge("0")
-	relay.WaitFor(`only at the next start settings="lease_duration 1m0s"`)
+	relay.WaitFor(`only at the next start settings="lease_duration 1m"`)
 }
 
 func TestDatabasesComeAndGo(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,6 +18,7 @@ const defaultListen = "127.0.0.1:8080"
 func newServeCommand(g *globals) *cobra.Command {
 	var cfg monitor.Config
 	var logFormat string
+	var maxAge time.Duration
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Serve the dashboard, metrics and health probes",
@@ -30,6 +32,9 @@ scrapers as a bearer token. The probes need none.`,
   ` + monitor.TokenEnv + `=$(cat token) pgoutbox serve --listen :8080 --read-only`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if err := checkMetricsGroups(cfg.Groups); err != nil {
+				return err
+			}
 			cfg.Token = os.Getenv(monitor.TokenEnv)
 			if cfg.Logger, err = relay.NewLogger(cmd.ErrOrStderr(), logFormat, "info"); err != nil {
 				return err
@@ -43,7 +48,7 @@ scrapers as a bearer token. The probes need none.`,
 			if err != nil {
 				return err
 			}
-			conn, err := g.connect(cmd.Context(), pgoutbox.WithObserver(observer))
+			conn, err := g.connect(cmd.Context(), pgoutbox.WithObserver(observer), pgoutbox.WithBehindAfter(maxAge))
 			if err != nil {
 				return err
 			}
@@ -58,5 +63,7 @@ scrapers as a bearer token. The probes need none.`,
 	cmd.Flags().StringVar(&cfg.Listen, "listen", defaultListen, "`host:port` to listen on")
 	cmd.Flags().BoolVar(&cfg.ReadOnly, "read-only", false, "refuse every change through the dashboard")
 	cmd.Flags().StringVar(&logFormat, "log-format", "text", "`format` of the log: text or json")
+	addMetricsGroupFlag(cmd, &cfg.Groups)
+	addMaxAgeFlag(cmd, &maxAge)
 	return cmd
 }

@@ -44,7 +44,7 @@ func TestStatsAnswersWhatIsStuckAndWhoHoldsIt(t *testing.T) {
 	s.must(err)
 	s.run("stats").says(
 		"mail 4 ", "0 0 0 0 0 - 0 paused",
-		fmt.Sprintf("orders 0 - 0 1 2 0 0 1d12h 1 held by %s pid %d", host, os.Getpid()),
+		"orders 0 - 0 1 2 0 0 1d12h 1 stuck for", fmt.Sprintf("; held by %s pid %d", host, os.Getpid()),
 		fmt.Sprintf("orders customer-7 %d 1 ", stuck), "card declined")
 	s.run("stats", "mail").omits("orders")
 

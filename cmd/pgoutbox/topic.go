@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,31 +13,25 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
-// topicStats looks a topic up before a change. Topics need no declaration, so
-// an unknown one is no error, but it may well be a typing mistake.
-func (op *operator) topicStats(ctx context.Context, topic string) (pgoutbox.TopicStats, error) {
-	all, err := op.client.Stats(ctx)
-	if err != nil {
-		return pgoutbox.TopicStats{}, err
-	}
-	if i := slices.IndexFunc(all, func(s pgoutbox.TopicStats) bool { return s.Topic == topic }); i >= 0 {
-		return all[i], nil
-	}
-	op.note(fmt.Sprintf("Topic %q has no messages, consumers or settings. Check the spelling.", topic))
-	return pgoutbox.TopicStats{Topic: topic}, nil
-}
-
 func newPauseCommand(g *globals) *cobra.Command {
 	op := newOperator(g, &cobra.Command{Use: "pause TOPIC", Short: "Stop delivering a topic, on every instance", Args: namedArgs})
 	return op.runs(func(ctx context.Context, args []string) error {
 		topic := args[0]
-		if _, err := op.topicStats(ctx, topic); err != nil {
+		before, known, err := op.lookUp(ctx, topic)
+		if err != nil {
 			return err
+		}
+		if before.Paused {
+			return op.done(topic, nil, fmt.Sprintf("Nothing to do: topic %q is already paused.", topic))
 		}
 		if err := op.client.Pause(ctx, topic); err != nil {
 			return err
 		}
-		return op.done(topic, nil, fmt.Sprintf("Paused topic %q. Producers can still add to it.", topic))
+		summary := fmt.Sprintf("Paused topic %q. Producers can still add to it.", topic)
+		if !known {
+			summary += " To undo it: " + op.outbox().Command("resume", topic)
+		}
+		return op.done(topic, nil, summary)
 	})
 }
 
@@ -65,7 +59,7 @@ func newUndoCommand(g *globals, cmd *cobra.Command, state string, is func(pgoutb
 	op := newOperator(g, cmd)
 	return op.runs(func(ctx context.Context, args []string) error {
 		topic := args[0]
-		stats, err := op.topicStats(ctx, topic)
+		stats, _, err := op.lookUp(ctx, topic)
 		if err != nil {
 			return err
 		}
@@ -75,7 +69,7 @@ func newUndoCommand(g *globals, cmd *cobra.Command, state string, is func(pgoutb
 		if err := undo(op.client, ctx, topic); err != nil {
 			return err
 		}
-		return op.done(topic, nil, fmt.Sprintf("Topic %q is no longer %s.", topic, state))
+		return op.done(topic, nil, fmt.Sprintf("Topic %q is no longer %s.", topic, state)+op.obstacle(op.statsAfter(ctx, topic)))
 	})
 }
 
@@ -112,7 +106,7 @@ default. It applies to the messages already pending too.`,
 		if err != nil {
 			return err
 		}
-		stats, err := op.topicStats(ctx, topic)
+		stats, known, err := op.lookUp(ctx, topic)
 		if err != nil {
 			return err
 		}
@@ -124,21 +118,25 @@ default. It applies to the messages already pending too.`,
 		if err := op.client.SetExpiration(ctx, topic, ttl); err != nil {
 			return err
 		}
-		return op.done(topic, nil, fmt.Sprintf("Messages of topic %q now %s.", topic, effect))
+		summary := fmt.Sprintf("Messages of topic %q now %s.", topic, effect)
+		if !known && ttl != 0 {
+			summary += " To undo it: " + op.outbox().Command("ttl", topic, "default")
+		}
+		return op.done(topic, nil, summary)
 	})
 }
 
 func parseTTL(text string) (ttl time.Duration, effect string, err error) {
-	switch text {
+	switch strings.ToLower(strings.TrimSpace(text)) {
 	case "never":
 		return -1, "never expire", nil
 	case "default":
 		return 0, "follow the default ttl", nil
 	}
-	if ttl, err = humantext.ParseDuration(text); err != nil {
+	if ttl, err = terminal.ParseDuration(text); err != nil {
 		return 0, "", fmt.Errorf(`TTL %q: %w, or "never" or "default"`, text, err)
 	}
-	return ttl, "expire after " + text, nil
+	return ttl, "expire after " + humantext.FormatDuration(ttl), nil
 }
 
 func (op *operator) confirmExpiry(ctx context.Context, topic, effect string) error {

@@ -2,6 +2,7 @@ package main_test
 
 import (
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,12 +17,45 @@ type actionDone struct {
 func TestPauseAndResume(t *testing.T) {
 	s := newSite(t)
 	s.add("orders", "", "a")
-	s.run("pause", "ordres").says("Check the spelling")
 	s.run("resume", "orders").says("is not paused")
 	s.run("pause", "orders").says(`Paused topic "orders"`).omits("spelling")
+	s.run("pause", "orders").says("already paused")
+	s.run("resume", "orders").says("no longer paused", "Nothing is consuming it")
+	s.run("pause", "orders")
 	s.delivers("orders")
 	s.run("resume", "orders").says("no longer paused")
 	s.delivers("orders", "a")
+}
+
+func TestAMistypedTopicIsWarnedOfAndLeavesNothing(t *testing.T) {
+	s := newSite(t)
+	s.add("orders", "", "a")
+	const warning = `Topic "ordres" has no messages, consumers or settings. Check the spelling. Did you mean "orders"?`
+	for _, command := range []string{"stats", "peek", "retry", "purge", "share", "resume", "stats --stuck-keys"} {
+		s.run(append(strings.Fields(command), "ordres")...).says(warning)
+	}
+	s.refuses("delete", "ordres", "1").says(warning)
+	s.run("resume", "order*").says("not a pattern")
+
+	s.run("pause", "ordres").says(warning, "To undo it: pgoutbox resume --schema "+s.schema+" ordres")
+	s.run("resume", "ordres").says("no longer paused")
+	s.run("ttl", "ordres", "1h").says(warning, "To undo it: pgoutbox ttl --schema "+s.schema+" ordres default")
+	s.run("ttl", "ordres", " Default ")
+	s.run("stats").says("orders").omits("ordres")
+	if n := s.count("SELECT count(*) FROM {schema}.topics WHERE name = 'ordres'"); n != 0 {
+		t.Error("the mistyped topic still has a row")
+	}
+}
+
+func TestRetrySaysWhenNothingWillBeDelivered(t *testing.T) {
+	s := newSite(t)
+	s.stickKeys("orders", 2, errors.New("card declined"))
+	s.must(s.client.Pause(s.ctx, "orders"))
+	s.run("retry", "orders", "--key=k0").says("Made 1 message", "is paused", "pgoutbox resume")
+	s.must(s.client.Resume(s.ctx, "orders"))
+	s.must(s.client.Close(s.ctx))
+	s.run("retry", "orders", "--key=k1").says("Made 1 message", "Nothing is consuming it")
+	s.run("retry", "orders", "--key=k2").says("Nothing to do", "Nothing is consuming it")
 }
 
 func TestShareLetsAnyConsumerDeliver(t *testing.T) {
@@ -31,7 +65,7 @@ func TestShareLetsAnyConsumerDeliver(t *testing.T) {
 	s.must(s.client.AcquireTopic(s.ctx, "orders"))
 	s.refuses("share", "orders").says("stop it first")
 	s.must(s.client.ReleaseTopic(s.ctx, "orders"))
-	s.run("stats").says("exclusive, no holder")
+	s.run("stats").says("no holder for", "pgoutbox share")
 	s.run("share", "orders").says("no longer exclusive")
 	s.delivers("orders", "a")
 }
@@ -72,7 +106,7 @@ func TestTTLAsksOnlyWhenMessagesCouldExpireSooner(t *testing.T) {
 	s.add("orders", "", "a", "b")
 	s.refuses("ttl", "orders", "1h").says(`Let 2 pending messages of topic "orders" expire after 1h?`)
 	hasTTL(2 * time.Hour)
-	s.run("ttl", "orders", "7d").says("now expire after 7d")
+	s.run("ttl", "orders", " 168H").says("now expire after 7d")
 	hasTTL(7 * 24 * time.Hour)
 	s.run("ttl", "orders", "never")
 	hasTTL(0)
@@ -93,7 +127,7 @@ func TestThreeWaysToMoveAStuckKey(t *testing.T) {
 	}
 
 	stick()
-	s.run("retry", "orders").says("no retrying message with no key")
+	s.run("retry", "orders").says(`no message of topic "orders" with no key is waiting`, "pass --all")
 	s.run("retry", "orders", "--key=k").says("Made 1 message")
 	s.delivers("orders", "poison", "next")
 
@@ -107,5 +141,5 @@ func TestThreeWaysToMoveAStuckKey(t *testing.T) {
 	id = stick()
 	s.answer("y\n", 0, "dead-letter", "orders", id, "--reason=see ticket")
 	s.delivers("orders", "next")
-	s.run("dead", "show", id).says("see ticket", "poison")
+	s.run("dead", "show", id).says("see ticket", "card declined", "poison")
 }

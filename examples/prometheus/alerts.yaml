@@ -1,55 +1,80 @@
 # Example alerts for the /metrics of `pgoutbox serve` or `pgoutbox relay --listen`.
-# Every instance reports the same gauges of each topic, so the rules take their max.
+#
+# The rules about topics go by the findings that `pgoutbox stats` and the dashboard show, so
+# they agree: a critical finding pages, and a warning makes a ticket. Every instance reports the
+# same gauges of each topic, so the rules take their max. With --metrics-group, a topic is a pattern.
+#
 # The thresholds are starting points: set them from what your topics promise.
 groups:
   - name: pgoutbox
     rules:
-      - alert: OutboxLagging
-        expr: |
-          max by (source, topic) (pgoutbox_topic_oldest_ready_age_seconds) > 300
-            unless max by (source, topic) (pgoutbox_topic_paused) == 1
-        for: 5m
-        labels: { severity: page }
-        annotations:
-          summary: "A ready message of {{ $labels.topic }} has waited {{ $value | humanizeDuration }}"
-          action: "Run pgoutbox stats. If its consumers are healthy, add consumers or concurrency."
-
+      # A finding's age comes from the database, so no restart of a relay or of Prometheus
+      # sets it back. With "unless", a finding whose age is not known pages too.
       - alert: OutboxNoConsumer
         expr: |
-          max by (source, topic) (pgoutbox_topic_depth{state="ready"}) > 0
-            and max by (source, topic) (pgoutbox_topic_consumers) == 0
-            unless max by (source, topic) (pgoutbox_topic_paused) == 1
-        for: 5m
+          max by (source, topic) (pgoutbox_topic_findings{state="no_consumer"})
+            unless max by (source, topic) (pgoutbox_topic_finding_age_seconds{state="no_consumer"}) <= 300
+        for: 1m
         labels: { severity: page }
         annotations:
           summary: "{{ $labels.topic }} has messages and no consumer"
           action: "Start its subscriber or relay, or check the topic's spelling."
 
-      - alert: OutboxDestinationFailing
-        expr: max by (source, topic) (pgoutbox_topic_consumers_failing) > 0
-        for: 5m
-        labels: { severity: page }
-        annotations:
-          summary: "Every flush of {{ $labels.topic }} fails on some consumer"
-          action: "The topic's page in the dashboard shows the error."
-
       - alert: OutboxNoLeaseHolder
         expr: |
-          max by (source, topic) (pgoutbox_topic_lease_held) == 0
-            and max by (source, topic) (pgoutbox_topic_depth{state="ready"}) > 0
-            unless max by (source, topic) (pgoutbox_topic_paused) == 1
-        for: 2m
+          max by (source, topic) (pgoutbox_topic_findings{state="no_holder"})
+            unless max by (source, topic) (pgoutbox_topic_finding_age_seconds{state="no_holder"}) <= 120
+        for: 1m
         labels: { severity: page }
         annotations:
           summary: "Nobody holds the exclusive topic {{ $labels.topic }}"
           action: "Start an exclusive subscriber, or make the topic shared."
 
+      - alert: OutboxDestinationFailing
+        expr: |
+          max by (source, topic) (pgoutbox_topic_findings{state="failing"})
+            unless max by (source, topic) (pgoutbox_topic_finding_age_seconds{state="failing"}) <= 300
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: "Nothing of {{ $labels.topic }} is getting through"
+          action: "Run pgoutbox stats --state failing to see the error."
+
+      - alert: OutboxLagging
+        expr: max by (source, topic) (pgoutbox_topic_finding_age_seconds{state="behind"}) > 600
+        labels: { severity: ticket }
+        annotations:
+          summary: "A ready message of {{ $labels.topic }} has waited {{ $value | humanizeDuration }}"
+          action: "Add consumers or concurrency, or look for a flush that hangs."
+
       - alert: OutboxKeyStuck
-        expr: max by (source, topic) (pgoutbox_topic_oldest_stuck_age_seconds) > 900
+        expr: max by (source, topic) (pgoutbox_topic_finding_age_seconds{state="stuck"}) > 900
         labels: { severity: ticket }
         annotations:
           summary: "A key of {{ $labels.topic }} has been stuck for {{ $value | humanizeDuration }}"
           action: "Fix the cause and retry the key, or dead-letter its first message."
+
+      - alert: OutboxStillRetrying
+        expr: max by (source, topic) (pgoutbox_topic_finding_age_seconds{state="retrying"}) > 900
+        labels: { severity: ticket }
+        annotations:
+          summary: "A message of {{ $labels.topic }} has been failing for {{ $value | humanizeDuration }}"
+          action: "Run pgoutbox stats --state retrying to see the error."
+
+      - alert: OutboxStillSnoozed
+        expr: max by (source, topic) (pgoutbox_topic_finding_age_seconds{state="snoozed"}) > 3600
+        labels: { severity: ticket }
+        annotations:
+          summary: "A message of {{ $labels.topic }} has been snoozed for {{ $value | humanizeDuration }}"
+          action: "Ask the receiver why it wants the message to wait."
+
+      - alert: OutboxStateUnknown
+        expr: max by (source, topic) (pgoutbox_topic_findings{state="unknown"})
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "A standby cannot tell whether {{ $labels.topic }} has a consumer"
+          action: "Ask the primary, and check that replication is working."
 
       - alert: OutboxDeadLetters
         expr: max by (source, topic) (pgoutbox_topic_depth{state="dead"}) > 0
@@ -69,7 +94,7 @@ groups:
           action: "Find out why they waited, or raise the topic's ttl."
 
       - alert: OutboxLeftPaused
-        expr: max by (source, topic) (pgoutbox_topic_paused) == 1
+        expr: max by (source, topic) (pgoutbox_topic_findings{state="paused"})
         for: 1h
         labels: { severity: ticket }
         annotations:

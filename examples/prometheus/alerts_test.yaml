@@ -1,47 +1,25 @@
 # Unit tests of alerts.yaml. Run them with: promtool test rules alerts_test.yaml
 #
 # Series have a sample a minute. "0x9 1x20" is 0 up to minute 9, and 1 from minute 10 to 30.
+# "_x10" is no sample up to minute 9, and "stale" ends a series, as when a finding is over.
 # exp_alerts lists all that fire, so every other series of a test is checked to be silent.
 rule_files: [alerts.yaml]
 evaluation_interval: 1m
 
 tests:
-  - name: an old ready message, unless its topic is paused
+  - name: a dead relay with overdue retries pages, and a deploy does not
     interval: 1m
     input_series:
-      - { series: 'pgoutbox_topic_oldest_ready_age_seconds{source="shop",topic="late",instance="a"}', values: 0x9 600x10 0x10 }
-      - { series: 'pgoutbox_topic_oldest_ready_age_seconds{source="shop",topic="late",instance="b"}', values: 0x9 590x10 0x10 }
-      - { series: 'pgoutbox_topic_paused{source="shop",topic="late"}', values: 0x30 }
-      - { series: 'pgoutbox_topic_oldest_ready_age_seconds{source="shop",topic="busy"}', values: 300x30 }
-      - { series: 'pgoutbox_topic_oldest_ready_age_seconds{source="other",topic="late"}', values: 600x30 }
-      - { series: 'pgoutbox_topic_paused{source="other",topic="late"}', values: 1x30 }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="orphan",state="no_consumer",severity="critical"}', values: _x10 1x10 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="orphan",state="no_consumer",severity="critical"}', values: _x10 0+60x10 stale }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="orphan",state="retrying",severity="warning"}', values: 1x20 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="orphan",state="retrying",severity="warning"}', values: 0+60x20 stale }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="deployed",state="no_consumer",severity="critical"}', values: _x14 1x4 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="deployed",state="no_consumer",severity="critical"}', values: _x14 0+60x4 stale }
     alert_rule_test:
-      - { alertname: OutboxLagging, eval_time: 14m }
-      - alertname: OutboxLagging
-        eval_time: 15m
-        exp_alerts:
-          - exp_labels: { severity: page, source: shop, topic: late }
-            exp_annotations:
-              summary: A ready message of late has waited 10m 0s
-              action: Run pgoutbox stats. If its consumers are healthy, add consumers or concurrency.
-      - { alertname: OutboxLagging, eval_time: 21m }
-
-  - name: ready messages and no consumer
-    interval: 1m
-    input_series:
-      - { series: 'pgoutbox_topic_depth{source="shop",topic="orphan",state="ready"}', values: 1x30 }
-      - { series: 'pgoutbox_topic_consumers{source="shop",topic="orphan"}', values: 1x9 0x10 1x10 }
-      - { series: 'pgoutbox_topic_paused{source="shop",topic="orphan"}', values: 0x30 }
-      - { series: 'pgoutbox_topic_depth{source="shop",topic="empty",state="ready"}', values: 0x30 }
-      - { series: 'pgoutbox_topic_depth{source="shop",topic="empty",state="dead"}', values: 3x30 }
-      - { series: 'pgoutbox_topic_consumers{source="shop",topic="empty"}', values: 0x30 }
-      - { series: 'pgoutbox_topic_depth{source="shop",topic="paused",state="ready"}', values: 3x30 }
-      - { series: 'pgoutbox_topic_consumers{source="shop",topic="paused"}', values: 0x30 }
-      - { series: 'pgoutbox_topic_paused{source="shop",topic="paused"}', values: 1x30 }
-    alert_rule_test:
-      - { alertname: OutboxNoConsumer, eval_time: 14m }
+      - { alertname: OutboxNoConsumer, eval_time: 16m }
       - alertname: OutboxNoConsumer
-        eval_time: 15m
+        eval_time: 17m
         exp_alerts:
           - exp_labels: { severity: page, source: shop, topic: orphan }
             exp_annotations:
@@ -49,39 +27,48 @@ tests:
               action: Start its subscriber or relay, or check the topic's spelling.
       - { alertname: OutboxNoConsumer, eval_time: 21m }
 
-  - name: a destination that fails for longer than a moment
+  - name: a critical finding of unknown age pages
     interval: 1m
     input_series:
-      - { series: 'pgoutbox_topic_consumers_failing{source="shop",topic="down"}', values: 0x9 1x10 0x10 }
-      - { series: 'pgoutbox_topic_consumers_failing{source="shop",topic="blip"}', values: 0x12 1x3 0x14 }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="orphan",state="no_consumer",severity="critical"}', values: 1x9 }
     alert_rule_test:
-      - { alertname: OutboxDestinationFailing, eval_time: 14m }
+      - alertname: OutboxNoConsumer
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: page, source: shop, topic: orphan }
+            exp_annotations:
+              summary: orphan has messages and no consumer
+              action: Start its subscriber or relay, or check the topic's spelling.
+
+  - name: a destination that refuses everything pages, though the relay restarts meanwhile
+    interval: 1m
+    input_series:
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="down",state="failing",severity="critical",instance="old"}', values: 1x3 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="down",state="failing",severity="critical",instance="old"}', values: 0+60x3 stale }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="down",state="failing",severity="critical",instance="new"}', values: _x5 1x10 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="down",state="failing",severity="critical",instance="new"}', values: _x5 300+60x10 stale }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="blip",state="failing",severity="critical"}', values: _x4 1x4 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="blip",state="failing",severity="critical"}', values: _x4 0+60x4 stale }
+    alert_rule_test:
+      - { alertname: OutboxDestinationFailing, eval_time: 6m }
       - alertname: OutboxDestinationFailing
-        eval_time: 15m
+        eval_time: 7m
         exp_alerts:
           - exp_labels: { severity: page, source: shop, topic: down }
             exp_annotations:
-              summary: Every flush of down fails on some consumer
-              action: The topic's page in the dashboard shows the error.
-      - { alertname: OutboxDestinationFailing, eval_time: 21m }
+              summary: Nothing of down is getting through
+              action: Run pgoutbox stats --state failing to see the error.
+      - { alertname: OutboxDestinationFailing, eval_time: 16m }
 
-  - name: an exclusive topic with ready messages and no holder, unless it is paused
+  - name: an exclusive topic with messages and no holder
     interval: 1m
     input_series:
-      - { series: 'pgoutbox_topic_lease_held{source="shop",topic="ledger"}', values: 1x9 0x10 1x10 }
-      - { series: 'pgoutbox_topic_depth{source="shop",topic="ledger",state="ready"}', values: 1x30 }
-      - { series: 'pgoutbox_topic_paused{source="shop",topic="ledger"}', values: 0x30 }
-      - { series: 'pgoutbox_topic_lease_held{source="shop",topic="empty"}', values: 0x30 }
-      - { series: 'pgoutbox_topic_depth{source="shop",topic="empty",state="ready"}', values: 0x30 }
-      - { series: 'pgoutbox_topic_depth{source="shop",topic="empty",state="dead"}', values: 3x30 }
-      - { series: 'pgoutbox_topic_depth{source="shop",topic="shared",state="ready"}', values: 3x30 }
-      - { series: 'pgoutbox_topic_lease_held{source="shop",topic="paused"}', values: 0x30 }
-      - { series: 'pgoutbox_topic_depth{source="shop",topic="paused",state="ready"}', values: 3x30 }
-      - { series: 'pgoutbox_topic_paused{source="shop",topic="paused"}', values: 1x30 }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="ledger",state="no_holder",severity="critical"}', values: _x10 1x10 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="ledger",state="no_holder",severity="critical"}', values: _x10 0+60x10 stale }
     alert_rule_test:
-      - { alertname: OutboxNoLeaseHolder, eval_time: 11m }
+      - { alertname: OutboxNoLeaseHolder, eval_time: 13m }
       - alertname: OutboxNoLeaseHolder
-        eval_time: 12m
+        eval_time: 14m
         exp_alerts:
           - exp_labels: { severity: page, source: shop, topic: ledger }
             exp_annotations:
@@ -89,10 +76,15 @@ tests:
               action: Start an exclusive subscriber, or make the topic shared.
       - { alertname: OutboxNoLeaseHolder, eval_time: 21m }
 
-  - name: a key that is stuck for over 15 minutes
+  - name: one bad payload is a stuck key and then a dead letter, and pages nobody
     interval: 1m
     input_series:
-      - { series: 'pgoutbox_topic_oldest_stuck_age_seconds{source="shop",topic="orders"}', values: 0+60x20 0x9 }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="orders",state="stuck",severity="warning"}', values: 1x20 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="orders",state="stuck",severity="warning"}', values: 0+60x20 stale }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="orders",state="dead_letters",severity="warning"}', values: _x21 1x20 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="orders",state="dead_letters",severity="warning"}', values: _x21 0+60x20 stale }
+      - { series: 'pgoutbox_topic_depth{source="shop",topic="orders",state="dead"}', values: 0x20 1x20 }
+      - { series: 'pgoutbox_stats_up{source="shop"}', values: 1x41 }
     alert_rule_test:
       - { alertname: OutboxKeyStuck, eval_time: 15m }
       - alertname: OutboxKeyStuck
@@ -103,6 +95,70 @@ tests:
               summary: A key of orders has been stuck for 16m 0s
               action: Fix the cause and retry the key, or dead-letter its first message.
       - { alertname: OutboxKeyStuck, eval_time: 21m }
+    promql_expr_test:
+      - { expr: 'count_over_time(ALERTS{severity="page"}[1h])', eval_time: 40m, exp_samples: [] }
+
+  - name: a topic that is behind, counted once however many instances report it
+    interval: 1m
+    input_series:
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="late",state="behind",severity="warning",instance="a"}', values: 1x15 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="late",state="behind",severity="warning",instance="a"}', values: 60+60x15 stale }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="late",state="behind",severity="warning",instance="b"}', values: 1x15 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="late",state="behind",severity="warning",instance="b"}', values: 50+60x15 stale }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="stopped",state="paused",severity="warning"}', values: 1x15 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="stopped",state="paused",severity="warning"}', values: 3000+60x15 stale }
+    alert_rule_test:
+      - { alertname: OutboxLagging, eval_time: 9m }
+      - alertname: OutboxLagging
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: ticket, source: shop, topic: late }
+            exp_annotations:
+              summary: A ready message of late has waited 11m 0s
+              action: Add consumers or concurrency, or look for a flush that hangs.
+      - { alertname: OutboxLagging, eval_time: 16m }
+
+  - name: a retry or a snooze that goes on
+    interval: 1m
+    input_series:
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="mail",state="retrying",severity="warning"}', values: 1x20 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="mail",state="retrying",severity="warning"}', values: 0+60x20 stale }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="hooks",state="snoozed",severity="warning"}', values: 1x70 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="hooks",state="snoozed",severity="warning"}', values: 0+60x70 stale }
+    alert_rule_test:
+      - { alertname: OutboxStillRetrying, eval_time: 15m }
+      - alertname: OutboxStillRetrying
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: ticket, source: shop, topic: mail }
+            exp_annotations:
+              summary: A message of mail has been failing for 16m 0s
+              action: Run pgoutbox stats --state retrying to see the error.
+      - { alertname: OutboxKeyStuck, eval_time: 60m }
+      - { alertname: OutboxStillSnoozed, eval_time: 60m }
+      - alertname: OutboxStillSnoozed
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: { severity: ticket, source: shop, topic: hooks }
+            exp_annotations:
+              summary: A message of hooks has been snoozed for 1h 1m 0s
+              action: Ask the receiver why it wants the message to wait.
+
+  - name: a standby that cannot tell
+    interval: 1m
+    input_series:
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="orders",state="unknown",severity="warning"}', values: 1x10 stale }
+      - { series: 'pgoutbox_topic_finding_age_seconds{source="shop",topic="orders",state="unknown",severity="warning"}', values: 0+60x10 stale }
+    alert_rule_test:
+      - { alertname: OutboxStateUnknown, eval_time: 4m }
+      - alertname: OutboxStateUnknown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: ticket, source: shop, topic: orders }
+            exp_annotations:
+              summary: A standby cannot tell whether orders has a consumer
+              action: Ask the primary, and check that replication is working.
+      - { alertname: OutboxNoConsumer, eval_time: 10m }
 
   - name: dead letters, counted once however many instances report them
     interval: 1m
@@ -147,8 +203,8 @@ tests:
   - name: a pause of an hour
     interval: 1m
     input_series:
-      - { series: 'pgoutbox_topic_paused{source="shop",topic="forgotten"}', values: 1x70 0x9 }
-      - { series: 'pgoutbox_topic_paused{source="shop",topic="running"}', values: 0x80 }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="forgotten",state="paused",severity="warning"}', values: 1x70 stale }
+      - { series: 'pgoutbox_topic_findings{source="shop",topic="running",state="healthy",severity="ok"}', values: 1x80 }
     alert_rule_test:
       - { alertname: OutboxLeftPaused, eval_time: 59m }
       - alertname: OutboxLeftPaused

@@ -40,7 +40,7 @@ import (
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/doctor/doctorsql"
 	"github.com/pgoutbox/pgoutbox/internal/cli/redact"
-	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/cli/remedy"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
@@ -50,7 +50,8 @@ const checkTimeout = 30 * time.Second
 // Config names the outbox, and the limits beyond which something is a finding.
 type Config struct {
 	Schema string
-	// MaxAge is how long a transaction may stay open, and a ready message may wait.
+	// MaxAge is how long a transaction may stay open, a message may wait, and a topic
+	// may be critical before that is a failure.
 	MaxAge time.Duration
 	// MaxXIDLag is how many transactions a standby or replication slot may be behind.
 	MaxXIDLag int64
@@ -129,7 +130,8 @@ func Run(ctx context.Context, poolConfig *pgxpool.Config, cfg Config) (Report, e
 
 // withClient calls fn with a client that changes nothing.
 func (e *exam) withClient(ctx context.Context, fn func(*pgoutbox.Client) error) error {
-	client, err := pgoutbox.New(ctx, e.pool, pgoutbox.WithSchema(e.Schema), pgoutbox.WithAutoMigrate(false), pgoutbox.WithMaintenance(false))
+	client, err := pgoutbox.New(ctx, e.pool, pgoutbox.WithSchema(e.Schema), pgoutbox.WithAutoMigrate(false), pgoutbox.WithMaintenance(false),
+		pgoutbox.WithBehindAfter(e.MaxAge))
 	if err != nil {
 		return err
 	}
@@ -157,17 +159,7 @@ func (e *exam) run(ctx context.Context, c check) []Finding {
 
 // command returns a command line that acts on this outbox, ready to paste.
 func (e *exam) command(subcommand string, topic ...string) string {
-	line := "pgoutbox " + subcommand
-	if e.Schema != "outbox" {
-		line += " --schema " + terminal.ShellWord(e.Schema)
-	}
-	for _, t := range topic {
-		if t[0] == '-' {
-			line += " --"
-		}
-		line += " " + terminal.ShellWord(t)
-	}
-	return line
+	return remedy.Outbox{Schema: e.Schema}.Command(subcommand, topic...)
 }
 
 func (e *exam) quotedSchema() string { return pgx.Identifier{e.Schema}.Sanitize() }

@@ -52,7 +52,7 @@ func TestAShortTransactionTimeoutIsAWarning(t *testing.T) {
 	url := pgtest.Database(t)
 	must(t, pgoutbox.Migrate(t.Context(), pgtest.PoolAt(t, url)))
 	finds(t, url+"&transaction_timeout=1900", "timeouts", doctor.Warning, "transaction_timeout is 1.9s")
-	finds(t, url+"&transaction_timeout=60000", "timeouts", doctor.OK, "transaction_timeout is 1m0s")
+	finds(t, url+"&transaction_timeout=60000", "timeouts", doctor.OK, "transaction_timeout is 1m")
 }
 
 func TestTheListenerThatFillsTheQueueIsNamed(t *testing.T) {

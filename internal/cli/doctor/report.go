@@ -1,9 +1,13 @@
 package doctor
 
 import (
+	"fmt"
 	"strings"
+	"time"
 
+	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/triage"
 )
 
 // Level says how much a finding matters.
@@ -25,7 +29,15 @@ type Finding struct {
 	Check   string `json:"check"`
 	Level   Level  `json:"level"`
 	Summary string `json:"summary"`
-	Fix     string `json:"fix,omitempty"`
+	// Fix may have several lines.
+	Fix string `json:"fix,omitempty"`
+	// These are set if it is about one topic.
+	Topic string              `json:"topic,omitempty"`
+	State pgoutbox.TopicState `json:"state,omitempty"`
+	Since time.Time           `json:"since,omitzero"`
+
+	// listAll is the command that lists every topic in that state.
+	listAll string
 }
 
 func warning(summary, fix string) Finding { return Finding{Level: Warning, Summary: summary, Fix: fix} }
@@ -60,15 +72,39 @@ func (r Report) Tally() string {
 // String returns a line for each finding, with its fix below it.
 func (r Report) String() string {
 	var table terminal.Table
-	for _, f := range r.Findings {
+	for _, f := range folded(r.Findings) {
 		level := string(f.Level)
 		if f.Level == Warning || f.Level == Failure {
 			level = strings.ToUpper(level)
 		}
 		table.Row(level, f.Check, f.Summary)
 		if f.Fix != "" {
-			table.Row("", "", "Fix: "+f.Fix)
+			for line := range strings.SplitSeq("Fix: "+strings.ReplaceAll(f.Fix, "\n", "\n     "), "\n") {
+				table.Row("", "", line)
+			}
 		}
 	}
 	return table.String()
+}
+
+// mostAlike is how many topics with the same problem are spelled out for a person. The JSON has them all.
+const mostAlike = 3
+
+// folded replaces the end of each long run of topics that have the same problem with a count.
+func folded(findings []Finding) (shown []Finding) {
+	for len(findings) > 0 {
+		first, alike := findings[0], 1
+		for first.State != "" && alike < len(findings) && findings[alike].State == first.State && findings[alike].Level == first.Level {
+			alike++
+		}
+		shown = append(shown, findings[:min(alike, mostAlike)]...)
+		if alike > mostAlike {
+			shown = append(shown, Finding{
+				Check: first.Check, Level: first.Level, Fix: "To list them: " + first.listAll,
+				Summary: fmt.Sprintf("And %s: %s.", terminal.Plural(int64(alike-mostAlike), "more topic"), strings.ToLower(triage.Label(first.State))),
+			})
+		}
+		findings = findings[alike:]
+	}
+	return shown
 }

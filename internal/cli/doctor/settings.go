@@ -10,6 +10,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/cli/doctor/doctorsql"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // shortTimeout is the limit below which adding a large batch on a busy server is at risk.
@@ -41,7 +42,7 @@ func (e *exam) timeouts(ctx context.Context) ([]Finding, error) {
 	timeouts, err := e.queries.Timeouts(ctx)
 	return findEach(timeouts, err, func(t doctorsql.TimeoutsRow) Finding {
 		limit := time.Duration(t.Milliseconds) * time.Millisecond
-		summary := fmt.Sprintf("%s is %s, set %s.", t.Name, limit, cmp.Or(settingSources[t.Source], "for the server"))
+		summary := fmt.Sprintf("%s is %s, set %s.", t.Name, humantext.FormatDuration(limit), cmp.Or(settingSources[t.Source], "for the server"))
 		work, limits := limitedWork[t.Name]
 		if !limits {
 			return Finding{Level: OK, Summary: summary + " The outbox's own work is not affected."}

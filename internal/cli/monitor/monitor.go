@@ -47,7 +47,9 @@ type Config struct {
 	// Token, when set, is required for everything but the probes.
 	Token    string
 	ReadOnly bool
-	Logger   zerolog.Logger
+	// Groups has the patterns whose topics share one set of series in the metrics.
+	Groups []string
+	Logger zerolog.Logger
 }
 
 // Monitor is one or two bound addresses, and the clients to show on them.
@@ -125,7 +127,7 @@ func (m *Monitor) observer(name string) (*outboxotel.Observer, error) {
 		return nil, errors.New("a monitored client needs a name")
 	}
 	return outboxotel.New(outboxotel.WithMeterProvider(m.meters), outboxotel.WithTracerProvider(noop.NewTracerProvider()),
-		outboxotel.WithAttributes(attribute.String("source", name)))
+		outboxotel.WithAttributes(attribute.String("source", name)), outboxotel.WithTopicGroups(m.cfg.Groups...))
 }
 
 // Add shows a client in the dashboard, the gauges and /readyz.

@@ -7,7 +7,9 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/monitor"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/triage"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
@@ -82,19 +85,39 @@ func (s served) get(path, token string, status int, texts ...string) string {
 	return string(body)
 }
 
+// holdUpMessages gives the topic "hooks" a stuck key, a snoozed one and a detached call, until the test ends.
+func holdUpMessages(t *testing.T, client *pgoutbox.Client, pool *pgxpool.Pool) {
+	must(t, pgx.BeginFunc(t.Context(), pool, func(tx pgx.Tx) error {
+		return client.AddMessages(t.Context(), tx, "hooks", []pgoutbox.MessageOpts{
+			{Key: "stuck", Payload: []byte("x")}, {Key: "snoozed", Payload: []byte("x")}, {Key: "slow", Payload: []byte("x")},
+		})
+	}))
+	client.AddFlusher("hooks", pgoutbox.EachMessage(func(_ context.Context, m *pgoutbox.Message) error {
+		if m.Key == "slow" {
+			<-t.Context().Done()
+		}
+		return map[string]error{"stuck": errors.New("refused"), "snoozed": pgoutbox.Snooze(errors.New("busy"), time.Hour)}[m.Key]
+	}, pgoutbox.WithEachConcurrency(4), pgoutbox.WithDetachAfter(50*time.Millisecond)))
+	var subscription sync.WaitGroup
+	subscription.Go(func() { _ = client.Subscribe(t.Context(), "hooks") })
+	t.Cleanup(subscription.Wait)
+}
+
 func TestAlertsAndDocsNameTheMetricsThatAreServed(t *testing.T) {
 	s := serve(t, "")
-	client, _ := s.source("shop", []string{"orders", "stale"},
+	client, pool := s.source("shop", []string{"orders", "stale"},
 		pgoutbox.WithTopicExpiration("stale", time.Millisecond), pgoutbox.WithMaintenanceInterval(100*time.Millisecond))
 	client.AddFlusher("orders", pgoutbox.NewNopFlusher())
 	must(t, client.AcquireTopic(t.Context(), "orders"))
 	_, err := client.ProcessMessages(t.Context(), "orders")
 	must(t, err)
+	holdUpMessages(t, client, pool)
 	s.NoteReload(false)
 	var metrics string
-	pgtest.Eventually(t, "a message expires", func() bool {
+	pgtest.Eventually(t, "a message to expire, and others to be held up", func() bool {
 		metrics = s.get("/metrics", "", 200)
-		return strings.Contains(metrics, "pgoutbox_messages_expired_total")
+		return strings.Contains(metrics, "pgoutbox_messages_expired_total") && strings.Contains(metrics, "pgoutbox_topic_detached") &&
+			strings.Contains(metrics, "pgoutbox_topic_stuck_keys")
 	})
 
 	selectors := regexp.MustCompile(`(pgoutbox_[a-z_]+)(?:\{([^}]*)\})?`)
@@ -108,6 +131,11 @@ func TestAlertsAndDocsNameTheMetricsThatAreServed(t *testing.T) {
 		t.Fatal("the alerts name no metric")
 	}
 	for _, named := range selectors.FindAllStringSubmatch(alerts+docs, -1) {
+		// A finding has a series only while it lasts, so here it is enough that its state exists.
+		if state, ok := strings.CutPrefix(named[2], "state="); ok && strings.HasPrefix(named[1], "pgoutbox_topic_finding") &&
+			slices.Contains(triage.States(), pgoutbox.TopicState(strings.Trim(state, `"`))) {
+			named[2] = "state="
+		}
 		if !regexp.MustCompile(`(?m)^` + named[1] + `(_count|_bucket)?[{ ].*` + regexp.QuoteMeta(named[2])).MatchString(metrics) {
 			t.Errorf("%s is not served", named[0])
 		}

@@ -144,6 +144,7 @@ func (s *source) waitForClient(ctx context.Context, pool *pgxpool.Pool, wakeUps 
 		pgoutbox.WithSchema(s.db.Schema),
 		pgoutbox.WithAutoMigrate(s.relay.started.Migrate),
 		pgoutbox.WithLeaseDuration(s.relay.started.LeaseDuration),
+		pgoutbox.WithBehindAfter(s.relay.started.MaxAge),
 		pgoutbox.WithLogger(s.log),
 	}
 	if s.relay.Monitor != nil {

@@ -8,13 +8,11 @@
 package report
 
 import (
-	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
-	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/cli/remedy"
+	"github.com/pgoutbox/pgoutbox/internal/triage"
 )
 
 // The columns that long text may take in a table.
@@ -28,6 +26,26 @@ const (
 type Stats struct {
 	At     time.Time    `json:"at"`
 	Topics []topicStats `json:"topics"`
+	// Total counts the topics that were read, and Matched those that the filter picked, on all pages.
+	Total   int `json:"total"`
+	Matched int `json:"matched"`
+	// States counts the matched topics by their worst state.
+	States map[pgoutbox.TopicState]int `json:"states"`
+	// NextPage is 0 on the last page.
+	NextPage int  `json:"next_page,omitempty"`
+	Standby  bool `json:"standby"`
+
+	view StatsView
+}
+
+// StatsView says which topics a report shows, and in what order.
+type StatsView struct {
+	Outbox remedy.Outbox
+	Filter triage.Filter
+	// ByName shows every topic in order of name, whatever the other fields say. Otherwise the worst are first.
+	ByName bool
+	// Limit is the size of a page, or 0 for no limit. Page counts from 1.
+	Limit, Page int
 }
 
 type topicStats struct {
@@ -47,7 +65,25 @@ type topicStats struct {
 	Consumers          []consumer `json:"consumers"`
 	StuckKeys          []stuckKey `json:"stuck_keys"`
 
+	// State and Severity are those of the first finding.
+	State    pgoutbox.TopicState `json:"state"`
+	Severity string              `json:"severity"`
+	Findings []finding           `json:"findings"`
+	Stuck    int64               `json:"stuck"`
+	Snoozed  int64               `json:"snoozed"`
+	Detached int64               `json:"detached"`
+
 	source pgoutbox.TopicStats
+}
+
+type finding struct {
+	State    pgoutbox.TopicState `json:"state"`
+	Severity string              `json:"severity"`
+	Since    time.Time           `json:"since,omitzero"`
+	Summary  string              `json:"summary"`
+	Cause    string              `json:"cause,omitempty"`
+	Advice   string              `json:"advice,omitempty"`
+	Steps    []remedy.Step       `json:"steps,omitempty"`
 }
 
 type consumer struct {
@@ -59,27 +95,46 @@ type consumer struct {
 	FailingSince time.Time `json:"failing_since,omitzero"`
 }
 
-type stuckKey struct {
-	Key       string    `json:"key"`
-	MessageID int64     `json:"message_id"`
-	Attempts  int       `json:"attempts"`
-	LastError string    `json:"last_error"`
-	Since     time.Time `json:"since"`
-	RetryAt   time.Time `json:"retry_at"`
-	Snoozed   bool      `json:"snoozed"`
-}
-
 // NewStats returns the report of stats. Ages count back from now, the database's time.
-func NewStats(now time.Time, stats []pgoutbox.TopicStats) Stats {
-	return Stats{At: now, Topics: convert(stats, newTopicStats)}
+func NewStats(now time.Time, stats []pgoutbox.TopicStats, view StatsView) Stats {
+	s := Stats{At: now, Total: len(stats), States: map[pgoutbox.TopicState]int{}, Standby: len(stats) > 0 && stats[0].Standby, view: view}
+	if !view.ByName {
+		stats = triage.WorstFirst(stats, view.Filter)
+	}
+	s.Matched = len(stats)
+	for _, t := range stats {
+		s.States[t.Findings[0].State]++
+	}
+	if view.Limit > 0 && !view.ByName {
+		if stats = stats[s.skipped():]; len(stats) > view.Limit {
+			stats, s.NextPage = stats[:view.Limit], view.Page+1
+		}
+	}
+	s.Topics = convert(stats, s.newTopicStats)
+	return s
 }
 
-func newTopicStats(s pgoutbox.TopicStats) topicStats {
+// skipped counts the topics on earlier pages. The factors are bounded first, so that a huge one cannot overflow.
+func (s Stats) skipped() int {
+	return min(min(s.view.Page-1, s.Matched)*min(s.view.Limit, s.Matched), s.Matched)
+}
+
+func (s Stats) newTopicStats(from pgoutbox.TopicStats) topicStats {
+	t := newCounts(from)
+	t.Findings = convert(from.Findings, func(f pgoutbox.Finding) finding {
+		return finding{f.State, f.Severity.String(), f.Since, f.Summary, f.Cause, f.Advice, s.view.Outbox.Steps(from, f.State)}
+	})
+	t.State, t.Severity = t.Findings[0].State, t.Findings[0].Severity
+	return t
+}
+
+// newCounts returns all of a topic's report but its diagnosis.
+func newCounts(s pgoutbox.TopicStats) topicStats {
 	t := topicStats{
 		Topic: s.Topic, Capped: []string{}, Expired: s.Expired, Paused: s.Paused, Exclusive: s.Exclusive,
 		OldestReadySeconds: s.OldestReadyAge.Seconds(), TTLSeconds: s.TTL.Seconds(),
 		Consumers: convert(s.Consumers, func(c pgoutbox.Consumer) consumer { return consumer(c) }),
-		StuckKeys: convert(s.StuckKeys, func(k pgoutbox.StuckKey) stuckKey { return stuckKey(k) }),
+		StuckKeys: convert(s.StuckKeys, newStuckKey),
 		Holder:    (*consumer)(s.Holder),
 		source:    s,
 	}
@@ -91,42 +146,6 @@ func newTopicStats(s pgoutbox.TopicStats) topicStats {
 	}
 	t.Ready, t.Delayed, t.Retrying = count("ready", s.Ready), count("delayed", s.Delayed), count("retrying", s.Retrying)
 	t.HeldBack, t.Dead = count("held_back", s.HeldBack), count("dead", s.Dead)
+	t.Stuck, t.Snoozed, t.Detached = count("stuck", s.Stuck), count("snoozed", s.Snoozed), s.Detached
 	return t
-}
-
-// String returns a table of the topics, then tables of their stuck keys and consumers.
-func (s Stats) String() string {
-	if len(s.Topics) == 0 {
-		return "No topics.\n"
-	}
-	topics := terminal.NewTable("TOPIC", "READY", "OLDEST", "DELAYED", "RETRYING", "HELD BACK", "DEAD", "EXPIRED", "TTL", "CONSUMERS", "STATE")
-	stuck := terminal.NewTable("TOPIC", "STUCK KEY", "MESSAGE", "ATTEMPTS", "STUCK FOR", "RETRY", "LAST ERROR")
-	consumers := terminal.NewTable("TOPIC", "CONSUMER", "PID", "UP FOR", "LAST SEEN", "FAILING FOR", "LAST ERROR")
-	for _, topic := range s.Topics {
-		t := topic.source
-		topics.Row(t.Topic, t.Ready.String(), durationOrDash(t.OldestReadyAge), t.Delayed.String(), t.Retrying.String(),
-			t.HeldBack.String(), t.Dead.String(), number(t.Expired), durationOrDash(t.TTL), strconv.Itoa(len(t.Consumers)), state(t))
-		for _, k := range t.StuckKeys {
-			stuck.Row(t.Topic, excerpt(k.Key, keyWidth), number(k.MessageID), strconv.Itoa(k.Attempts),
-				age(s.At, k.Since), due(s.At, k.RetryAt), excerpt(k.LastError, errorWidth))
-		}
-		for _, c := range t.Consumers {
-			consumers.Row(t.Topic, c.Host, strconv.Itoa(c.PID), age(s.At, c.StartedAt), age(s.At, c.SeenAt)+" ago",
-				age(s.At, c.FailingSince), excerpt(c.LastError, errorWidth))
-		}
-	}
-	return paragraphs(topics.String(), stuck.String(), consumers.String())
-}
-
-func state(t pgoutbox.TopicStats) string {
-	var words []string
-	if t.Paused {
-		words = append(words, "paused")
-	}
-	if t.Holder != nil {
-		words = append(words, fmt.Sprintf("held by %s pid %d", t.Holder.Host, t.Holder.PID))
-	} else if t.Exclusive {
-		words = append(words, "exclusive, no holder")
-	}
-	return orDash(strings.Join(words, ", "))
 }

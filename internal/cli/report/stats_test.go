@@ -12,8 +12,9 @@ import (
 
 func TestACappedCountSaysSoInBothForms(t *testing.T) {
 	stats := report.NewStats(time.Now(), []pgoutbox.TopicStats{
-		{Topic: "orders", Ready: pgoutbox.Count{N: 7}, HeldBack: pgoutbox.Count{N: 100_000, Capped: true}},
-	})
+		{Topic: "orders", Ready: pgoutbox.Count{N: 7}, HeldBack: pgoutbox.Count{N: 100_000, Capped: true},
+			Findings: []pgoutbox.Finding{{State: pgoutbox.TopicHealthy}}},
+	}, report.StatsView{ByName: true})
 	if text := stats.String(); !strings.Contains(text, " 100000+ ") || !strings.Contains(text, " 7 ") {
 		t.Errorf("the table is:\n%s", text)
 	}

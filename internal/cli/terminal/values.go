@@ -2,9 +2,8 @@ package terminal
 
 import (
 	"errors"
+	"strings"
 	"time"
-
-	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // Moment is a flag that holds a time, a date, or a duration that means so long ago.
@@ -16,12 +15,12 @@ type Moment struct {
 
 // Set parses text. A time with no zone is in the local one.
 func (m *Moment) Set(text string) error {
-	if ago, err := humantext.ParseDuration(text); err == nil {
+	if ago, err := ParseDuration(text); err == nil {
 		*m = Moment{text: text, ago: ago}
 		return nil
 	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, time.DateOnly} {
-		if at, err := time.ParseInLocation(layout, text, time.Local); err == nil {
+		if at, err := time.ParseInLocation(layout, strings.TrimSpace(text), time.Local); err == nil {
 			*m = Moment{text: text, at: at}
 			return nil
 		}

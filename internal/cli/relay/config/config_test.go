@@ -60,20 +60,20 @@ func TestSample(t *testing.T) {
 	want := `database eu: eu.db.example:5432, dbname "shop", user "relay", schema outbox
 database us: us.db.example:5432, dbname "shop", user "relay", schema Events
 route "orders": topics orders.kafka, orders.hook
-  concurrency 4, batch_size 1000, poll_interval 5s, flush_timeout 5m0s
-  max_attempts 20, base_delay 1s, max_delay 1m0s
+  concurrency 4, batch_size 1000, poll_interval 5s, flush_timeout 5m
+  max_attempts 20, base_delay 1s, max_delay 1m
 route "orders.kafka": kafka+tls://k1.example:9093,k2.example:9093 (orders)
   with credentials, SASL scram-sha-512
-  concurrency 4, batch_size 2500, poll_interval 5s, flush_timeout 5m0s
-  max_attempts 20, base_delay 1s, max_delay 1m0s
+  concurrency 4, batch_size 2500, poll_interval 5s, flush_timeout 5m
+  max_attempts 20, base_delay 1s, max_delay 1m
 route "orders.hook": https://partner.example
   signed, headers X-Tenant, timeout 10s
-  concurrency 4, batch_size 100, poll_interval 5s, flush_timeout 5m0s
-  max_attempts 20, base_delay 1s, max_delay 1m0s, ttl 168h0m0s
+  concurrency 4, batch_size 100, poll_interval 5s, flush_timeout 5m
+  max_attempts 20, base_delay 1s, max_delay 1m, ttl 7d
 route "écritures": redis://cache.example (ledger)
   database 2
-  exclusive, concurrency 1, batch_size 1000, poll_interval 5s, flush_timeout 5m0s
-  max_attempts unlimited, base_delay 1s, max_delay 1m0s
+  exclusive, concurrency 1, batch_size 1000, poll_interval 5s, flush_timeout 5m
+  max_attempts unlimited, base_delay 1s, max_delay 1m
   only on eu
 `
 	if got := cfg.String(); got != want {
@@ -134,7 +134,7 @@ func TestFileFaults(t *testing.T) {
 		kafka + "    concurrency: 0":                    "relay.yaml:4: routes.concurrency: want a whole number from 1",
 		kafka + "    ttl: 30":                           "relay.yaml:4: routes.ttl: want a positive duration",
 		kafka + "    exclusive: maybe":                  "relay.yaml:4: routes.exclusive: want true or false",
-		kafka + "    retry: {base_delay: 1h}":           "relay.yaml:2: the retry's base delay (1h0m0s) is longer",
+		kafka + "    retry: {base_delay: 1h}":           "relay.yaml:2: the retry's base delay (1h) is longer",
 		kafka + "    retry:\n      tries: 3":            `relay.yaml:5: routes.retry: unknown key "tries"; want one of: base_delay,`,
 		kafka + "    databases: [eu]":                   `relay.yaml:2: no database is named "eu"`,
 		kafka + "    password: hunter2":                 "SASL needs both",

@@ -198,7 +198,8 @@ func (d *Delivery) complete(kind Kind) {
 
 func (d Delivery) check() error {
 	if d.Retry.BaseDelay > d.Retry.MaxDelay {
-		return fmt.Errorf("the retry's base delay (%s) is longer than its max delay (%s)", d.Retry.BaseDelay, d.Retry.MaxDelay)
+		return fmt.Errorf("the retry's base delay (%s) is longer than its max delay (%s)",
+			humantext.FormatDuration(d.Retry.BaseDelay), humantext.FormatDuration(d.Retry.MaxDelay))
 	}
 	if d.RateBurst > 0 && d.RateLimit == 0 {
 		return errors.New(`a rate burst needs a rate limit: set "rate_limit" or --rate-limit`)

@@ -65,19 +65,19 @@ routes:
 	_, got, _ := strings.Cut(cfg.String(), "\n")
 	want := `route "own": https://h
   not signed, detach_after off, statuses 404=delivered 429=snooze
-  concurrency 1, batch_size 100, poll_interval 5s, flush_timeout 5m0s, fair_keys, rate_limit 2.5 a second, rate_burst 50
-  max_attempts 10, base_delay 1s, max_delay 5m0s, outage_grace off
+  concurrency 1, batch_size 100, poll_interval 5s, flush_timeout 5m, fair_keys, rate_limit 2.5 a second, rate_burst 50
+  max_attempts 10, base_delay 1s, max_delay 5m, outage_grace off
 route "plain": https://h
   not signed, detach_after 3s, statuses 404=permanent 429=snooze
-  concurrency 1, batch_size 100, poll_interval 5s, flush_timeout 5m0s
-  max_attempts 10, base_delay 1s, max_delay 5m0s, outage_grace 72h0m0s
+  concurrency 1, batch_size 100, poll_interval 5s, flush_timeout 5m
+  max_attempts 10, base_delay 1s, max_delay 5m, outage_grace 3d
 route "ordered": https://h
   not signed, detach_after off, statuses 404=permanent 429=snooze
-  exclusive, concurrency 1, batch_size 100, poll_interval 5s, flush_timeout 5m0s, rate_limit 2.5 a second, rate_burst 3
-  max_attempts 10, base_delay 1s, max_delay 5m0s, outage_grace 72h0m0s
+  exclusive, concurrency 1, batch_size 100, poll_interval 5s, flush_timeout 5m, rate_limit 2.5 a second, rate_burst 3
+  max_attempts 10, base_delay 1s, max_delay 5m, outage_grace 3d
 route "printed": stdout
-  concurrency 1, batch_size 1000, poll_interval 5s, flush_timeout 5m0s, rate_limit 2.5 a second, rate_burst 3
-  max_attempts 10, base_delay 1s, max_delay 5m0s, outage_grace 72h0m0s
+  concurrency 1, batch_size 1000, poll_interval 5s, flush_timeout 5m, rate_limit 2.5 a second, rate_burst 3
+  max_attempts 10, base_delay 1s, max_delay 5m, outage_grace 3d
 `
 	if got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
 // String describes what is in force, with no secret in it.
@@ -76,7 +78,8 @@ func (d Destination) details() details {
 func (d Delivery) claims() details {
 	var out details
 	out.add(d.Exclusive, "exclusive")
-	out.add(true, "concurrency %d, batch_size %d, poll_interval %s, flush_timeout %s", d.Concurrency, d.BatchSize, d.PollInterval, d.FlushTimeout)
+	out.add(true, "concurrency %d, batch_size %d, poll_interval %s, flush_timeout %s", d.Concurrency, d.BatchSize,
+		humantext.FormatDuration(d.PollInterval), humantext.FormatDuration(d.FlushTimeout))
 	if d.Archive != nil {
 		out.add(true, "archive %s", durationOr(*d.Archive, "off"))
 	}
@@ -89,7 +92,7 @@ func (d Delivery) failures() details {
 	var out details
 	out.add(d.Retry.MaxAttempts > 0, "max_attempts %d", d.Retry.MaxAttempts)
 	out.add(d.Retry.MaxAttempts < 0, "max_attempts unlimited")
-	out.add(true, "base_delay %s, max_delay %s", d.Retry.BaseDelay, d.Retry.MaxDelay)
+	out.add(true, "base_delay %s, max_delay %s", humantext.FormatDuration(d.Retry.BaseDelay), humantext.FormatDuration(d.Retry.MaxDelay))
 	if d.TTL != nil {
 		out.add(true, "ttl %s", durationOr(*d.TTL, "never"))
 	}
@@ -104,5 +107,5 @@ func durationOr(d time.Duration, word string) string {
 	if d <= 0 {
 		return word
 	}
-	return d.String()
+	return humantext.FormatDuration(d)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/pattern"
 	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
@@ -20,10 +21,16 @@ type Process struct {
 	// Migrate installs or upgrades the schema. Without it the relay waits for someone else to.
 	Migrate                        bool
 	LeaseDuration, ShutdownTimeout time.Duration
+	// MaxAge is how long a message may wait before the dashboard and the metrics call that a problem.
+	MaxAge time.Duration
+	// MetricsGroups has the patterns whose topics share one set of series.
+	MetricsGroups []string
 }
 
 // DefaultProcess has the defaults of the flags.
-var DefaultProcess = Process{LogFormat: "text", LogLevel: "info", Migrate: true, LeaseDuration: 30 * time.Second, ShutdownTimeout: 25 * time.Second}
+var DefaultProcess = Process{
+	LogFormat: "text", LogLevel: "info", Migrate: true, LeaseDuration: 30 * time.Second, ShutdownTimeout: 25 * time.Second, MaxAge: time.Minute,
+}
 
 // processFields returns the readers of the keys. One whose flag was given is checked, and then ignored.
 func (l *loader) processFields() fields {
@@ -49,6 +56,13 @@ func (l *loader) processFields() fields {
 		p.ShutdownTimeout, err = humantext.ParseDuration(s)
 		return err
 	})
+	key("max_age", func(p *Process, s string) (err error) { p.MaxAge, err = humantext.ParseDuration(s); return err })
+	key("metrics_group", func(p *Process, s string) error {
+		p.MetricsGroups = append(p.MetricsGroups, s)
+		_, err := pattern.Parse(s)
+		return err
+	})
+	known["metrics_group"] = list(known["metrics_group"])
 	return known
 }
 
@@ -75,8 +89,10 @@ func (p Process) changedFrom(old Process) details {
 	out.add(p.LogFormat != old.LogFormat, "log_format %s", p.LogFormat)
 	out.add(p.LogLevel != old.LogLevel, "log_level %s", p.LogLevel)
 	out.add(p.Migrate != old.Migrate, "migrate %t", p.Migrate)
-	out.add(p.LeaseDuration != old.LeaseDuration, "lease_duration %s", p.LeaseDuration)
-	out.add(p.ShutdownTimeout != old.ShutdownTimeout, "shutdown_timeout %s", p.ShutdownTimeout)
+	out.add(p.LeaseDuration != old.LeaseDuration, "lease_duration %s", humantext.FormatDuration(p.LeaseDuration))
+	out.add(p.ShutdownTimeout != old.ShutdownTimeout, "shutdown_timeout %s", humantext.FormatDuration(p.ShutdownTimeout))
+	out.add(p.MaxAge != old.MaxAge, "max_age %s", humantext.FormatDuration(p.MaxAge))
+	out.add(!slices.Equal(p.MetricsGroups, old.MetricsGroups), "metrics_group %q", p.MetricsGroups)
 	return out
 }
 

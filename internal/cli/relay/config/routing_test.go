@@ -89,16 +89,19 @@ routes:
 }
 
 func TestFlagBeatsTheKeyOfTheSameName(t *testing.T) {
-	const keys = "listen: :1\nmetrics_listen: :2\nread_only: yes\nlog_format: JSON\nlog_level: warn\nmigrate: no\nlease_duration: 1m\nshutdown_timeout: 2m\n"
+	const keys = "listen: :1\nmetrics_listen: :2\nread_only: yes\nlog_format: JSON\nlog_level: warn\nmigrate: no\nlease_duration: 1m\nshutdown_timeout: 2m\n" +
+		"max_age: 168h\nmetrics_group: [a.*, b.*]\n"
 	src := sources(keys, "a=stdout")
 	src.Process.LogLevel, src.FlagGiven = "debug", func(name string) bool { return name == "log-level" }
 	got, _, _ := strings.Cut(load(t, src).String(), "\n")
-	if want := `relay: listen ":1", metrics_listen ":2", read_only true, log_format json, log_level debug, migrate false, lease_duration 1m0s, shutdown_timeout 2m0s`; got != want {
+	if want := `relay: listen ":1", metrics_listen ":2", read_only true, log_format json, log_level debug, migrate false, lease_duration 1m, shutdown_timeout 2m, ` +
+		`max_age 7d, metrics_group ["a.*" "b.*"]`; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 	for file, want := range map[string]string{
 		"metrics_listen: 9090": "relay.yaml:1: metrics_listen: want HOST:PORT",
 		"listen: http://h:80":  "relay.yaml:1: listen: want HOST:PORT",
+		`metrics_group: [""]`:  "relay.yaml:1: metrics_group: ",
 		"log_level: loud":      "want one of: debug, info, warn, error",
 		"shutdown_timeout: 25": "want a positive duration",
 	} {

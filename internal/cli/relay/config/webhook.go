@@ -83,7 +83,7 @@ func (w *WebhookOptions) read(v value, d *Delivery) {
 			if err != nil {
 				return err
 			}
-			w.notes.add(true, "timeout %s", timeout)
+			w.notes.add(true, "timeout %s", humantext.FormatDuration(timeout))
 			return w.add(webhook.WithTimeout(timeout))
 		}),
 		"concurrency": text(func(s string) error {
