@@ -19,8 +19,8 @@ import (
 // declaration: it exists once a message is added to it.
 //
 // The call takes one round trip, or one for each 32 MiB. It waits for no consumer,
-// and for no other producer unless both use the same DedupKey. In a transaction
-// from [Client.Begin] it takes none, and an error from the database comes later.
+// and for no other producer unless both use the same DedupKey or ReplaceKey. In a
+// transaction from [Client.Begin] it takes none, and an error from the database comes later.
 //
 // Input is checked before tx is touched. After [ErrInvalidTopic], [ErrInvalidMessage]
 // or a hook's error, none of msgs was added and tx still works. After an error

@@ -43,4 +43,12 @@ type MessageOpts struct {
 	// has the limits of Key. If two open transactions use the same one, the second
 	// waits for the first to end.
 	DedupKey string
+	// ReplaceKey names a message that has a Delay or DeliverAt, and needs one of them. The
+	// message takes the place of the topic's waiting one with that name, as for a moved
+	// reminder or a debounce. [Client.Cancel] removes it by that name, and says which
+	// messages count as waiting.
+	//
+	// It has the limits of Key. If two open transactions use the same one, the second waits
+	// for the first to end, and wins. A message that its DedupKey drops replaces nothing.
+	ReplaceKey string
 }

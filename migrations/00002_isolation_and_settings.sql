@@ -82,6 +82,20 @@ CREATE TABLE outbox.crash_counts (
 ) WITH (vacuum_truncate = false);
 CREATE INDEX crash_counts_high ON outbox.crash_counts (topic, in_flight) WHERE crashes >= 3;
 
+-- Points at a row of waiting. An id can be issued again, after a failover or a restart of
+-- the sequence, and inserted_at tells the two messages apart.
+CREATE TYPE outbox.message_ref AS (lane smallint, id bigint, inserted_at timestamptz);
+
+-- The messages that were added with a replace key. A key has one, after any that were being
+-- flushed when they were replaced, and may come back. Consumers never use this table, so a
+-- row outlives its messages until maintenance sweeps it.
+CREATE TABLE outbox.replace_keys (
+    topic    text COLLATE "C" NOT NULL,
+    key      text COLLATE "C" NOT NULL,
+    messages outbox.message_ref[] NOT NULL,
+    PRIMARY KEY (topic, key)
+) WITH (vacuum_truncate = false);
+
 -- +goose StatementBegin
 -- Indexes for finding dead and archived messages. Building one holds up the flushes that write
 -- to its table. So a table that is large, or in use, is left to be indexed concurrently afterwards.
@@ -112,7 +126,7 @@ BEGIN
         WHERE c.oid = 'outbox.holds'::regclass
     LOOP
         EXECUTE format('GRANT %s ON outbox.calls, outbox.running_calls, outbox.pattern_consumers, outbox.troubles, '
-            'outbox.pauses, outbox.departures, outbox.crash_counts TO %s',
+            'outbox.pauses, outbox.departures, outbox.crash_counts, outbox.replace_keys TO %s',
             granted.privilege, granted.role);
     END LOOP;
 END
@@ -147,8 +161,7 @@ GRANT EXECUTE ON FUNCTION outbox.set_local TO PUBLIC;
 -- SECURITY DEFINER, so that producers need no right to the tables. This notes it for below.
 SELECT set_config('pgoutbox.functions', jsonb_agg(jsonb_build_object('oid', p.oid, 'definer', p.prosecdef, 'settings', p.proconfig))::text, true)
 FROM pg_catalog.pg_proc p
-WHERE p.oid IN ('outbox.wake(text, text, bigint)'::regprocedure,
-    'outbox.add_message(text, bytea, text, jsonb, uuid, interval, timestamptz, integer, text, text)'::regprocedure);
+WHERE p.pronamespace = (SELECT c.relnamespace FROM pg_catalog.pg_class c WHERE c.oid = 'outbox.messages'::regclass);
 
 -- +goose StatementBegin
 -- NOTIFY serializes commits, so only the transaction that wins the lock sends
@@ -283,35 +296,6 @@ $$;
 -- +goose StatementEnd
 
 -- +goose StatementBegin
-DO $$
-DECLARE
-    noted record;
-    setting text;
-    name text;
-    previous text;
-BEGIN
-    FOR noted IN SELECT * FROM jsonb_to_recordset(current_setting('pgoutbox.functions')::jsonb) AS f (oid oid, definer boolean, settings text[]) LOOP
-        IF noted.definer THEN
-            EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER', noted.oid::regprocedure);
-        END IF;
-        -- Each is name=value. FROM CURRENT spares quoting the value, which may be a list.
-        FOREACH setting IN ARRAY coalesce(noted.settings, '{}') LOOP
-            name := split_part(setting, '=', 1);
-            IF name = 'role' THEN -- That role may have no right to alter the function.
-                EXECUTE format('ALTER FUNCTION %s SET role = %L', noted.oid::regprocedure, substr(setting, length(name) + 2));
-                CONTINUE;
-            END IF;
-            previous := current_setting(name, true);
-            PERFORM set_config(name, substr(setting, length(name) + 2), true);
-            EXECUTE format('ALTER FUNCTION %s SET %I FROM CURRENT', noted.oid::regprocedure, name);
-            PERFORM set_config(name, previous, true);
-        END LOOP;
-    END LOOP;
-END
-$$;
--- +goose StatementEnd
-
--- +goose StatementBegin
 CREATE FUNCTION outbox.add_message(
     topic text, payload json, key text DEFAULT NULL, headers jsonb DEFAULT NULL,
     event_id uuid DEFAULT NULL, delay interval DEFAULT NULL, deliver_at timestamptz DEFAULT NULL,
@@ -323,19 +307,260 @@ $$;
 -- +goose StatementEnd
 
 -- +goose StatementBegin
--- That only calls the form for text, so whoever may call one may call the other.
+-- Deletes a waiting message, unless it is locked or has a detached call. It is for move_replace_key.
+CREATE FUNCTION outbox.try_remove(topic text, message outbox.message_ref) RETURNS boolean
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+BEGIN
+    DELETE FROM outbox.waiting w WHERE w.topic = topic COLLATE "C" AND w.lane = message.lane AND w.id = (
+        SELECT x.id FROM outbox.waiting x
+        WHERE x.topic = topic COLLATE "C" AND x.lane = message.lane AND x.id = message.id AND x.inserted_at = message.inserted_at
+          AND (SELECT true FROM outbox.calls c WHERE c.id = message.id AND c.ends_at > clock_timestamp()) IS NULL
+        FOR UPDATE SKIP LOCKED);
+    RETURN FOUND;
+END
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+-- Removes the waiting messages that have a replace key, and says whether there were any. The key
+-- then goes to the message that the caller has just added, or with a NULL id to none. The Go client
+-- and the functions below all come here, once they have checked their input.
+--
+-- With statistics from an empty table the planner would scan a whole backlog, hence the settings.
+CREATE FUNCTION outbox.move_replace_key(topic text, key text, lane smallint, id bigint) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    one_snapshot constant boolean := current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
+    added outbox.message_ref[] := '{}';
+    in_flight outbox.message_ref[] := '{}';
+    messages outbox.message_ref[];
+    message outbox.message_ref;
+    key_row tid;
+    flushable boolean;
+    removed boolean;
+    removed_any boolean := false;
+BEGIN
+    IF id IS NULL THEN
+        -- Floors are not held back by an open transaction that has drawn an id. See internal/floor.
+        PERFORM nextval('outbox.message_ids');
+    ELSE
+        SELECT ARRAY[(w.lane, w.id, w.inserted_at)::outbox.message_ref] INTO STRICT added
+        FROM outbox.waiting w WHERE w.topic = topic COLLATE "C" AND w.lane = lane AND w.id = id;
+    END IF;
+    IF one_snapshot THEN
+        -- Here it is an error to meet a row as it is being deleted. This keeps SweepReplaceKeys away.
+        PERFORM pg_advisory_xact_lock_shared('outbox.replace_keys'::regclass::oid::integer, hashtext(key COLLATE "C") & 63);
+    END IF;
+
+    -- This is the key's lock. It waits for any other transaction that has used the key, even
+    -- if that was the first to. The statements after it see what that one did.
+    INSERT INTO outbox.replace_keys AS r (topic, key, messages) VALUES (topic, key, added)
+    ON CONFLICT ON CONSTRAINT replace_keys_pkey DO UPDATE SET messages = r.messages || added
+    RETURNING r.ctid, r.messages INTO key_row, messages;
+
+    FOREACH message IN ARRAY trim_array(messages, cardinality(added)) LOOP
+        -- A flush is never waited for. But a message that is not due cannot be in one. Whatever has
+        -- locked it, such as RetryNow, will be over in a moment, and is given a second.
+        FOR attempt IN 1 .. 200 LOOP
+            SELECT w.due_at <= clock_timestamp() OR EXISTS (SELECT FROM outbox.calls c WHERE c.id = message.id) INTO flushable
+            FROM outbox.waiting w
+            WHERE w.topic = topic COLLATE "C" AND w.lane = message.lane AND w.id = message.id AND w.inserted_at = message.inserted_at;
+            IF NOT FOUND THEN
+                removed := NULL;
+            ELSIF flushable AND one_snapshot THEN
+                BEGIN
+                    removed := outbox.try_remove(topic, message);
+                EXCEPTION WHEN serialization_failure THEN
+                    removed := false; -- It has been flushed since the snapshot. That is no reason to fail the caller.
+                END;
+            ELSE
+                removed := outbox.try_remove(topic, message);
+            END IF;
+            EXIT WHEN removed IS NOT false OR flushable;
+            PERFORM pg_sleep(0.005);
+        END LOOP;
+        IF removed THEN
+            removed_any := true;
+        ELSIF NOT removed THEN
+            in_flight := in_flight || message;
+        END IF;
+    END LOOP;
+
+    -- By ctid, since an old snapshot may also show a row for the key that has been deleted.
+    IF cardinality(in_flight || added) = 0 THEN
+        DELETE FROM outbox.replace_keys r WHERE r.ctid = key_row;
+    ELSIF messages <> in_flight || added THEN
+        UPDATE outbox.replace_keys r SET messages = in_flight || added WHERE r.ctid = key_row;
+    END IF;
+    RETURN removed_any;
+END
+$$;
+-- +goose StatementEnd
+-- They run with their caller's rights to the tables, and some databases grant no function by default.
+GRANT EXECUTE ON FUNCTION outbox.try_remove, outbox.move_replace_key TO PUBLIC;
+
+-- add_message cannot be given one more argument, as users' views and grants name its signatures.
+-- So replace_key gets forms of its own, which no other call may match. For that it has no default,
+-- and must come third, where the other forms have key. A call with a third argument by position then
+-- fits both kinds, and PostgreSQL prefers text to a domain. So replace_key is only ever passed by name.
+CREATE DOMAIN outbox.replace_key AS text;
+
+-- +goose StatementBegin
+-- Adds a message in place of the topic's waiting one with the same replace_key, if that is not NULL or empty.
+CREATE FUNCTION outbox.add_message(
+    topic text, payload bytea, replace_key outbox.replace_key, headers jsonb DEFAULT NULL,
+    event_id uuid DEFAULT NULL, delay interval DEFAULT NULL, deliver_at timestamptz DEFAULT NULL,
+    priority integer DEFAULT 0, dedup_key text DEFAULT NULL, channel text DEFAULT 'pgoutbox_pubsub', key text DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    problem text;
+    id bigint;
+BEGIN
+    problem := CASE
+        WHEN octet_length(replace_key) > 1024 THEN 'the replace key is over the limit of 1024 bytes'
+        WHEN replace_key <> '' AND nullif(delay, interval '0') IS NULL AND deliver_at IS NULL THEN
+            'a replace key needs delay or deliver_at'
+    END;
+    IF problem IS NOT NULL THEN
+        RAISE 'pgoutbox: topic %: %', to_json(left(topic, 255)), problem USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+    id := outbox.add_message(topic, payload, key, headers, event_id, delay, deliver_at, priority, dedup_key, channel);
+    IF id IS NOT NULL AND replace_key <> '' THEN
+        PERFORM outbox.move_replace_key(topic, replace_key, coalesce(priority, 0)::smallint, id);
+    END IF;
+    RETURN id;
+END
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.add_message(
+    topic text, payload text, replace_key outbox.replace_key, headers jsonb DEFAULT NULL,
+    event_id uuid DEFAULT NULL, delay interval DEFAULT NULL, deliver_at timestamptz DEFAULT NULL,
+    priority integer DEFAULT 0, dedup_key text DEFAULT NULL, channel text DEFAULT 'pgoutbox_pubsub', key text DEFAULT NULL
+) RETURNS bigint
+LANGUAGE sql AS $$
+    SELECT outbox.add_message(topic, convert_to(payload, 'UTF8'), replace_key, headers, event_id, delay, deliver_at, priority, dedup_key, channel, key)
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.add_message(
+    topic text, payload jsonb, replace_key outbox.replace_key, headers jsonb DEFAULT NULL,
+    event_id uuid DEFAULT NULL, delay interval DEFAULT NULL, deliver_at timestamptz DEFAULT NULL,
+    priority integer DEFAULT 0, dedup_key text DEFAULT NULL, channel text DEFAULT 'pgoutbox_pubsub', key text DEFAULT NULL
+) RETURNS bigint
+LANGUAGE sql AS $$
+    SELECT outbox.add_message(topic, payload::text, replace_key, headers, event_id, delay, deliver_at, priority, dedup_key, channel, key)
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.add_message(
+    topic text, payload json, replace_key outbox.replace_key, headers jsonb DEFAULT NULL,
+    event_id uuid DEFAULT NULL, delay interval DEFAULT NULL, deliver_at timestamptz DEFAULT NULL,
+    priority integer DEFAULT 0, dedup_key text DEFAULT NULL, channel text DEFAULT 'pgoutbox_pubsub', key text DEFAULT NULL
+) RETURNS bigint
+LANGUAGE sql AS $$
+    SELECT outbox.add_message(topic, payload::text, replace_key, headers, event_id, delay, deliver_at, priority, dedup_key, channel, key)
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+-- Removes the topic's waiting message with this replace_key in the calling transaction, and says whether there was one.
+CREATE FUNCTION outbox.cancel_message(topic text, replace_key text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    problem text;
+BEGIN
+    problem := CASE
+        WHEN coalesce(octet_length(topic), 0) NOT BETWEEN 1 AND 255 THEN 'the topic must be 1 to 255 bytes'
+        WHEN coalesce(octet_length(replace_key), 0) NOT BETWEEN 1 AND 1024 THEN 'the replace key must be 1 to 1024 bytes'
+    END;
+    IF problem IS NOT NULL THEN
+        RAISE 'pgoutbox: topic %: %', to_json(left(topic, 255)), problem USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+    RETURN outbox.move_replace_key(topic, replace_key, NULL, NULL);
+END
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+-- Gives each function what the user had made of its model in version 1: its grants, its
+-- settings, and SECURITY DEFINER. A function that was replaced is its own model.
 DO $$
 DECLARE
-    signature constant text := 'outbox.add_message(text, %s, text, jsonb, uuid, interval, timestamptz, integer, text, text)';
+    plain constant text := 'outbox.add_message(text, %s, text, jsonb, uuid, interval, timestamptz, integer, text, text)';
+    replacing constant text := 'outbox.add_message(text, %s, outbox.replace_key, jsonb, uuid, interval, timestamptz, integer, text, text, text)';
+    f record;
     grantee text;
+    setting text;
+    name text;
+    previous text;
 BEGIN
-    EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', format(signature, 'json'));
-    FOR grantee IN
-        SELECT CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
-        FROM pg_catalog.pg_proc p, aclexplode(coalesce(p.proacl, acldefault('f', p.proowner))) a
-        WHERE p.oid = format(signature, 'text')::regprocedure
+    FOR f IN
+        WITH noted AS (
+            SELECT * FROM jsonb_to_recordset(current_setting('pgoutbox.functions')::jsonb) AS n (oid oid, definer boolean, settings text[])
+        ), forms AS (
+            SELECT t.payload, t.place, n.oid, n.definer FROM unnest('{bytea,text,jsonb}'::text[]) WITH ORDINALITY AS t (payload, place)
+            JOIN noted n ON n.oid = format(plain, t.payload)::regprocedure
+        ), pairs (heir, model, only_grants) AS (
+            SELECT 'outbox.wake(text, text, bigint)', 'outbox.wake(text, text, bigint)'::regprocedure::oid, false
+            UNION ALL SELECT format(plain, payload), oid, false FROM forms WHERE payload = 'bytea'
+            UNION ALL SELECT format(replacing, payload), oid, false FROM forms
+            -- The forms for json only call those for text, so whoever may call one may call the other.
+            UNION ALL SELECT format(unnest(ARRAY[plain, replacing]), 'json'), oid, true FROM forms WHERE payload = 'text'
+            -- Whoever may replace a message may cancel it.
+            UNION ALL (SELECT 'outbox.cancel_message(text, text)', oid, false FROM forms ORDER BY definer DESC, place LIMIT 1)
+        )
+        SELECT p.heir::regprocedure AS heir, p.model, m.proowner::regrole AS owner,
+               n.definer AND NOT p.only_grants AS definer, CASE WHEN NOT p.only_grants THEN n.settings END AS settings
+        FROM pairs p JOIN noted n ON n.oid = p.model JOIN pg_catalog.pg_proc m ON m.oid = p.model
     LOOP
-        EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', format(signature, 'json'), grantee);
+        IF f.heir <> f.model THEN
+            -- Default privileges may have let in a role that the user has shut out of the model.
+            FOR grantee IN
+                SELECT CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+                FROM pg_catalog.pg_proc p, aclexplode(coalesce(p.proacl, acldefault('f', p.proowner))) a
+                WHERE p.oid = f.heir AND a.grantee <> p.proowner
+            LOOP
+                EXECUTE format('REVOKE ALL ON FUNCTION %s FROM %s', f.heir, grantee);
+            END LOOP;
+            FOR grantee IN
+                SELECT CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+                FROM pg_catalog.pg_proc p, aclexplode(coalesce(p.proacl, acldefault('f', p.proowner))) a
+                WHERE p.oid = f.model
+            LOOP
+                EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', f.heir, grantee);
+            END LOOP;
+        END IF;
+
+        -- Each is name=value. FROM CURRENT spares quoting the value, which may be a list.
+        FOREACH setting IN ARRAY coalesce(f.settings, '{}') LOOP
+            name := split_part(setting, '=', 1);
+            IF name = 'role' THEN -- That role may have no right to alter the function.
+                EXECUTE format('ALTER FUNCTION %s SET role = %L', f.heir, substr(setting, length(name) + 2));
+                CONTINUE;
+            END IF;
+            previous := current_setting(name, true);
+            PERFORM set_config(name, substr(setting, length(name) + 2), true);
+            EXECUTE format('ALTER FUNCTION %s SET %I FROM CURRENT', f.heir, name);
+            PERFORM set_config(name, previous, true);
+        END LOOP;
+
+        -- It must run as its model's owner, and never as whoever migrates. If it
+        -- cannot be given to that owner, it runs with its caller's rights.
+        IF f.definer THEN
+            BEGIN
+                EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER', f.heir);
+                EXECUTE format('ALTER FUNCTION %s OWNER TO %s', f.heir, f.owner);
+            EXCEPTION WHEN insufficient_privilege THEN
+                RAISE WARNING 'pgoutbox: % was not made SECURITY DEFINER: %', f.heir, SQLERRM;
+            END;
+        END IF;
     END LOOP;
 END
 $$;

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -41,8 +42,8 @@ func documentedSQL(t *testing.T, heading string, n int) []string {
 func TestDocumentedGrants(t *testing.T) {
 	t.Parallel()
 	const roles = "outbox_owner, outbox_worker, outbox_producer"
-	grants := documentedSQL(t, "Grants", 2)
-	asAdmin, asOwner := grants[0], grants[1]
+	grants := documentedSQL(t, "Grants", 3)
+	asAdmin, asOwner, forReplacing := grants[0], grants[1], grants[2]
 	databaseURL := pgtest.Database(t)
 	admin := pgtest.PoolAt(t, databaseURL)
 	for role := range strings.SplitSeq(roles, ", ") {
@@ -77,14 +78,25 @@ func TestDocumentedGrants(t *testing.T) {
 	fromSQL.await("now")
 	fromSQL.await("later")
 
+	execute(t, admin, "ALTER EVENT TRIGGER forbid DISABLE")
+	execute(t, owner, forReplacing)
+	execute(t, admin, "ALTER EVENT TRIGGER forbid ENABLE")
+	producer.add("reminders", pgoutbox.MessageOpts{Payload: []byte("first"), Delay: time.Hour, ReplaceKey: "k"})
+	execute(t, producers, "SELECT outbox.add_message('reminders', 'moved', delay => '1 hour', replace_key => 'k')")
+	if !query[bool](t, producers, "SELECT outbox.cancel_message('reminders', 'k')") {
+		t.Error("the producer found nothing to cancel")
+	}
+
 	must(t, worker.Pause(t.Context(), "orders"))
 	_, err := worker.Replay(t.Context(), pgoutbox.ReplayFilter{Topic: "orders"})
 	must(t, err)
 	_, err = worker.Purge(t.Context(), "orders")
 	must(t, err)
 
-	_, err = pgtest.PoolAt(t, databaseURL, as("outbox_producer")).Exec(t.Context(), "SELECT payload FROM outbox.messages")
-	if dbwrap.Code(err) != dbwrap.InsufficientPrivilege {
-		t.Errorf("a producer that reads payloads got %v, want a refusal", err)
+	for _, table := range []string{"messages", "waiting"} {
+		_, err = pgtest.PoolAt(t, databaseURL, as("outbox_producer")).Exec(t.Context(), "SELECT payload FROM outbox."+table)
+		if dbwrap.Code(err) != dbwrap.InsufficientPrivilege {
+			t.Errorf("a producer that reads the payloads of %s got %v, want a refusal", table, err)
+		}
 	}
 }

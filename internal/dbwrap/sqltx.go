@@ -38,7 +38,7 @@ func (s sqlTx) QueryRow(ctx context.Context, query string, args ...any) pgx.Row 
 	defer typeMaps.Put(types)
 	for i, arg := range args {
 		switch arg.(type) {
-		case []int16, []string, [][]byte, []pgtype.UUID, []pgtype.Timestamptz, []time.Duration:
+		case []int16, []int64, []string, [][]byte, []pgtype.UUID, []pgtype.Timestamptz, []time.Duration:
 			array, _ := types.TypeForValue(arg)
 			text, err := types.Encode(array.OID, pgtype.TextFormatCode, arg, nil)
 			if err != nil {

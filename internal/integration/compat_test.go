@@ -34,7 +34,7 @@ func (f *fixture) fillEveryTable() {
 	f.add("events",
 		pgoutbox.MessageOpts{Payload: []byte("\x00\xff"), EventID: dumpedEvent, Key: "k", Headers: map[string]string{"h": "é"}},
 		pgoutbox.MessageOpts{Payload: []byte("urgent"), Priority: 3},
-		pgoutbox.MessageOpts{Payload: []byte("delayed"), Delay: century})
+		pgoutbox.MessageOpts{Payload: []byte("delayed"), Delay: century, ReplaceKey: "reminder"})
 	_, err := f.handle("billing", dumpedEvent, doNothing)
 	noError(f.t, err)
 	noError(f.t, f.AcquireTopic(f.ctx, "ledger"))
@@ -139,6 +139,8 @@ func TestRoleKeepsWorkingAfterAnUpgrade(t *testing.T) {
 	worker.roundTrip()
 	_, err = worker.RetryNow(f.ctx, "events", "stuck")
 	noError(t, err)
+	worker.add(topic, reminder("a", "a1"))
+	equal(t, "found", worker.cancel("a"), true)
 }
 
 func TestGrantsOnFunctionsSurviveAnUpgrade(t *testing.T) {
@@ -152,7 +154,8 @@ func TestGrantsOnFunctionsSurviveAnUpgrade(t *testing.T) {
 		ALTER FUNCTION {schema}.add_message(text, bytea, text, jsonb, uuid, interval, timestamptz, integer, text, text)
 		SECURITY DEFINER SET search_path = pg_catalog, "a=b", pg_temp SET lock_timeout = '1min';
 		CREATE FUNCTION {schema}.wake(own text) RETURNS void LANGUAGE sql AS ''; REVOKE ALL ON FUNCTION {schema}.wake(text) FROM PUBLIC`)
-	const altered = "SELECT concat(prosecdef, proconfig) FROM pg_proc WHERE pronamespace = '{schema}'::regnamespace AND (prosecdef OR proconfig IS NOT NULL)"
+	const altered = `SELECT concat(prosecdef, proconfig) FROM pg_proc
+		WHERE pronamespace = '{schema}'::regnamespace AND (prosecdef OR proconfig IS NOT NULL) AND proname <> 'move_replace_key'`
 	before := scalar[string](f, altered)
 	t.Cleanup(func() { f.exec("DROP OWNED BY " + role + "; DROP ROLE " + role) })
 	noError(t, f.migrate())
@@ -161,10 +164,16 @@ func TestGrantsOnFunctionsSurviveAnUpgrade(t *testing.T) {
 		return column[string](f, `SELECT proname::text FROM pg_proc
 			WHERE pronamespace = '{schema}'::regnamespace AND has_function_privilege($1, oid, 'EXECUTE')`, role)
 	}
-	sameSet(t, "the role's functions", callable(role), "add_message", "add_message", "add_message", "add_message", "check_token", "set_local", "wake")
-	sameSet(t, "everyone's", callable("public"), "set_local")
-	sequence(t, "what ALTER FUNCTION had set", column[string](f, altered), before)
-	f.withPool(runtimeParam("role", role)).addInSQL(`'orders', '{}'::json`) // It has no right to any table.
+	everyones := []string{"move_replace_key", "set_local", "try_remove"}
+	sameSet(t, "the role's functions", callable(role),
+		slices.Concat(everyones, slices.Repeat([]string{"add_message"}, 8), []string{"cancel_message", "check_token", "wake"})...)
+	sameSet(t, "everyone's", callable("public"), everyones...)
+	sequence(t, "what ALTER FUNCTION had set, on both forms for bytea and on cancel_message", column[string](f, altered), before, before, before)
+
+	producer := f.withPool(runtimeParam("role", role)) // It has no right to any table.
+	producer.addInSQL(`'orders', '{}'::json`)
+	producer.addInSQL(`'orders', '{}'::json, delay => '1h', replace_key => 'a'`)
+	equal(t, "found", scalar[bool](producer, "SELECT {schema}.cancel_message('orders', 'a')"), true)
 }
 
 func TestNewerSchemaWorksOrIsRefusedClearly(t *testing.T) {
@@ -195,4 +204,22 @@ func TestFunctionKeepsItsRoleThroughAnUpgradeByItsOwner(t *testing.T) {
 
 	noError(t, f.withPool(runtimeParam("role", owner)).migrate())
 	sequence(t, "the function's settings", column[string](f, "SELECT unnest(proconfig) FROM pg_proc WHERE oid = '{schema}.wake'::regproc"), "role="+owner+"_writer")
+}
+
+func TestNewFunctionsGetNoMoreRightsThanTheirModels(t *testing.T) {
+	script, err := os.ReadFile("testdata/schema-1.sql")
+	noError(t, err)
+	f, role := inOwnDatabase(t), pgtest.Schema(t)
+	f.psql(string(script))
+	f.exec(strings.NewReplacer("{role}", role,
+		"{function}", "{schema}.add_message(text, text, text, jsonb, uuid, interval, timestamptz, integer, text, text)",
+	).Replace(`CREATE ROLE {role}_owner; CREATE ROLE {role}_outsider;
+		ALTER FUNCTION {function} SECURITY DEFINER; ALTER FUNCTION {function} OWNER TO {role}_owner;
+		REVOKE ALL ON FUNCTION {function} FROM PUBLIC; ALTER DEFAULT PRIVILEGES GRANT EXECUTE ON FUNCTIONS TO {role}_outsider`))
+	noError(t, f.migrate())
+
+	sameSet(t, "the functions that run as their owner, and whether an outsider may call them", column[string](f, `
+		SELECT concat_ws(' ', proname, proargtypes[1]::regtype, proowner::regrole, has_function_privilege($1, oid, 'EXECUTE'))
+		FROM pg_proc WHERE pronamespace = '{schema}'::regnamespace AND prosecdef`, role+"_outsider"),
+		"add_message text "+role+"_owner f", "add_message text "+role+"_owner f", "cancel_message text "+role+"_owner f")
 }

@@ -99,3 +99,12 @@ func TestRecordsOfCrashesAreClearedOnceTheyNoLongerCount(t *testing.T) {
 	sequence(t, "counts kept", column[int](f, "SELECT id FROM {schema}.crash_counts"), 2)
 	sameSet(t, "troubles kept", column[string](f, "SELECT topic FROM {schema}.troubles"), "crashed", "grace used")
 }
+
+func TestOldDeparturesAreCleared(t *testing.T) {
+	f := setup(t, pgoutbox.WithMaintenance(false))
+	f.exec(`INSERT INTO {schema}.departures (is_pattern, name, left_at)
+		VALUES (false, 'old', now() - interval '31 days'), (true, 'old', now() - interval '31 days'), (false, 'recent', now() - interval '29 days')`)
+	f.start(oftenMaintained)
+	pgtest.Eventually(t, "rows to leave", func() bool { return f.rows("departures") < 3 })
+	sequence(t, "departures kept", column[string](f, "SELECT name FROM {schema}.departures"), "recent")
+}

@@ -76,6 +76,8 @@ type Maintainer struct {
 	nudge nudge.Nudge
 	// sweepAt is when retention is next due. Only the loop uses it.
 	sweepAt time.Time
+	// keysBlock is where the next sweep of replace keys starts, or 0 before the first. Only the loop uses it.
+	keysBlock int64
 }
 
 // New returns a maintainer that does nothing until it is run.

@@ -13,7 +13,7 @@ import (
 type sweep struct {
 	// what names the rows, in the log and in errors.
 	what string
-	// remove deletes up to size of them, and says how many.
+	// remove deletes about size of them at most, and says how many.
 	remove func(ctx context.Context, size int32) (int64, error)
 }
 
@@ -28,6 +28,8 @@ func (m *Maintainer) sweeps() []sweep {
 		{"probation suspects", m.DB.SweepSuspects},
 		{"old counts of crashes", m.DB.SweepCrashCounts},
 		{"troubles that are over", m.DB.SweepTroubles},
+		{"old departures of consumers", m.DB.SweepDepartures},
+		{"replace keys whose message has gone", m.sweepReplaceKeys},
 	}
 }
 
@@ -51,7 +53,7 @@ func (m *Maintainer) sweepAll(ctx context.Context) (next time.Duration, err erro
 		more, sweepErr := inPages(ctx, func(ctx context.Context, size int32) (bool, error) {
 			n, err := s.remove(ctx, size)
 			total += n
-			return n == int64(size), err
+			return n >= int64(size), err
 		})
 		if total > 0 {
 			m.Log.Info().Int64("count", total).Msg("pgoutbox: removed " + s.what)

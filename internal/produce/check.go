@@ -72,8 +72,11 @@ func (m *Message) problem(maxPayload int) string {
 		return "DeliverAt must fall in the years 1 to 9999"
 	case m.Key != "" && (m.delayed() || m.Priority != 0):
 		return "a Key keeps its order, so it cannot be combined with Delay, DeliverAt or Priority"
+	case m.ReplaceKey != "" && !m.delayed():
+		return "a ReplaceKey needs Delay or DeliverAt"
 	}
-	return cmp.Or(limits.TextProblem("key", m.Key, limits.Key), limits.TextProblem("dedup key", m.DedupKey, limits.Key), headersProblem(m.Headers))
+	return cmp.Or(limits.TextProblem("key", m.Key, limits.Key), limits.TextProblem("dedup key", m.DedupKey, limits.Key),
+		limits.TextProblem("replace key", m.ReplaceKey, limits.Key), headersProblem(m.Headers))
 }
 
 func (m *Message) delayed() bool { return m.Delay != 0 || !m.DeliverAt.IsZero() }

@@ -20,6 +20,8 @@ type inserter struct {
 	// wakeUp is for the rows' one topic. It is zero if they are woken for in another way.
 	wakeUp  notify.InsertWakeUp
 	wantIDs bool
+	// keysLater leaves the rows' replace keys to a statement of their own.
+	keysLater bool
 }
 
 // outcome has an entry for each row: the id that it got, 0 if it was stored by a
@@ -41,17 +43,22 @@ func (o outcome) stored() (n int) {
 
 // insert stores rows in as few statements as it can.
 func (in inserter) insert(ctx context.Context, rows []row) (outcome, error) {
-	all := make(outcome, len(rows))
-	for rest := all; len(rows) > 0; {
-		n := fitStatement(rows)
-		xid, err := in.statement(ctx, rows[:n], rest[:n])
+	ids := make(outcome, len(rows))
+	for from := 0; from < len(rows); {
+		to := from + fitStatement(rows[from:])
+		// If each of several statements locked its own replace keys, two adds could deadlock.
+		in.keysLater = to-from < len(rows)
+		xid, err := in.statement(ctx, rows[from:to], ids[from:to])
 		if err != nil {
 			return nil, err
 		}
 		in.wakeUp.FollowUp(xid)
-		rows, rest = rows[n:], rest[n:]
+		from = to
 	}
-	return all, nil
+	if in.keysLater {
+		return ids, in.moveReplaceKeys(ctx, rows, ids)
+	}
+	return ids, nil
 }
 
 // fitStatement returns how many of the rows go in the next statement: at least one.
@@ -117,7 +124,7 @@ func (in inserter) many(ctx context.Context, rows []row, ids outcome) (xid int64
 func (in inserter) scheduled(ctx context.Context, rows []row, ids outcome) (xid int64, err error) {
 	rows, places := withoutRepeats(rows)
 	c, wake := columnsOf(rows), in.wakeUp
-	added, err := in.queries.AddScheduled(ctx, dbsqlc.AddScheduledParams{
+	added, err := in.addScheduled(ctx, rows, dbsqlc.AddScheduledParams{
 		Topic: c.Topic, Topics: c.Topics, Lanes: c.Lanes, EventIds: c.EventIds, Keys: c.Keys, Headers: c.Headers, Payloads: c.Payloads,
 		Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock,
 		Delays:    column(rows, 0, func(r *row) (time.Duration, bool) { return r.Delay, r.Delay != 0 }),

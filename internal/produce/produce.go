@@ -4,6 +4,7 @@
 //	check.go        the user's hooks, and the checks
 //	row.go          a checked message as it is stored
 //	insert.go       the statements that store rows
+//	replace.go      replace keys, and cancelling by them
 //	tx.go           our own pgx.Tx, whose adds ride on its COMMIT
 //	transaction.go  when it sends them, and how it ends
 //	gather.go       the adds that it has not sent yet
@@ -16,15 +17,15 @@
 //   - Everything is checked before the transaction is touched. A message that is
 //     refused leaves the transaction usable, with nothing of the call added.
 //   - Ids are drawn in the order of the caller's messages.
-//   - An add writes only to the tables of messages and dedup keys, and waits for
-//     no consumer.
+//   - An add writes only to the tables of messages, dedup keys and replace keys, and
+//     waits for no consumer.
 //   - No statement of the user's runs between an add and the statement that stores it.
 //   - A transaction never commits without an add that returned nil, unless that was rolled back.
 //
 // # Lock order
 //
-// In PostgreSQL an add can wait only for a dedup key, and each statement takes
-// its keys in sorted order. The package has no locks in Go.
+// In PostgreSQL: a statement's dedup keys, and then the add's replace keys, each in sorted
+// order. The message that a replace key names is only tried. The package has no locks in Go.
 package produce
 
 import (
@@ -42,14 +43,15 @@ import (
 // Message is a message to add. It has the fields of the root package's
 // MessageOpts, which documents them and is converted to it.
 type Message struct {
-	Payload   []byte
-	EventID   uuid.UUID
-	Key       string
-	Headers   map[string]string
-	Delay     time.Duration
-	DeliverAt time.Time
-	Priority  int
-	DedupKey  string
+	Payload    []byte
+	EventID    uuid.UUID
+	Key        string
+	Headers    map[string]string
+	Delay      time.Duration
+	DeliverAt  time.Time
+	Priority   int
+	DedupKey   string
+	ReplaceKey string
 }
 
 // Hook may change a message before it is checked, or drop it.

@@ -43,7 +43,7 @@ func (r *row) scheduled() bool { return r.delayed() || r.DedupKey != "" }
 // size is about how many bytes the row adds to a statement.
 func (r *row) size() int {
 	const overhead = 64
-	return overhead + len(r.topic) + len(r.Key) + len(r.DedupKey) + len(r.packedHeaders) + len(r.Payload)
+	return overhead + len(r.topic) + len(r.Key) + len(r.DedupKey) + len(r.ReplaceKey) + len(r.packedHeaders) + len(r.Payload)
 }
 
 // packHeaders adds the trace headers that the message lacks. Tracing must never

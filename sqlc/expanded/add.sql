@@ -43,8 +43,7 @@ WITH added AS (
 SELECT ARRAY(SELECT id FROM added ORDER BY id)::bigint[] AS ids, outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up;
 
 -- name: AddScheduled :one
--- For messages with a delay or a dedup key. Dedup keys go in sorted, so that two calls
--- cannot deadlock on them. positions says which of the messages were kept, counting from 1.
+-- For messages with a delay or a dedup key. positions says which of them were kept, counting from 1.
 WITH input AS (
     SELECT coalesce(u.topic, @topic::text) AS topic, coalesce(u.lane, 0::smallint) AS lane, u.event_id,
            coalesce(u.key, '') AS key, nullif(u.headers, '') AS headers, u.payload, u.position, u.delay, u.deliver_at, coalesce(u.dedup_key, '') AS dedup_key
@@ -72,3 +71,45 @@ WITH input AS (
 )
 SELECT ARRAY(SELECT k.id FROM kept k ORDER BY k.id)::bigint[] AS ids, ARRAY(SELECT k.position::bigint FROM kept k ORDER BY k.id)::bigint[] AS positions,
        outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up;
+
+-- name: AddReplacing :one
+-- AddScheduled for messages of which some have a replace key. Of those that share one, all get an id,
+-- but only the last is stored. Counting the stored rows makes sure that they are there before the keys
+-- move. The keys are locked in sorted order: a volatile function is called after the ORDER BY.
+WITH input AS (
+    SELECT coalesce(u.topic, @topic::text) AS topic, coalesce(u.lane, 0::smallint) AS lane, u.event_id,
+           coalesce(u.key, '') AS key, nullif(u.headers, '') AS headers, u.payload, u.position, u.delay, u.deliver_at, coalesce(u.dedup_key, '') AS dedup_key,
+           coalesce(u.replace_key, '') AS replace_key
+    FROM (SELECT unnest(@topics::text[]) AS topic, unnest(@lanes::smallint[]) AS lane, unnest(@event_ids::uuid[]) AS event_id,
+               unnest(@keys::text[]) AS key, unnest(@headers::bytea[]) AS headers, unnest(@payloads::bytea[]) AS payload,
+               generate_subscripts(@event_ids::uuid[], 1) AS position, unnest(@delays::interval[]) AS delay,
+               unnest(@deliver_ats::timestamptz[]) AS deliver_at, unnest(@dedup_keys::text[]) AS dedup_key, unnest(@replace_keys::text[]) AS replace_key) u
+), fresh AS (
+    INSERT INTO outbox.dedup AS d (topic, key)
+    SELECT i.topic, i.dedup_key FROM input i WHERE i.dedup_key <> '' ORDER BY i.topic COLLATE "C", i.dedup_key COLLATE "C"
+    ON CONFLICT (topic, key) DO UPDATE SET added_at = clock_timestamp()
+    WHERE d.added_at <= clock_timestamp() - (SELECT s.dedup_window FROM outbox.settings s)
+    RETURNING d.topic, d.key
+), kept AS MATERIALIZED (
+    SELECT nextval('outbox.message_ids') AS id, o.position, o.topic, o.lane, o.event_id, o.key, o.headers, o.payload, o.replace_key,
+           CASE WHEN o.deliver_at > '-infinity' THEN greatest(o.deliver_at, clock_timestamp())
+                WHEN o.delay > interval '0' THEN clock_timestamp() + o.delay END AS due_at
+    FROM (SELECT * FROM input i WHERE i.dedup_key = '' OR (i.topic, i.dedup_key) IN (SELECT f.topic, f.key FROM fresh f) ORDER BY i.position) o
+), ready AS (
+    INSERT INTO outbox.messages (id, topic, lane, event_id, key, headers, payload)
+    SELECT k.id, k.topic, k.lane, k.event_id, k.key, k.headers, k.payload FROM kept k WHERE k.due_at IS NULL
+), latest AS MATERIALIZED (
+    SELECT DISTINCT ON (k.topic, k.replace_key) k.topic, k.replace_key, k.lane, k.id FROM kept k
+    WHERE k.replace_key <> '' ORDER BY k.topic, k.replace_key, k.id DESC
+), delayed AS (
+    INSERT INTO outbox.waiting (id, topic, lane, event_id, headers, payload, queued_at, due_at)
+    SELECT k.id, k.topic, k.lane, k.event_id, k.headers, k.payload, k.due_at, k.due_at FROM kept k WHERE k.due_at IS NOT NULL
+      AND (k.replace_key = '' OR k.id IN (SELECT l.id FROM latest l))
+    RETURNING 1
+), moved AS MATERIALIZED (
+    SELECT outbox.move_replace_key(l.topic, l.replace_key, l.lane, l.id) FROM latest l
+    WHERE (SELECT count(*) FROM delayed) > 0
+    ORDER BY l.topic COLLATE "C", l.replace_key COLLATE "C"
+)
+SELECT ARRAY(SELECT k.id FROM kept k ORDER BY k.id)::bigint[] AS ids, ARRAY(SELECT k.position::bigint FROM kept k ORDER BY k.id)::bigint[] AS positions,
+       (SELECT count(*) FROM moved)::bigint AS moved, outbox.wake(@channel::text, @note::text, @wake_lock::bigint)::bigint AS follow_up;

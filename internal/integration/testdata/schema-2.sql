@@ -10,6 +10,12 @@ SET xmloption = content;
 SET client_min_messages = warning;
 SET row_security = off;
 CREATE SCHEMA outbox;
+CREATE TYPE outbox.message_ref AS (
+	lane smallint,
+	id bigint,
+	inserted_at timestamp with time zone
+);
+CREATE DOMAIN outbox.replace_key AS text;
 CREATE FUNCTION outbox.add_message(topic text, payload bytea, key text DEFAULT NULL::text, headers jsonb DEFAULT NULL::jsonb, event_id uuid DEFAULT NULL::uuid, delay interval DEFAULT NULL::interval, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, priority integer DEFAULT 0, dedup_key text DEFAULT NULL::text, channel text DEFAULT 'pgoutbox_pubsub'::text) RETURNS bigint
     LANGUAGE plpgsql
     AS $$
@@ -127,6 +133,59 @@ CREATE FUNCTION outbox.add_message(topic text, payload text, key text DEFAULT NU
     AS $$
     SELECT "outbox".add_message(topic, convert_to(payload, 'UTF8'), key, headers, event_id, delay, deliver_at, priority, dedup_key, channel)
 $$;
+CREATE FUNCTION outbox.add_message(topic text, payload bytea, replace_key outbox.replace_key, headers jsonb DEFAULT NULL::jsonb, event_id uuid DEFAULT NULL::uuid, delay interval DEFAULT NULL::interval, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, priority integer DEFAULT 0, dedup_key text DEFAULT NULL::text, channel text DEFAULT 'pgoutbox_pubsub'::text, key text DEFAULT NULL::text) RETURNS bigint
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    problem text;
+    id bigint;
+BEGIN
+    problem := CASE
+        WHEN octet_length(replace_key) > 1024 THEN 'the replace key is over the limit of 1024 bytes'
+        WHEN replace_key <> '' AND nullif(delay, interval '0') IS NULL AND deliver_at IS NULL THEN
+            'a replace key needs delay or deliver_at'
+    END;
+    IF problem IS NOT NULL THEN
+        RAISE 'pgoutbox: topic %: %', to_json(left(topic, 255)), problem USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+    id := "outbox".add_message(topic, payload, key, headers, event_id, delay, deliver_at, priority, dedup_key, channel);
+    IF id IS NOT NULL AND replace_key <> '' THEN
+        PERFORM "outbox".move_replace_key(topic, replace_key, coalesce(priority, 0)::smallint, id);
+    END IF;
+    RETURN id;
+END
+$$;
+CREATE FUNCTION outbox.add_message(topic text, payload json, replace_key outbox.replace_key, headers jsonb DEFAULT NULL::jsonb, event_id uuid DEFAULT NULL::uuid, delay interval DEFAULT NULL::interval, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, priority integer DEFAULT 0, dedup_key text DEFAULT NULL::text, channel text DEFAULT 'pgoutbox_pubsub'::text, key text DEFAULT NULL::text) RETURNS bigint
+    LANGUAGE sql
+    AS $$
+    SELECT "outbox".add_message(topic, payload::text, replace_key, headers, event_id, delay, deliver_at, priority, dedup_key, channel, key)
+$$;
+CREATE FUNCTION outbox.add_message(topic text, payload jsonb, replace_key outbox.replace_key, headers jsonb DEFAULT NULL::jsonb, event_id uuid DEFAULT NULL::uuid, delay interval DEFAULT NULL::interval, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, priority integer DEFAULT 0, dedup_key text DEFAULT NULL::text, channel text DEFAULT 'pgoutbox_pubsub'::text, key text DEFAULT NULL::text) RETURNS bigint
+    LANGUAGE sql
+    AS $$
+    SELECT "outbox".add_message(topic, payload::text, replace_key, headers, event_id, delay, deliver_at, priority, dedup_key, channel, key)
+$$;
+CREATE FUNCTION outbox.add_message(topic text, payload text, replace_key outbox.replace_key, headers jsonb DEFAULT NULL::jsonb, event_id uuid DEFAULT NULL::uuid, delay interval DEFAULT NULL::interval, deliver_at timestamp with time zone DEFAULT NULL::timestamp with time zone, priority integer DEFAULT 0, dedup_key text DEFAULT NULL::text, channel text DEFAULT 'pgoutbox_pubsub'::text, key text DEFAULT NULL::text) RETURNS bigint
+    LANGUAGE sql
+    AS $$
+    SELECT "outbox".add_message(topic, convert_to(payload, 'UTF8'), replace_key, headers, event_id, delay, deliver_at, priority, dedup_key, channel, key)
+$$;
+CREATE FUNCTION outbox.cancel_message(topic text, replace_key text) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    problem text;
+BEGIN
+    problem := CASE
+        WHEN coalesce(octet_length(topic), 0) NOT BETWEEN 1 AND 255 THEN 'the topic must be 1 to 255 bytes'
+        WHEN coalesce(octet_length(replace_key), 0) NOT BETWEEN 1 AND 1024 THEN 'the replace key must be 1 to 1024 bytes'
+    END;
+    IF problem IS NOT NULL THEN
+        RAISE 'pgoutbox: topic %: %', to_json(left(topic, 255)), problem USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+    RETURN "outbox".move_replace_key(topic, replace_key, NULL, NULL);
+END
+$$;
 CREATE FUNCTION outbox.check_token(topic text, held bigint) RETURNS void
     LANGUAGE plpgsql
     AS $$
@@ -135,6 +194,75 @@ BEGIN
     IF NOT FOUND THEN
         RAISE 'the lease was taken over' USING ERRCODE = 'OB001';
     END IF;
+END
+$$;
+CREATE FUNCTION outbox.move_replace_key(topic text, key text, lane smallint, id bigint) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    AS $$
+#variable_conflict use_variable
+DECLARE
+    one_snapshot constant boolean := current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
+    added "outbox".message_ref[] := '{}';
+    in_flight "outbox".message_ref[] := '{}';
+    messages "outbox".message_ref[];
+    message "outbox".message_ref;
+    key_row tid;
+    flushable boolean;
+    removed boolean;
+    removed_any boolean := false;
+BEGIN
+    IF id IS NULL THEN
+        -- Floors are not held back by an open transaction that has drawn an id. See internal/floor.
+        PERFORM nextval('"outbox".message_ids');
+    ELSE
+        SELECT ARRAY[(w.lane, w.id, w.inserted_at)::"outbox".message_ref] INTO STRICT added
+        FROM "outbox".waiting w WHERE w.topic = topic COLLATE "C" AND w.lane = lane AND w.id = id;
+    END IF;
+    IF one_snapshot THEN
+        -- Here it is an error to meet a row as it is being deleted. This keeps SweepReplaceKeys away.
+        PERFORM pg_advisory_xact_lock_shared('"outbox".replace_keys'::regclass::oid::integer, hashtext(key COLLATE "C") & 63);
+    END IF;
+    -- This is the key's lock. It waits for any other transaction that has used the key, even
+    -- if that was the first to. The statements after it see what that one did.
+    INSERT INTO "outbox".replace_keys AS r (topic, key, messages) VALUES (topic, key, added)
+    ON CONFLICT ON CONSTRAINT replace_keys_pkey DO UPDATE SET messages = r.messages || added
+    RETURNING r.ctid, r.messages INTO key_row, messages;
+    FOREACH message IN ARRAY trim_array(messages, cardinality(added)) LOOP
+        -- A flush is never waited for. But a message that is not due cannot be in one. Whatever has
+        -- locked it, such as RetryNow, will be over in a moment, and is given a second.
+        FOR attempt IN 1 .. 200 LOOP
+            SELECT w.due_at <= clock_timestamp() OR EXISTS (SELECT FROM "outbox".calls c WHERE c.id = message.id) INTO flushable
+            FROM "outbox".waiting w
+            WHERE w.topic = topic COLLATE "C" AND w.lane = message.lane AND w.id = message.id AND w.inserted_at = message.inserted_at;
+            IF NOT FOUND THEN
+                removed := NULL;
+            ELSIF flushable AND one_snapshot THEN
+                BEGIN
+                    removed := "outbox".try_remove(topic, message);
+                EXCEPTION WHEN serialization_failure THEN
+                    removed := false; -- It has been flushed since the snapshot. That is no reason to fail the caller.
+                END;
+            ELSE
+                removed := "outbox".try_remove(topic, message);
+            END IF;
+            EXIT WHEN removed IS NOT false OR flushable;
+            PERFORM pg_sleep(0.005);
+        END LOOP;
+        IF removed THEN
+            removed_any := true;
+        ELSIF NOT removed THEN
+            in_flight := in_flight || message;
+        END IF;
+    END LOOP;
+    -- By ctid, since an old snapshot may also show a row for the key that has been deleted.
+    IF cardinality(in_flight || added) = 0 THEN
+        DELETE FROM "outbox".replace_keys r WHERE r.ctid = key_row;
+    ELSIF messages <> in_flight || added THEN
+        UPDATE "outbox".replace_keys r SET messages = in_flight || added WHERE r.ctid = key_row;
+    END IF;
+    RETURN removed_any;
 END
 $$;
 CREATE FUNCTION outbox.set_local(settings text[]) RETURNS text[]
@@ -152,6 +280,19 @@ BEGIN
         END IF;
     END LOOP;
     RETURN replaced;
+END
+$$;
+CREATE FUNCTION outbox.try_remove(topic text, message outbox.message_ref) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+#variable_conflict use_variable
+BEGIN
+    DELETE FROM "outbox".waiting w WHERE w.topic = topic COLLATE "C" AND w.lane = message.lane AND w.id = (
+        SELECT x.id FROM "outbox".waiting x
+        WHERE x.topic = topic COLLATE "C" AND x.lane = message.lane AND x.id = message.id AND x.inserted_at = message.inserted_at
+          AND (SELECT true FROM "outbox".calls c WHERE c.id = message.id AND c.ends_at > clock_timestamp()) IS NULL
+        FOR UPDATE SKIP LOCKED);
+    RETURN FOUND;
 END
 $$;
 CREATE FUNCTION outbox.wake(channel text, note text, lock_key bigint) RETURNS bigint
@@ -328,6 +469,12 @@ ALTER TABLE outbox.pgoutbox_migrations ALTER COLUMN id ADD GENERATED BY DEFAULT 
     NO MAXVALUE
     CACHE 1
 );
+CREATE TABLE outbox.replace_keys (
+    topic text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    messages outbox.message_ref[] NOT NULL
+)
+WITH (vacuum_truncate='false');
 CREATE VIEW outbox.running_calls AS
  SELECT c.id
    FROM outbox.calls c
@@ -390,38 +537,39 @@ CREATE TABLE outbox.waiting (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false', toast.vacuum_truncate='false');
-INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-31 07:33:11.900992+00', '2026-12-31 07:33:11.906363+00', '01a2cb04-625a-7261-952c-3aa456462763', 0, 'events', '', NULL, '\x6172636869766564');
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key, alive_until, detached_at) VALUES (2, 1, 1, '2026-12-31 07:33:12.159265+00', 32, 'events', 'stuck', NULL, '2026-12-31 07:33:12.159567+00');
-INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 5268041134266794795, 1, NULL, 1000, '', NULL);
-INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-31 07:33:12.128184+00');
-INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-31 07:33:11.869007+00', '2026-12-31 07:33:11.893718+00', '01a2cb04-623b-7c61-935a-78e564d8c7f1', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
-INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-31 07:33:11.900508+00');
-INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'events', '2026-12-31 07:33:11.916683+00');
-INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'orders', '2026-12-31 07:33:12.035031+00');
-INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (true, 'tenant.%', '2026-12-31 07:33:12.16118+00');
-INSERT INTO outbox.epoch (only_row, value) VALUES (true, 7417081656959642049);
-INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-07 07:33:11.906935+00');
-INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-31 07:33:11.909606+00');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-31 07:33:11.908841+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-31 07:33:11.908852+00', NULL, '01a2cb04-6263-7b88-abfb-d854b91bd263', 3, 'events', '', NULL, '\x757267656e74');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-31 07:33:11.914051+00', NULL, '01a2cb04-6269-7597-a9c9-79c985207928', 0, 'ledger', '', NULL, '\x6669727374');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-31 07:33:11.914077+00', NULL, '01a2cb04-6269-7599-a133-a8fe7f8c66c8', 0, 'ledger', '', NULL, '\x7365636f6e64');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-31 07:33:11.918188+00', NULL, '01a2cb04-626d-7e9c-959c-a3d2e6d47662', 0, 'orders', '', NULL, '\x706f69736f6e');
-INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation, exceptions, last_error, failing_since) VALUES (5268041134266794795, 'tenant.*', 'tenant.%', 1, 100, '{}', '', NULL);
-INSERT INTO outbox.pauses (topic, paused_at) VALUES ('ledger', '2026-12-31 07:33:12.160669+00');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 07:33:11.791611');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 07:33:11.796659');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 07:33:11.826528');
-INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (5268041134266794795, 'vm', 3098, '2026-12-31 07:33:12.117026+00', '2026-12-31 07:33:12.122132+00', '2026-12-31 07:33:42.122132+00', true, true, '00:00:00');
+INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-31 07:39:15.119513+00', '2026-12-31 07:39:15.131627+00', '01a2cb09-ed29-719c-beea-bfc50f940569', 0, 'events', '', NULL, '\x6172636869766564');
+INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key, alive_until, detached_at) VALUES (2, 1, 1, '2026-12-31 07:39:15.780849+00', 32, 'events', 'stuck', NULL, '2026-12-31 07:39:15.781396+00');
+INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 7624292399142392825, 1, NULL, 1000, '', NULL);
+INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-31 07:39:15.731892+00');
+INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-31 07:39:15.012308+00', '2026-12-31 07:39:15.103781+00', '01a2cb09-ecc3-72d3-ba42-262694cd9596', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
+INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-31 07:39:15.118267+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'events', '2026-12-31 07:39:15.162703+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'orders', '2026-12-31 07:39:15.51961+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (true, 'tenant.%', '2026-12-31 07:39:15.783273+00');
+INSERT INTO outbox.epoch (only_row, value) VALUES (true, 297929902485770632);
+INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-07 07:39:15.132049+00');
+INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-31 07:39:15.144352+00');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-31 07:39:15.140606+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-31 07:39:15.140684+00', NULL, '01a2cb09-ed40-7e52-a570-3e4f90377c4a', 3, 'events', '', NULL, '\x757267656e74');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-31 07:39:15.15614+00', NULL, '01a2cb09-ed53-77c1-9c57-4a74b9709047', 0, 'ledger', '', NULL, '\x6669727374');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-31 07:39:15.156161+00', NULL, '01a2cb09-ed53-77c3-b058-339c4474fe0f', 0, 'ledger', '', NULL, '\x7365636f6e64');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-31 07:39:15.163837+00', NULL, '01a2cb09-ed5b-7936-b2a3-b4aa0e1f524d', 0, 'orders', '', NULL, '\x706f69736f6e');
+INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation, exceptions, last_error, failing_since) VALUES (7624292399142392825, 'tenant.*', 'tenant.%', 1, 100, '{}', '', NULL);
+INSERT INTO outbox.pauses (topic, paused_at) VALUES ('ledger', '2026-12-31 07:39:15.7822+00');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 07:39:14.693827');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 07:39:14.706204');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 07:39:14.825723');
+INSERT INTO outbox.replace_keys (topic, key, messages) VALUES ('events', 'reminder', '{"(0,7,\"2026-12-31 07:39:15.139012+00\")"}');
+INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (7624292399142392825, 'vm', 15806, '2026-12-31 07:39:15.680401+00', '2026-12-31 07:39:15.702566+00', '2026-12-31 07:39:45.702566+00', true, true, '00:00:00');
 INSERT INTO outbox.settings (only_row, dedup_window, dead_retention, inbox_retention, max_payload, schema_version, oldest_client) VALUES (true, '876000:00:00', '876000:00:00', '876000:00:00', 67108864, 2, 1);
-INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-31 07:33:12.150385+00');
+INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-31 07:39:15.758697+00');
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('events', false, false, NULL, 0, false, '876000:00:00', false, 0, '876000:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('ledger', false, true, NULL, 1, false, '00:00:00', false, 0, '00:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('orders', false, false, NULL, 0, false, '00:00:00', false, 0, '00:00:00', 1000);
 INSERT INTO outbox.troubles (topic, grace_used, crashes, failing_since, failed_at, last_error, refusing) VALUES ('orders', false, 2, NULL, NULL, '', false);
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-31 07:33:11.900972+00', '2026-12-31 07:33:11.900972+00', NULL, '2026-12-31 07:33:11.90713+00', '01a2cb04-625a-7257-ac97-2d4be215f5a5', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-31 07:33:11.900987+00', '2026-12-31 07:33:11.900987+00', NULL, NULL, '01a2cb04-625a-725f-89a3-a6a7b8d7ba09', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-31 07:33:11.908712+00', '2126-12-07 07:33:11.908699+00', '2126-12-07 07:33:11.908699+00', NULL, '01a2cb04-6263-7b8a-be17-b97c97bfd789', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-31 07:39:15.119496+00', '2026-12-31 07:39:15.119496+00', NULL, '2026-12-31 07:39:15.132216+00', '01a2cb09-ed29-70f3-b2b0-c10f66caf258', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-31 07:39:15.11951+00', '2026-12-31 07:39:15.11951+00', NULL, NULL, '01a2cb09-ed29-70f8-b0ad-d4850678ad60', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-31 07:39:15.139012+00', '2126-12-07 07:39:15.138954+00', '2126-12-07 07:39:15.138954+00', NULL, '01a2cb09-ed40-7e53-b373-c906e4e73a1a', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
 SELECT pg_catalog.setval('outbox.message_ids', 10, true);
 SELECT pg_catalog.setval('outbox.pgoutbox_migrations_id_seq', 3, true);
 ALTER TABLE ONLY outbox.archive
@@ -452,6 +600,8 @@ ALTER TABLE ONLY outbox.pauses
     ADD CONSTRAINT pauses_pkey PRIMARY KEY (topic);
 ALTER TABLE ONLY outbox.pgoutbox_migrations
     ADD CONSTRAINT pgoutbox_migrations_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY outbox.replace_keys
+    ADD CONSTRAINT replace_keys_pkey PRIMARY KEY (topic, key);
 ALTER TABLE ONLY outbox.sessions
     ADD CONSTRAINT sessions_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY outbox.settings

@@ -18,7 +18,7 @@ import (
 // The limits, in bytes.
 const (
 	Topic = 255
-	// Key is for ordering keys and dedup keys alike.
+	// Key is for ordering keys, dedup keys and replace keys alike.
 	Key = 1024
 	// Headers is for all of a message's names and values together.
 	Headers = 64 << 10
