@@ -204,5 +204,5 @@ func TestRelationsAreAllThatTheMigrationsCreate(t *testing.T) {
 	script, err := pgoutbox.MigrationSQL(0, pgoutbox.WithSchema(f.schema))
 	noError(t, err)
 	sameSet(t, "relations", schema.Relations(script), column[string](f, `SELECT relname::text FROM pg_class
-		WHERE relnamespace = '{schema}'::regnamespace AND relkind <> 'i' AND relname <> 'pgoutbox_migrations_id_seq'`)...)
+		WHERE relnamespace = '{schema}'::regnamespace AND relkind NOT IN ('i', 'c') AND relname <> 'pgoutbox_migrations_id_seq'`)...)
 }
