@@ -307,16 +307,20 @@ $$;
 -- +goose StatementEnd
 
 -- +goose StatementBegin
--- Deletes a waiting message, unless it is locked or has a detached call. It is for move_replace_key.
+-- Deletes a waiting message, unless it is locked or has a detached call. It runs under
+-- move_replace_key, which explains the form of its query.
 CREATE FUNCTION outbox.try_remove(topic text, message outbox.message_ref) RETURNS boolean
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
+DECLARE
+    locked tid;
 BEGIN
-    DELETE FROM outbox.waiting w WHERE w.topic = topic COLLATE "C" AND w.lane = message.lane AND w.id = (
-        SELECT x.id FROM outbox.waiting x
-        WHERE x.topic = topic COLLATE "C" AND x.lane = message.lane AND x.id = message.id AND x.inserted_at = message.inserted_at
-          AND (SELECT true FROM outbox.calls c WHERE c.id = message.id AND c.ends_at > clock_timestamp()) IS NULL
-        FOR UPDATE SKIP LOCKED);
+    SELECT w.ctid INTO locked FROM outbox.waiting w
+    WHERE w.topic = topic COLLATE "C" AND w.lane = message.lane AND w.id BETWEEN message.id AND message.id
+      AND w.inserted_at = message.inserted_at
+      AND (SELECT true FROM outbox.calls c WHERE c.id = message.id AND c.ends_at > clock_timestamp()) IS NULL
+    ORDER BY w.id FOR UPDATE SKIP LOCKED;
+    DELETE FROM outbox.waiting w WHERE w.ctid = locked;
     RETURN FOUND;
 END
 $$;
@@ -327,9 +331,10 @@ $$;
 -- then goes to the message that the caller has just added, or with a NULL id to none. The Go client
 -- and the functions below all come here, once they have checked their input.
 --
--- With statistics from an empty table the planner would scan a whole backlog, hence the settings.
+-- With statistics from an empty table the planner would scan a whole backlog, by any index that starts
+-- with the topic. So an id is looked up as a range, in an order that only the primary key gives without a sort.
 CREATE FUNCTION outbox.move_replace_key(topic text, key text, lane smallint, id bigint) RETURNS boolean
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 #variable_conflict use_variable
 DECLARE
     one_snapshot constant boolean := current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
@@ -347,7 +352,7 @@ BEGIN
         PERFORM nextval('outbox.message_ids');
     ELSE
         SELECT ARRAY[(w.lane, w.id, w.inserted_at)::outbox.message_ref] INTO STRICT added
-        FROM outbox.waiting w WHERE w.topic = topic COLLATE "C" AND w.lane = lane AND w.id = id;
+        FROM outbox.waiting w WHERE w.topic = topic COLLATE "C" AND w.lane = lane AND w.id BETWEEN id AND id ORDER BY w.id;
     END IF;
     IF one_snapshot THEN
         -- Here it is an error to meet a row as it is being deleted. This keeps SweepReplaceKeys away.
@@ -366,7 +371,9 @@ BEGIN
         FOR attempt IN 1 .. 200 LOOP
             SELECT w.due_at <= clock_timestamp() OR EXISTS (SELECT FROM outbox.calls c WHERE c.id = message.id) INTO flushable
             FROM outbox.waiting w
-            WHERE w.topic = topic COLLATE "C" AND w.lane = message.lane AND w.id = message.id AND w.inserted_at = message.inserted_at;
+            WHERE w.topic = topic COLLATE "C" AND w.lane = message.lane AND w.id BETWEEN message.id AND message.id
+              AND w.inserted_at = message.inserted_at
+            ORDER BY w.id;
             IF NOT FOUND THEN
                 removed := NULL;
             ELSIF flushable AND one_snapshot THEN

@@ -65,7 +65,8 @@ DELETE FROM outbox.replace_keys d WHERE d.ctid = ANY (ARRAY(
       AND CASE WHEN EXISTS (
                    SELECT FROM (SELECT unnest(r.messages) AS ref) m
                    WHERE (SELECT w.inserted_at FROM outbox.waiting w
-                          WHERE w.topic = r.topic AND w.lane = (m.ref).lane AND w.id = (m.ref).id) = (m.ref).inserted_at)
+                          WHERE w.topic = r.topic AND w.lane = (m.ref).lane AND w.id BETWEEN (m.ref).id AND (m.ref).id
+                          ORDER BY w.id) = (m.ref).inserted_at)
                THEN false
                ELSE pg_try_advisory_xact_lock(r.tableoid::integer, hashtext(r.key) & 63) END
     FOR UPDATE SKIP LOCKED))
@@ -74,7 +75,7 @@ DELETE FROM outbox.replace_keys d WHERE d.ctid = ANY (ARRAY(
 // Removes, from a range of the table's blocks, the keys that have no waiting message. One that is being
 // flushed still shows as waiting. If a producer has moved a key since the snapshot, the row that gets
 // locked is its new one. The DELETE cannot see that ctid, so the key stays.
-// The advisory lock is explained in the function move_replace_key.
+// The function move_replace_key explains the advisory lock, and the range of one id.
 func (q *Queries) SweepReplaceKeys(ctx context.Context, fromBlock int64, toBlock int64) (int64, error) {
 	result, err := q.db.Exec(ctx, sweepReplaceKeys, fromBlock, toBlock)
 	if err != nil {

@@ -204,21 +204,24 @@ func TestStaleReplaceKeyDoesNotRemoveAMessageWithTheSameID(t *testing.T) {
 
 func TestReplaceCostIgnoresTheBacklogAndItsStatistics(t *testing.T) {
 	f := setup(t, pgoutbox.WithMaintenance(false))
-	f.exec("ALTER TABLE {schema}.waiting SET (autovacuum_enabled = off); ANALYZE {schema}.waiting, {schema}.replace_keys, {schema}.calls")
+	// Statistics of a table that has pages and no rows make every index look as good as the primary key.
+	f.exec(`ALTER TABLE {schema}.waiting SET (autovacuum_enabled = off);
+		SELECT {schema}.add_message('orders', 'x', delay => '1h', channel => NULL) FROM generate_series(1, 2000); DELETE FROM {schema}.waiting`)
+	f.exec("ANALYZE {schema}.waiting, {schema}.replace_keys, {schema}.calls")
 	producer := f.metered()
 	for i := range 10 { // By now its plans are cached.
 		producer.add(topic, reminder("a", fmt.Sprint(i)))
 	}
 	var backlog []pgoutbox.MessageOpts
-	for _, key := range numbered("k", 2000) {
+	for _, key := range numbered("k", 1000) {
 		backlog = append(backlog, reminder(key, "backlog"))
 	}
 	f.add(topic, backlog...)
 
 	producer.awaitReportedCounters()
 	tx := producer.begin()
-	producer.replaceIn(tx, reminder("a", "last"), reminder("k001999", "last"))
-	equal(t, "found", producer.cancelIn(tx, "k001998"), true)
+	producer.replaceIn(tx, reminder("a", "last"), reminder("k000999", "last"))
+	equal(t, "found", producer.cancelIn(tx, "k000998"), true)
 	var cost int64
 	noError(t, tx.QueryRow(f.ctx, f.sql(readSoFar)).Scan(&cost))
 	if cost == 0 || cost > 300 {

@@ -200,6 +200,7 @@ CREATE FUNCTION outbox.move_replace_key(topic text, key text, lane smallint, id 
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
+    SET enable_sort TO 'off'
     AS $$
 #variable_conflict use_variable
 DECLARE
@@ -218,7 +219,7 @@ BEGIN
         PERFORM nextval('"outbox".message_ids');
     ELSE
         SELECT ARRAY[(w.lane, w.id, w.inserted_at)::"outbox".message_ref] INTO STRICT added
-        FROM "outbox".waiting w WHERE w.topic = topic COLLATE "C" AND w.lane = lane AND w.id = id;
+        FROM "outbox".waiting w WHERE w.topic = topic COLLATE "C" AND w.lane = lane AND w.id BETWEEN id AND id ORDER BY w.id;
     END IF;
     IF one_snapshot THEN
         -- Here it is an error to meet a row as it is being deleted. This keeps SweepReplaceKeys away.
@@ -235,7 +236,9 @@ BEGIN
         FOR attempt IN 1 .. 200 LOOP
             SELECT w.due_at <= clock_timestamp() OR EXISTS (SELECT FROM "outbox".calls c WHERE c.id = message.id) INTO flushable
             FROM "outbox".waiting w
-            WHERE w.topic = topic COLLATE "C" AND w.lane = message.lane AND w.id = message.id AND w.inserted_at = message.inserted_at;
+            WHERE w.topic = topic COLLATE "C" AND w.lane = message.lane AND w.id BETWEEN message.id AND message.id
+              AND w.inserted_at = message.inserted_at
+            ORDER BY w.id;
             IF NOT FOUND THEN
                 removed := NULL;
             ELSIF flushable AND one_snapshot THEN
@@ -286,12 +289,15 @@ CREATE FUNCTION outbox.try_remove(topic text, message outbox.message_ref) RETURN
     LANGUAGE plpgsql
     AS $$
 #variable_conflict use_variable
+DECLARE
+    locked tid;
 BEGIN
-    DELETE FROM "outbox".waiting w WHERE w.topic = topic COLLATE "C" AND w.lane = message.lane AND w.id = (
-        SELECT x.id FROM "outbox".waiting x
-        WHERE x.topic = topic COLLATE "C" AND x.lane = message.lane AND x.id = message.id AND x.inserted_at = message.inserted_at
-          AND (SELECT true FROM "outbox".calls c WHERE c.id = message.id AND c.ends_at > clock_timestamp()) IS NULL
-        FOR UPDATE SKIP LOCKED);
+    SELECT w.ctid INTO locked FROM "outbox".waiting w
+    WHERE w.topic = topic COLLATE "C" AND w.lane = message.lane AND w.id BETWEEN message.id AND message.id
+      AND w.inserted_at = message.inserted_at
+      AND (SELECT true FROM "outbox".calls c WHERE c.id = message.id AND c.ends_at > clock_timestamp()) IS NULL
+    ORDER BY w.id FOR UPDATE SKIP LOCKED;
+    DELETE FROM "outbox".waiting w WHERE w.ctid = locked;
     RETURN FOUND;
 END
 $$;
@@ -537,39 +543,39 @@ CREATE TABLE outbox.waiting (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false', toast.vacuum_truncate='false');
-INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-31 07:39:15.119513+00', '2026-12-31 07:39:15.131627+00', '01a2cb09-ed29-719c-beea-bfc50f940569', 0, 'events', '', NULL, '\x6172636869766564');
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key, alive_until, detached_at) VALUES (2, 1, 1, '2026-12-31 07:39:15.780849+00', 32, 'events', 'stuck', NULL, '2026-12-31 07:39:15.781396+00');
-INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 7624292399142392825, 1, NULL, 1000, '', NULL);
-INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-31 07:39:15.731892+00');
-INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-31 07:39:15.012308+00', '2026-12-31 07:39:15.103781+00', '01a2cb09-ecc3-72d3-ba42-262694cd9596', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
-INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-31 07:39:15.118267+00');
-INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'events', '2026-12-31 07:39:15.162703+00');
-INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'orders', '2026-12-31 07:39:15.51961+00');
-INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (true, 'tenant.%', '2026-12-31 07:39:15.783273+00');
-INSERT INTO outbox.epoch (only_row, value) VALUES (true, 297929902485770632);
-INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-07 07:39:15.132049+00');
-INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-31 07:39:15.144352+00');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-31 07:39:15.140606+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-31 07:39:15.140684+00', NULL, '01a2cb09-ed40-7e52-a570-3e4f90377c4a', 3, 'events', '', NULL, '\x757267656e74');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-31 07:39:15.15614+00', NULL, '01a2cb09-ed53-77c1-9c57-4a74b9709047', 0, 'ledger', '', NULL, '\x6669727374');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-31 07:39:15.156161+00', NULL, '01a2cb09-ed53-77c3-b058-339c4474fe0f', 0, 'ledger', '', NULL, '\x7365636f6e64');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-31 07:39:15.163837+00', NULL, '01a2cb09-ed5b-7936-b2a3-b4aa0e1f524d', 0, 'orders', '', NULL, '\x706f69736f6e');
-INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation, exceptions, last_error, failing_since) VALUES (7624292399142392825, 'tenant.*', 'tenant.%', 1, 100, '{}', '', NULL);
-INSERT INTO outbox.pauses (topic, paused_at) VALUES ('ledger', '2026-12-31 07:39:15.7822+00');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 07:39:14.693827');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 07:39:14.706204');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 07:39:14.825723');
-INSERT INTO outbox.replace_keys (topic, key, messages) VALUES ('events', 'reminder', '{"(0,7,\"2026-12-31 07:39:15.139012+00\")"}');
-INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (7624292399142392825, 'vm', 15806, '2026-12-31 07:39:15.680401+00', '2026-12-31 07:39:15.702566+00', '2026-12-31 07:39:45.702566+00', true, true, '00:00:00');
+INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-31 07:44:32.300597+00', '2026-12-31 07:44:32.304515+00', '01a2cb0e-c42a-7563-b730-4f47574da18a', 0, 'events', '', NULL, '\x6172636869766564');
+INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key, alive_until, detached_at) VALUES (2, 1, 1, '2026-12-31 07:44:32.490227+00', 32, 'events', 'stuck', NULL, '2026-12-31 07:44:32.490425+00');
+INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 2974458996793105323, 1, NULL, 1000, '', NULL);
+INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-31 07:44:32.471581+00');
+INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-31 07:44:32.270326+00', '2026-12-31 07:44:32.295553+00', '01a2cb0e-c40d-703f-968f-e328e3c6877b', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
+INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-31 07:44:32.300335+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'events', '2026-12-31 07:44:32.314198+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'orders', '2026-12-31 07:44:32.396724+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (true, 'tenant.%', '2026-12-31 07:44:32.491426+00');
+INSERT INTO outbox.epoch (only_row, value) VALUES (true, 413309475025981925);
+INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-07 07:44:32.304895+00');
+INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-31 07:44:32.309472+00');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-31 07:44:32.308811+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-31 07:44:32.308821+00', NULL, '01a2cb0e-c431-77df-9278-06f67dfb47cb', 3, 'events', '', NULL, '\x757267656e74');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-31 07:44:32.312477+00', NULL, '01a2cb0e-c438-7061-9626-e4a72225e20c', 0, 'ledger', '', NULL, '\x6669727374');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-31 07:44:32.312491+00', NULL, '01a2cb0e-c438-7063-813b-a3bb4044dba6', 0, 'ledger', '', NULL, '\x7365636f6e64');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-31 07:44:32.317029+00', NULL, '01a2cb0e-c43c-7a39-9ce5-7dad173295b0', 0, 'orders', '', NULL, '\x706f69736f6e');
+INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation, exceptions, last_error, failing_since) VALUES (2974458996793105323, 'tenant.*', 'tenant.%', 1, 100, '{}', '', NULL);
+INSERT INTO outbox.pauses (topic, paused_at) VALUES ('ledger', '2026-12-31 07:44:32.491094+00');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 07:44:32.184161');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 07:44:32.188334');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 07:44:32.2158');
+INSERT INTO outbox.replace_keys (topic, key, messages) VALUES ('events', 'reminder', '{"(0,7,\"2026-12-31 07:44:32.307265+00\")"}');
+INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (2974458996793105323, 'vm', 22136, '2026-12-31 07:44:32.46159+00', '2026-12-31 07:44:32.464552+00', '2026-12-31 07:45:02.464552+00', true, true, '00:00:00');
 INSERT INTO outbox.settings (only_row, dedup_window, dead_retention, inbox_retention, max_payload, schema_version, oldest_client) VALUES (true, '876000:00:00', '876000:00:00', '876000:00:00', 67108864, 2, 1);
-INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-31 07:39:15.758697+00');
+INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-31 07:44:32.482598+00');
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('events', false, false, NULL, 0, false, '876000:00:00', false, 0, '876000:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('ledger', false, true, NULL, 1, false, '00:00:00', false, 0, '00:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('orders', false, false, NULL, 0, false, '00:00:00', false, 0, '00:00:00', 1000);
 INSERT INTO outbox.troubles (topic, grace_used, crashes, failing_since, failed_at, last_error, refusing) VALUES ('orders', false, 2, NULL, NULL, '', false);
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-31 07:39:15.119496+00', '2026-12-31 07:39:15.119496+00', NULL, '2026-12-31 07:39:15.132216+00', '01a2cb09-ed29-70f3-b2b0-c10f66caf258', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-31 07:39:15.11951+00', '2026-12-31 07:39:15.11951+00', NULL, NULL, '01a2cb09-ed29-70f8-b0ad-d4850678ad60', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-31 07:39:15.139012+00', '2126-12-07 07:39:15.138954+00', '2126-12-07 07:39:15.138954+00', NULL, '01a2cb09-ed40-7e53-b373-c906e4e73a1a', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-31 07:44:32.300573+00', '2026-12-31 07:44:32.300573+00', NULL, '2026-12-31 07:44:32.305092+00', '01a2cb0e-c42a-755f-847d-7ba84cbf5197', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-31 07:44:32.300593+00', '2026-12-31 07:44:32.300593+00', NULL, NULL, '01a2cb0e-c42a-7562-9b3a-502522138503', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-31 07:44:32.307265+00', '2126-12-07 07:44:32.307189+00', '2126-12-07 07:44:32.307189+00', NULL, '01a2cb0e-c431-77e0-b8ee-b774ec485a8f', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
 SELECT pg_catalog.setval('outbox.message_ids', 10, true);
 SELECT pg_catalog.setval('outbox.pgoutbox_migrations_id_seq', 3, true);
 ALTER TABLE ONLY outbox.archive
