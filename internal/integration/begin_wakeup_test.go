@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 func TestBeginsCommitWakesASubscriber(t *testing.T) {
@@ -143,9 +144,11 @@ func TestAnyPubSubIsToldAfterTheCommitAndDoesNotDelayIt(t *testing.T) {
 type scriptedPubSub struct {
 	*memoryPubSub
 	results chan error
+	calls   *atomic.Int32
 }
 
 func (p scriptedPubSub) Pub(ctx context.Context, topic string, payload []byte) error {
+	p.calls.Add(1)
 	if err := <-p.results; err != nil {
 		return err
 	}
@@ -153,9 +156,10 @@ func (p scriptedPubSub) Pub(ctx context.Context, topic string, payload []byte) e
 }
 
 func TestCloseSendsAWakeUpThatFailedWhileItWaited(t *testing.T) {
-	pubsub := scriptedPubSub{newMemoryPubSub(), make(chan error)}
+	pubsub := scriptedPubSub{newMemoryPubSub(), make(chan error), new(atomic.Int32)}
 	f := bare(t).withBusiness(pgoutbox.WithPubSub(pubsub))
 	noError(t, pgx.BeginFunc(f.ctx, f.Client, func(tx pgx.Tx) error { return f.AddMessages(f.ctx, tx, topic, plain("a")) }))
+	pgtest.Eventually(t, "the send to begin", func() bool { return pubsub.calls.Load() == 1 }) // Or Close would make it.
 	closed := async(func() error { return f.Close(f.ctx) })
 	quiet(t, "Close, while a wake-up is being sent", closed)
 

@@ -47,7 +47,7 @@ func TestDetachedFailureWaitsAndIsRetried(t *testing.T) {
 			e, call := f.detachOne(slices.Concat(keyed(c.key, "slow"), ownKeys("quick")))
 			f.waitPending(1)
 			call.result <- c.result
-			events.waitFor(t, pgoutbox.EventFailed, 1)
+			f.waitStored(call)
 
 			waiting := f.peekAt(pgoutbox.PeekFilter{Topic: topic})[0]
 			equal(t, "state", waiting.State, pgoutbox.StateRetrying)
@@ -60,6 +60,8 @@ func TestDetachedFailureWaitsAndIsRetried(t *testing.T) {
 			equal(t, "attempts before the retry", retry.msg.Attempts, c.attempts)
 			retry.finish(nil)
 			events.waitFor(t, pgoutbox.EventDelivered, 2)
+			events.waitFor(t, pgoutbox.EventFailed, c.attempts)
+			equal(t, "failures observed", events.total(pgoutbox.EventFailed), c.attempts) // A snooze is none.
 		})
 	}
 }

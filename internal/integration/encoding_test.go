@@ -36,13 +36,18 @@ func TestErrorTextIsStoredWhateverTheEncoding(t *testing.T) {
 			stuck := f.statsOf(topic).StuckKeys[0]
 			equal(t, "the stuck key", stuck.Key, "müller")
 			equal(t, "its error", stuck.LastError, want)
+			noError(t, f.DeadLetter(f.ctx, topic, ids[0], text))
+			equal(t, "an operator's reason", f.dead(topic)[0].LastError, want)
+			noError(t, f.DeleteMessage(f.ctx, topic, stuck.MessageID))
+
+			f.AddFlusher(topic, failingWith(pgoutbox.Unavailable(errors.New(text))))
+			_, err = f.ProcessMessages(f.ctx, topic)
+			mentions(t, err, text)
+			mentions(t, errors.New(scalar[string](f, "SELECT last_error FROM {schema}.troubles")), want)
 			pgtest.Eventually(t, "the consumer's error to be stored", func() bool {
 				consumers := f.statsOf(topic).Consumers
 				return len(consumers) == 1 && strings.Contains(consumers[0].LastError, want)
 			})
-			noError(t, f.DeadLetter(f.ctx, topic, ids[0], text))
-			equal(t, "an operator's reason", f.dead(topic)[0].LastError, want)
-			noError(t, f.DeleteMessage(f.ctx, topic, stuck.MessageID))
 			sequence(t, "deliveries", payloads(f.drain(topic)), "last")
 		})
 	}

@@ -145,7 +145,7 @@ func (f Facts) ofMessages() (found []Finding) {
 		fmt.Sprintf("%s with no key %s failed, and will be tried again.", retries.of("message"), retries.pick("has", "have")),
 		"If it goes on, remove the cause and retry.")
 	add(Snoozed, snoozes, ifItLasts(snoozes), f.snoozeSummary(),
-		"A snooze costs no attempt. If it goes on, ask the receiver why it wants them to wait.")
+		"A snooze costs no attempt. If it goes on, read its cause: their receiver may be throttling them, down or missing.")
 	add(DeadLetters, f.Dead, Warning,
 		fmt.Sprintf("%s will not be delivered unless redriven.", f.Dead.of("dead letter")),
 		"Read their errors, then redrive or delete them.")

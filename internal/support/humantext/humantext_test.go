@@ -42,3 +42,11 @@ func TestParseDuration(t *testing.T) {
 		}
 	}
 }
+
+func TestASettingIsShownAsItWasTyped(t *testing.T) {
+	for _, typed := range []string{"7d", "1d12h", "2d5m", "1h", "1m30s", "45s", "1m1.5s", "250ms"} {
+		if d, err := humantext.ParseDuration(typed); err != nil || humantext.FormatDuration(d) != typed {
+			t.Errorf("%s: got %s, %v", typed, humantext.FormatDuration(d), err)
+		}
+	}
+}
