@@ -47,7 +47,7 @@ func TestDetachedFailureWaitsAndIsRetried(t *testing.T) {
 			e, call := f.detachOne(slices.Concat(keyed(c.key, "slow"), ownKeys("quick")))
 			f.waitPending(1)
 			call.result <- c.result
-			f.waitStored(call)
+			pgtest.Eventually(t, "the result to be stored", func() bool { return f.rows("calls") == 0 })
 
 			waiting := f.peekAt(pgoutbox.PeekFilter{Topic: topic})[0]
 			equal(t, "state", waiting.State, pgoutbox.StateRetrying)
