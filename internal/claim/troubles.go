@@ -36,16 +36,16 @@ func (c *Claim) OnTrial(row *Row) bool { return slices.Contains(c.troubles.trial
 func (c *Claim) InOutage() bool { return c.troubles.failing }
 
 // UseGrace reports whether the batch may have the one dead letter that OutageGrace
-// allows between two deliveries. delivered says that the batch has just had one.
+// allows between two deliveries. renewed says that the batch has just had one.
 // If it may, the claim must end with [Claim.Commit].
-func (c *Claim) UseGrace(ctx context.Context, delivered bool) (bool, error) {
-	if c.troubles.graceUsed && !delivered {
+func (c *Claim) UseGrace(ctx context.Context, renewed bool) (bool, error) {
+	if c.troubles.graceUsed && !renewed {
 		return false, nil
 	}
 	ctx, cancel := dbwrap.Uninterrupted(ctx, settleLimit)
 	defer cancel()
 	err := c.send(ctx, call(func(q *dbsqlc.Queries) error {
-		n, err := q.UseGrace(ctx, c.topic.name, c.topic.locks.Grace, delivered)
+		n, err := q.UseGrace(ctx, c.topic.name, c.topic.locks.Grace, renewed)
 		c.troubles.usedHere = n > 0
 		return err
 	}))

@@ -132,8 +132,8 @@ func (d *Delivery) store(ctx context.Context) bool {
 // onlyFailures says that a commit would have nothing to store but those.
 func (d *Delivery) decide(ctx context.Context) (moved, unmoved []claim.Placement, onlyFailures bool) {
 	delivered := d.verdicts.Delivered() > 0
-	d.verdicts.Decide(func() bool {
-		granted, err := d.Batch.UseGrace(ctx, delivered)
+	d.verdicts.Decide(func(renewed bool) bool {
+		granted, err := d.Batch.UseGrace(ctx, renewed)
 		d.loseTx(err)
 		return granted
 	})

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -15,8 +14,6 @@ type outage struct {
 	destination
 	batches batchLog
 	named   bool
-	// flushing is held for reading during each flush.
-	flushing sync.RWMutex
 }
 
 func newOutage(named bool) *outage {
@@ -32,11 +29,7 @@ func (o *outage) consume(f *fixture, grace time.Duration) (stop func()) {
 	if o.named {
 		flusher = pgoutbox.EachMessage(o.send)
 	}
-	consumer.onFlush(topic, func(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-		o.flushing.RLock()
-		defer o.flushing.RUnlock()
-		return o.batches.around(flusher)(ctx, msgs)
-	})
+	consumer.AddFlusher(topic, o.batches.around(flusher))
 	unsubscribe := consumer.subscribe(topic)
 	return func() {
 		unsubscribe()
@@ -54,20 +47,12 @@ func (o *outage) trickle(f *fixture, msgs []pgoutbox.MessageOpts) {
 	}
 }
 
-// end brings the destination up between two flushes. Within one, a message that fails just
-// before another is delivered looks like a bad message, and the grace does not cover those.
-func (o *outage) end() {
-	o.flushing.Lock()
-	defer o.flushing.Unlock()
-	o.up.Store(true)
-}
-
 // endWithOneDead ends the outage, and checks that all of the messages but one then arrive.
 func (o *outage) endWithOneDead(f *fixture, all []string) {
 	f.t.Helper()
 	pgtest.Eventually(f.t, "a dead letter", func() bool { return len(f.dead(topic)) > 0 })
 	equal(f.t, "dead letters in the outage", len(f.dead(topic)), 1)
-	o.end()
+	o.up.Store(true)
 	f.waitDrained()
 	dead := deadPayloads(f.dead(topic))
 	equal(f.t, "dead letters after it", len(dead), 1)

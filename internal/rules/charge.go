@@ -30,18 +30,14 @@ const (
 //
 // Under OutageGrace, one message may die between two deliveries. That holds for all
 // of a topic's clients together, so useGrace is asked whether it is still to be had.
-func (b *Batch) Decide(useGrace func() bool) {
+// It is told whether a delivery of this batch has renewed the grace before that message failed.
+func (b *Batch) Decide(useGrace func(renewed bool) bool) {
 	if len(b.blamed) == 0 {
 		return
 	}
 	one := slices.MinFunc(b.blamed, func(i, j int) int { return cmp.Compare(b.msgs[i].Attempts, b.msgs[j].Attempts) })
 	isProbe := b.Plan.charging == chargeProbe && len(b.blamed) <= probeSize
-	lastDelivered := -1
-	for i, fate := range b.Fates {
-		if fate.State == Delivered {
-			lastDelivered = i
-		}
-	}
+	upFrom, upTo := b.knownUp()
 
 	grace, graceAsked := b.Policy.withDefaults().OutageGrace, false
 	for _, i := range b.blamed {
@@ -56,14 +52,29 @@ func (b *Batch) Decide(useGrace func() bool) {
 		if !b.Policy.exhausted(m.Attempts + 1) {
 			continue
 		}
-		dies := graceOver || i < lastDelivered
+		dies := graceOver || upFrom <= i && i < upTo
 		if !dies && !graceAsked {
-			dies, graceAsked = useGrace(), true
+			dies, graceAsked = useGrace(b.delivered > 0 && upFrom <= i), true
 		}
 		if dies {
 			fate.State = Dead
 		}
 	}
+}
+
+// knownUp returns the positions between which the destination was working, so that a failure
+// there is the message's own. An outage may have begun after the last delivery. And if the topic
+// was failing, its outage may have ended only just before the first.
+func (b *Batch) knownUp() (from, to int) {
+	for i, fate := range b.Fates {
+		if fate.State == Delivered {
+			to = i
+		}
+	}
+	if b.Plan.afterFailures {
+		from = slices.IndexFunc(b.Fates, func(f Fate) bool { return f.State == Delivered })
+	}
+	return from, to
 }
 
 // Delivered returns how many messages were.

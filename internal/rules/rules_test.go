@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -167,5 +168,31 @@ func TestTheRetriesTurnIsKeptUntilSomeTopicTakesIt(t *testing.T) {
 	}
 	if shares.RetryClaimed(); owed() {
 		t.Error("the turn was offered again after a retry had it")
+	}
+}
+
+func TestAnOutageThatEndsInMidBatchMakesNoMoreDeadLetters(t *testing.T) {
+	// Each message is on its last attempt. Those at 2 and 4 get through.
+	dead := func(standing standing) (positions []int) {
+		topic := Topic{standing: standing}
+		b := Batch{Policy: &Policy{MaxAttempts: 2, OutageGrace: time.Hour}, Plan: topic.Plan(Subscriber, epoch), MaxBytes: 1}
+		failed := errors.New("failed")
+		b.Flush = func(Piece) Outcome {
+			return Outcome{Err: failed, Named: map[int]error{0: failed, 1: failed, 3: failed}}
+		}
+		b.Run(slices.Repeat([]Message{{Attempts: 1, Group: Retries}}, 5))
+		b.Decide(func(renewed bool) bool { return renewed }) // The outage has had its one dead letter.
+		for i, fate := range b.Fates {
+			if fate.State == Dead {
+				positions = append(positions, i)
+			}
+		}
+		return positions
+	}
+	if got := dead(failing); !slices.Equal(got, []int{3}) {
+		t.Errorf("after an outage, %v died, want only the one that failed between two deliveries", got)
+	}
+	if got := dead(delivering); !slices.Equal(got, []int{0, 1, 3}) {
+		t.Errorf("with no outage, %v died, want all three", got)
 	}
 }

@@ -98,6 +98,8 @@ type Plan struct {
 	caller   Caller
 	charging charging
 	reach    int
+	// afterFailures says that nothing has been delivered since the topic's last failure.
+	afterFailures bool
 	// probe says that this pass has set the standing to probing.
 	probe bool
 }
@@ -105,6 +107,7 @@ type Plan struct {
 // Plan begins a pass. It must be ended with [Topic.Record], whatever happens.
 func (t *Topic) Plan(caller Caller, now time.Time) Plan {
 	p := Plan{Places: math.MaxInt32, caller: caller, charging: chargeOne, reach: max(t.reach, leastReach), NewestFirst: t.newestFirst}
+	p.afterFailures = t.standing == failing || t.standing == probing
 	if t.sizes.apply(&p); t.unsettled.ceiling > 0 {
 		p.Rows = min(p.Rows, t.unsettled.ceiling)
 	}

@@ -172,11 +172,12 @@ func (w *world) pass(plan Plan, backlog Backlog, msgs []*stored) {
 	msgs = append(msgs, followers...)
 	b.Run(w.describe(followers))
 
-	w.graceUsed = w.graceUsed && b.Delivered() == 0
-	b.Decide(func() (granted bool) {
-		granted, w.graceUsed = !w.graceUsed, true
-		return granted
+	usedHere := false
+	b.Decide(func(renewed bool) bool {
+		usedHere = renewed || !w.graceUsed
+		return usedHere
 	})
+	w.graceUsed = usedHere || w.graceUsed && b.Delivered() == 0
 	w.topic.Record(plan, backlog, b, w.now)
 	w.settled(msgs, b.Fates)
 	w.store(msgs, b.Fates)
