@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"regexp"
 	"slices"
@@ -265,6 +266,27 @@ func TestTheRelayGroupsItsMetrics(t *testing.T) {
 	if all := fmt.Sprint(metrics); strings.Contains(all, "tenant.a") || metrics[findingSeries("warning", "snoozed", "mail")] != 1 {
 		t.Errorf("got %s", all)
 	}
+}
+
+func TestADatabaseThatIsDownFromTheStartHasASeries(t *testing.T) {
+	s := newSite(t)
+	down, err := new(net.ListenConfig).Listen(s.ctx, "tcp", "127.0.0.1:0")
+	s.must(err)
+	t.Cleanup(func() { _ = down.Close() })
+	go func() {
+		for conn, err := down.Accept(); err == nil; conn, err = down.Accept() {
+			_ = conn.Close()
+		}
+	}()
+	relay := clitest.NewRelay(t).Start(fmt.Sprintf(`
+metrics_listen: 127.0.0.1:0
+databases:
+  - {name: down, url: "postgres://app@%s/shop"}
+  - {name: up, url: %q, schema: %s}
+`, down.Addr(), s.url, s.schema), nil, "--route=orders=stdout")
+
+	_, body := requestPage(t, http.MethodGet, servedAt(relay, "serving")+"/metrics", "")
+	printed{clitest.Result{Stdout: body}, t}.says(`pgoutbox_stats_up{source="down"} 0`, `pgoutbox_stats_up{source="up"} 1`)
 }
 
 func TestStatsAndServeOnAHotStandby(t *testing.T) {

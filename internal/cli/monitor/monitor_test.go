@@ -3,6 +3,7 @@ package monitor_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -190,6 +191,35 @@ func TestTokenAndReadiness(t *testing.T) {
 		t.Errorf("without the token, /readyz tells %q", body)
 	}
 	s.get("/healthz", "", 200)
+}
+
+func TestReadinessNamesTheStateOfTheFirstFewTroubledTopics(t *testing.T) {
+	s := serve(t, "")
+	var topics []string
+	for i := range 24 {
+		topics = append(topics, fmt.Sprint("tenant.", i))
+	}
+	client, _ := s.source("shop", append(topics, "ledger"), pgoutbox.WithHealthThreshold(1))
+	for _, topic := range topics {
+		client.AddFlusher(topic, pgoutbox.FlusherFunc(func(pgoutbox.FlushContext, []*pgoutbox.Message) error {
+			return pgoutbox.Unavailable(errors.New("broker down"))
+		}))
+		if _, err := client.ProcessMessages(t.Context(), topic); err == nil {
+			t.Fatal("the flush succeeded")
+		}
+	}
+	must(t, client.AcquireTopic(t.Context(), "ledger"))
+	must(t, client.ReleaseTopic(t.Context(), "ledger"))
+	client.AddFlusher("ledger", pgoutbox.NewNopFlusher())
+	var subscription sync.WaitGroup
+	subscription.Go(func() { _ = client.Subscribe(t.Context(), "ledger") })
+	t.Cleanup(subscription.Wait)
+	pgtest.Eventually(t, "the subscription to meet the exclusive topic", func() bool { return len(client.Health().Findings) == 25 })
+
+	body := s.get("/readyz", "", 200, `topic "ledger" is in state no_holder`, "and 5 more")
+	if n := strings.Count(body, "is failing"); n != 19 {
+		t.Errorf("%d failing topics are listed:\n%s", n, body)
+	}
 }
 
 func TestUnsafeAddressesAreRefusedBeforeBinding(t *testing.T) {

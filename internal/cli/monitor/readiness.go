@@ -10,9 +10,14 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/pgoutbox/pgoutbox"
 )
 
 const probeTimeout = 5 * time.Second
+
+// mostListed bounds the topics that /readyz names for each source. A pattern can have thousands that fail.
+const mostListed = 20
 
 // serveReadiness needs no token, since probes have none. The reasons can name
 // hosts and topics, so they are only for those who may see the dashboard.
@@ -62,8 +67,16 @@ func (s source) check(ctx context.Context) (ready bool, notes string) {
 	if deafness != nil {
 		fmt.Fprintf(&lines, "source %q: wake-ups are not arriving, so it polls: %q\n", s.Name, deafness)
 	}
-	for _, topic := range slices.Sorted(maps.Keys(health.Destinations)) {
-		fmt.Fprintf(&lines, "source %q: the destination of %q is failing: %q\n", s.Name, topic, health.Destinations[topic])
+	troubled := slices.Sorted(maps.Keys(health.Findings))
+	for _, topic := range troubled[:min(len(troubled), mostListed)] {
+		if f := health.Findings[topic]; f.State == pgoutbox.TopicFailing {
+			fmt.Fprintf(&lines, "source %q: the destination of %q is failing: %q\n", s.Name, topic, health.Destinations[topic])
+		} else {
+			fmt.Fprintf(&lines, "source %q: topic %q is in state %s: %s %s\n", s.Name, topic, f.State, f.Summary, f.Advice)
+		}
+	}
+	if more := len(troubled) - mostListed; more > 0 {
+		fmt.Fprintf(&lines, "source %q: and %d more; \"pgoutbox stats --problems\" lists them all\n", s.Name, more)
 	}
 	return err == nil, lines.String()
 }
