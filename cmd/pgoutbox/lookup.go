@@ -62,9 +62,10 @@ func describeUnknown(t pgoutbox.TopicStats, known []string) string {
 }
 
 // checkSpelling is for a command that found nothing in a topic, or in all topics if that is "".
-// The warning is a courtesy, so an error in reading does not fail the command.
+// The warning is a courtesy, so an error in reading does not fail the command. It can take a
+// reading of every topic, so a script that polls an empty one with --json is spared it.
 func (op *operator) checkSpelling(ctx context.Context, topic string) {
-	if topic != "" {
+	if topic != "" && !op.json {
 		_, _, _ = op.lookUp(ctx, topic)
 	}
 }

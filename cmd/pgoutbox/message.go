@@ -49,6 +49,10 @@ func newRetryCommand(g *globals) *cobra.Command {
 			if !*all && after.Retrying.N > 0 {
 				summary += " Others are: name their --key, or pass --all."
 			}
+			// An unavailable destination backs off the consumer, and puts no message on a timer.
+			if len(after.Findings) > 0 && after.Findings[0].State == pgoutbox.TopicFailing {
+				summary += " " + after.Findings[0].Summary + " " + after.Findings[0].Advice
+			}
 		}
 		return op.done(topic, &n, summary+op.obstacle(after))
 	})

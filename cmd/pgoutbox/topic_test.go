@@ -6,7 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 type actionDone struct {
@@ -50,6 +52,11 @@ func TestAMistypedTopicIsWarnedOfAndLeavesNothing(t *testing.T) {
 func TestRetrySaysWhenNothingWillBeDelivered(t *testing.T) {
 	s := newSite(t)
 	s.stickKeys("orders", 2, errors.New("card declined"))
+	s.add("down", "", "a")
+	s.fail("down", pgoutbox.Unavailable(errors.New("connection refused")))
+	pgtest.Eventually(t, "the outage to be known", func() bool { return s.stats("down").Findings[0].State == pgoutbox.TopicFailing })
+	s.run("retry", "down", "--all").says("Nothing to do", "Nothing is getting through")
+
 	s.must(s.client.Pause(s.ctx, "orders"))
 	s.run("retry", "orders", "--key=k0").says("Made 1 message", "is paused", "pgoutbox resume")
 	s.must(s.client.Resume(s.ctx, "orders"))

@@ -158,8 +158,8 @@ func (e *exam) run(ctx context.Context, c check) []Finding {
 }
 
 // command returns a command line that acts on this outbox, ready to paste.
-func (e *exam) command(subcommand string, topic ...string) string {
-	return remedy.Outbox{Schema: e.Schema}.Command(subcommand, topic...)
+func (e *exam) command(subcommand string) string {
+	return remedy.Outbox{Schema: e.Schema}.Command(subcommand)
 }
 
 func (e *exam) quotedSchema() string { return pgx.Identifier{e.Schema}.Sanitize() }
