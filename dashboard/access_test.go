@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -76,27 +77,33 @@ func TestCrossSiteChangesAreRefused(t *testing.T) {
 	for _, header := range [][]string{{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}, {"Origin", "http://elsewhere.example"}, {"Origin", "null"}} {
 		s.send(http.MethodPost, "/pause?topic=t", "", header...).wantStatus(403)
 	}
-	if s.stats("t").Paused {
+	if s.Stats("t").Paused {
 		t.Fatal("a refused request paused the topic")
 	}
 	s.send(http.MethodPost, "/pause?topic=t", "", "Origin", s.server.URL).wantStatus(200)
 }
 
+var offersAction = regexp.MustCompile(`formaction=|method="post"[^>]* action=|type="checkbox"`)
+
 func TestReadOnly(t *testing.T) {
 	s := newSite(t, dashboard.WithReadOnly())
-	s.addStuck("t", "k", "refused")
-	dead := s.addDead("t", "refused", "x")[0]
+	s.AddStuck("t", "k", "refused")
+	dead := s.AddDead("t", "refused", "x")[0]
+	s.AddArchived("kept", "k", "x")
 
-	topic, list := s.get("/topic?topic=t"), s.get("/dead?topic=t")
-	for _, p := range []page{topic, topic.follow("./message?"), list, list.follow("./letter?")} {
-		if p.wantText("Read-only"); strings.Contains(p.body, "action=") {
+	topic, list, archive := s.get("/topic?topic=t"), s.get("/dead?topic=t"), s.get("/archive?topic=kept&key=k")
+	for _, p := range []page{
+		topic, topic.follow("./message?"), topic.follow("./stuck?"), list, list.follow("./letter?"),
+		archive, archive.follow("./archived?"), s.search("k"), s.search("refused"),
+	} {
+		if p.wantText("Read-only"); offersAction.MatchString(p.body) {
 			t.Errorf("%s offers an action", p.url)
 		}
 	}
-	for _, action := range []string{"pause", "purge", "redrive", "delete-all-dead"} {
-		s.send(http.MethodPost, fmt.Sprintf("/%s?topic=t&id=%d&confirmed=yes", action, dead), "").wantStatus(403).wantText("read-only")
+	for _, action := range []string{"pause", "purge", "redrive", "delete-all-dead", "retry-all", "replay", "erase"} {
+		s.send(http.MethodPost, fmt.Sprintf("/%s?topic=t&key=k&id=%d&confirmed=yes", action, dead), "").wantStatus(403).wantText("read-only")
 	}
-	if got := s.stats("t"); got.Paused || got.Retrying.N != 1 || got.Dead.N != 1 {
+	if got := s.Stats("t"); got.Paused || got.Retrying.N != 1 || got.Dead.N != 1 {
 		t.Errorf("something changed: %+v", got)
 	}
 }
@@ -109,7 +116,7 @@ func TestBadOptionsAreNamed(t *testing.T) {
 		"WithAuthorizer":                   {dashboard.WithAuthorizer(nil)},
 		"cannot be combined":               {dashboard.WithToken(token), dashboard.WithAuthorizer(func(*http.Request) bool { return true })},
 	} {
-		if _, err := dashboard.New(s.client, opts...); !errors.Is(err, pgoutbox.ErrInvalidOption) || !strings.Contains(err.Error(), want) {
+		if _, err := dashboard.New(s.Client, opts...); !errors.Is(err, pgoutbox.ErrInvalidOption) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want it to say %q", err, want)
 		}
 	}

@@ -14,7 +14,7 @@ type series func(sample) level
 
 func allTopics(s sample) level { return s.total }
 
-func oneTopic(topic string) series { return func(s sample) level { return s.byTopic[topic] } }
+func oneTopic(topic string) series { return func(s sample) level { return s.levelOf(topic) } }
 
 type chart struct {
 	Kind, Title, Meaning string

@@ -1,5 +1,6 @@
 // Package dashboard is a web page for an outbox: what is waiting, what is stuck
-// and why, and the actions that get it moving.
+// and why, where an event is, and the actions that get it moving. It judges nothing
+// itself: a topic's state is what [pgoutbox.Client.Stats] says it is.
 //
 // A [Handler] works under any path prefix that ends in a slash, stripped or
 // not, and carries its own assets. It shows payloads, so by default it answers
@@ -11,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strings"
 
 	"github.com/rs/zerolog"
@@ -59,8 +59,8 @@ func WithName(name string) Option {
 	return func(h *Handler) error { h.name = name; return nil }
 }
 
-// WithLogger logs each change that is made through the dashboard, and each
-// failure. The default is silent.
+// WithLogger logs each change that is made through the dashboard, with its count
+// even if it failed part of the way, and each other failure. The default is silent.
 func WithLogger(logger zerolog.Logger) Option {
 	return func(h *Handler) error { h.log = logger; return nil }
 }
@@ -74,6 +74,7 @@ type Handler struct {
 	gate       access.Gate
 	authorizer func(*http.Request) bool
 	sampler    *sampler
+	runs       runs
 	guarded    http.Handler
 }
 
@@ -128,7 +129,7 @@ func (h *Handler) route(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	name := lastSegment(r.URL.Path)
-	serve, method := h.find(name)
+	serve, method := h.endpointAt(name)
 	switch {
 	case serve == nil:
 		h.fail(w, r, &refusal{http.StatusNotFound, "There is no such page."})
@@ -144,20 +145,9 @@ func (h *Handler) route(w http.ResponseWriter, r *http.Request) {
 
 type endpoint func(http.ResponseWriter, *http.Request) error
 
-func (h *Handler) find(name string) (serve endpoint, method string) {
-	switch name {
-	case "":
-		return h.serveOverview, http.MethodGet
-	case "topic":
-		return h.serveTopic, http.MethodGet
-	case "messages":
-		return h.serveMessages, http.MethodGet
-	case "message":
-		return h.serveMessage, http.MethodGet
-	case "dead":
-		return h.serveDead, http.MethodGet
-	case "letter":
-		return h.serveLetter, http.MethodGet
+func (h *Handler) endpointAt(name string) (serve endpoint, method string) {
+	if serve = h.pageAt(name); serve != nil {
+		return serve, http.MethodGet
 	}
 	if file, ok := assets[name]; ok {
 		return file.serve, http.MethodGet
@@ -168,23 +158,30 @@ func (h *Handler) find(name string) (serve endpoint, method string) {
 	return nil, ""
 }
 
-func lastSegment(path string) string { return path[strings.LastIndexByte(path, '/')+1:] }
-
-// redirect keeps the location relative. http.Redirect would resolve it against
-// a path whose prefix may have been stripped.
-func redirect(w http.ResponseWriter, location string) {
-	w.Header().Set("Location", location)
-	w.WriteHeader(http.StatusSeeOther)
-}
-
-// link returns the relative address of a page, given pairs of names and values.
-// Empty values are left out.
-func link(page string, pairs ...string) string {
-	query := url.Values{}
-	for i := 0; i+1 < len(pairs); i += 2 {
-		if pairs[i+1] != "" {
-			query.Add(pairs[i], pairs[i+1])
-		}
+// pageAt returns nil if no page has that name.
+func (h *Handler) pageAt(name string) endpoint {
+	switch name {
+	case "":
+		return h.serveOverview
+	case "topic":
+		return h.serveTopic
+	case "stuck":
+		return h.serveStuckKeys
+	case "messages":
+		return h.servePendingList
+	case "dead":
+		return h.serveDeadList
+	case "archive":
+		return h.serveArchiveList
+	case "search":
+		return h.serveSearch
+	case "message":
+		return h.servePending
+	case "letter":
+		return h.serveLetter
+	case "archived":
+		return h.serveArchived
+	default:
+		return nil
 	}
-	return (&url.URL{Path: "./" + page, RawQuery: query.Encode()}).String()
 }

@@ -1,6 +1,8 @@
 package dashboard
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -36,22 +38,23 @@ func TestHistoryIsBounded(t *testing.T) {
 	}
 }
 
-func TestStatus(t *testing.T) {
-	one, live := pgoutbox.Count{N: 1}, []pgoutbox.Consumer{{}}
-	for want, topic := range map[string]pgoutbox.TopicStats{
-		"Idle":        {Dead: one},
-		"Healthy":     {Ready: one, Consumers: live},
-		"Paused":      {Ready: one, Paused: true},
-		"No consumer": {Ready: one},
-		"No holder":   {Ready: one, Consumers: live, Exclusive: true},
-		"Failing":     {Consumers: []pgoutbox.Consumer{{}, {FailingSince: time.Now().Add(-time.Minute)}}},
-		"Behind":      {Ready: one, Consumers: live, OldestReadyAge: time.Hour},
-		"Stuck key":   {Retrying: one, StuckKeys: []pgoutbox.StuckKey{{Key: "k"}}},
-		"Retrying":    {Retrying: one, Consumers: []pgoutbox.Consumer{{FailingSince: time.Now()}}},
-	} {
-		if got := status(topic).Label; got != want {
-			t.Errorf("got %s, want %s", got, want)
+func TestHistoryKeepsEachTopicsLevel(t *testing.T) {
+	capped := pgoutbox.Count{N: 500, Capped: true}
+	s := newSample(time.Now(), []pgoutbox.TopicStats{
+		{Topic: "a", Ready: capped, OldestReadyAge: 6 * time.Millisecond}, {Topic: "b"}, {Topic: "c", HeldBack: pgoutbox.Count{N: 2}},
+	})
+	for topic, want := range map[string]level{"a": {capped, 6 * time.Millisecond}, "b": {}, "c": {backlog: pgoutbox.Count{N: 2}}, "d": {}} {
+		if got := s.levelOf(topic); got != want {
+			t.Errorf("%s: got %+v, want %+v", topic, got, want)
 		}
+	}
+}
+
+func TestAgesGoByTheDatabasesClock(t *testing.T) {
+	now := time.Now().Add(-5 * time.Hour)
+	f := new(Handler).frame(httptest.NewRequest(http.MethodGet, "/", nil), "", "", pgoutbox.TopicStats{At: now})
+	if got := f.At(now.Add(-8 * time.Minute)); got.Age != "8m" || got.Relative != "8m ago" {
+		t.Errorf("got %+v", got)
 	}
 }
 

@@ -14,13 +14,16 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/humantext"
 )
 
+// digits returns a number as it goes into an address.
+func digits(n int64) string { return strconv.FormatInt(n, 10) }
+
 // number groups thousands.
 func number(n int64) string {
-	digits := strconv.FormatInt(n, 10)
-	for at := len(digits) - 3; at > 0 && digits[at-1] != '-'; at -= 3 {
-		digits = digits[:at] + "," + digits[at:]
+	text := digits(n)
+	for at := len(text) - 3; at > 0 && text[at-1] != '-'; at -= 3 {
+		text = text[:at] + "," + text[at:]
 	}
-	return digits
+	return text
 }
 
 func count(c pgoutbox.Count) string {
@@ -70,8 +73,8 @@ func duration(d time.Duration) string {
 	}
 }
 
-func relative(t time.Time) string {
-	switch age := time.Since(t); {
+func relative(age time.Duration) string {
+	switch {
 	case age.Abs() < time.Second:
 		return "now"
 	case age < 0:

@@ -3,49 +3,35 @@ package dashboard
 import (
 	"context"
 	"fmt"
-	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/triage"
 )
 
 const (
-	// reuseFor lets any number of open pages share one reading.
-	reuseFor     = time.Second
 	recordEvery  = 10 * time.Second
-	historySpan  = 30 * time.Minute
 	statsTimeout = 15 * time.Second
 )
 
-// level is the state of a topic, or of all of them, as the charts show it.
-type level struct {
-	backlog pgoutbox.Count
-	lag     time.Duration
-}
-
-func levelOf(t pgoutbox.TopicStats) level {
-	return level{backlog: sum(t.Ready, t.Retrying, t.HeldBack), lag: t.OldestReadyAge}
-}
-
-// sample is one moment of the history. Idle topics take no room in it.
-type sample struct {
-	at      time.Time
-	total   level
-	byTopic map[string]level
-}
-
-// reading is shared between requests, so nothing in it is ever modified.
+// reading is the statistics of every topic. Requests share it, so nothing in it is ever modified.
 type reading struct {
-	began   time.Time
+	// topics has the worst first.
 	topics  []pgoutbox.TopicStats
 	history []sample
+	// goodUntil is when it is too old to show, and changes is the sampler's count as it began.
+	goodUntil time.Time
+	changes   int64
 }
 
 // sampler reads the statistics, and remembers them for the charts.
 type sampler struct {
 	client *pgoutbox.Client
+	// changes counts the actions that have ended. A page must show their effect, so each outdates the latest reading.
+	changes atomic.Int64
 	// turn is a lock that a request can give up waiting for. It guards latest.
 	turn   chan struct{}
 	latest reading
@@ -55,9 +41,8 @@ func newSampler(client *pgoutbox.Client) *sampler {
 	return &sampler{client: client, turn: make(chan struct{}, 1)}
 }
 
-// read returns statistics that are at most maxAge old.
-func (s *sampler) read(ctx context.Context, maxAge time.Duration) (reading, error) {
-	oldest := time.Now().Add(-maxAge)
+// read returns the latest reading, or takes a new one if that is out of date.
+func (s *sampler) read(ctx context.Context) (reading, error) {
 	ctx, cancel := context.WithTimeout(ctx, statsTimeout)
 	defer cancel()
 	select {
@@ -66,23 +51,33 @@ func (s *sampler) read(ctx context.Context, maxAge time.Duration) (reading, erro
 	case <-ctx.Done():
 		return reading{}, fmt.Errorf("wait for the statistics: %w", ctx.Err())
 	}
-	if s.latest.began.After(oldest) {
+	began, changes := time.Now(), s.changes.Load()
+	if began.Before(s.latest.goodUntil) && s.latest.changes == changes {
 		return s.latest, nil
 	}
-	began := time.Now()
 	topics, err := s.client.Stats(ctx)
 	if err != nil {
 		return reading{}, err
 	}
-	s.latest = reading{began: began, topics: topics, history: extend(s.latest.history, newSample(began, topics))}
+	s.latest = reading{
+		topics: triage.WorstFirst(topics, triage.Filter{}), history: extend(s.latest.history, newSample(began, topics)),
+		goodUntil: time.Now().Add(reuseFor(time.Since(began))), changes: changes,
+	}
 	return s.latest, nil
+}
+
+// reuseFor says how long the open pages share a reading. With thousands of topics a reading
+// is slow, so it is kept longer, and the database spends about a tenth of its time on them.
+// The upper limit is below recordEvery, so that Record seldom finds one to reuse.
+func reuseFor(took time.Duration) time.Duration {
+	return min(max(9*took, time.Second), 8*time.Second)
 }
 
 func (s *sampler) record(ctx context.Context, log zerolog.Logger) {
 	ticker := time.NewTicker(recordEvery)
 	defer ticker.Stop()
 	for {
-		if _, err := s.read(ctx, reuseFor); err != nil && ctx.Err() == nil {
+		if _, err := s.read(ctx); err != nil && ctx.Err() == nil {
 			log.Warn().Err(err).Msg("dashboard could not read the statistics")
 		}
 		select {
@@ -93,35 +88,19 @@ func (s *sampler) record(ctx context.Context, log zerolog.Logger) {
 	}
 }
 
-func newSample(at time.Time, topics []pgoutbox.TopicStats) sample {
-	s := sample{at: at, byTopic: map[string]level{}}
-	for _, topic := range topics {
-		if l := levelOf(topic); l != (level{}) {
-			s.byTopic[topic.Topic] = l
-			s.total = level{backlog: sum(s.total.backlog, l.backlog), lag: max(s.total.lag, l.lag)}
-		}
+// readTopic reads one topic by itself. Its counts then go far higher than when all topics share the limit.
+func readTopic(ctx context.Context, client *pgoutbox.Client, topic string) (pgoutbox.TopicStats, error) {
+	ctx, cancel := context.WithTimeout(ctx, statsTimeout)
+	defer cancel()
+	stats, err := client.Stats(ctx, topic)
+	if err != nil {
+		return pgoutbox.TopicStats{}, err
 	}
-	return s
+	return stats[0], nil
 }
 
-// extend returns a new history that ends in next. Only its last minutes keep every sample.
-func extend(history []sample, next sample) []sample {
-	const detailed = 2 * time.Minute
-	first := slices.IndexFunc(history, func(s sample) bool { return next.at.Sub(s.at) <= historySpan })
-	if first < 0 {
-		return []sample{next}
-	}
-	return append(thin(history[first:], next.at.Add(-detailed)), next)
-}
-
-// thin returns a copy of history whose samples before until are about one recording apart.
-func thin(history []sample, until time.Time) []sample {
-	const spacing = recordEvery * 9 / 10
-	kept := make([]sample, 0, len(history)+1)
-	for _, s := range history {
-		if len(kept) == 0 || !s.at.Before(until) || s.at.Sub(kept[len(kept)-1].at) >= spacing {
-			kept = append(kept, s)
-		}
-	}
-	return kept
+// readServer is for a page that needs only the database's clock, and whether it is a standby.
+// The statistics of any topic tell both, and those of an empty one cost least.
+func readServer(ctx context.Context, client *pgoutbox.Client) (pgoutbox.TopicStats, error) {
+	return readTopic(ctx, client, "pgoutbox-dashboard-clock")
 }

@@ -1,7 +1,6 @@
 package dashboard_test
 
 import (
-	"context"
 	"errors"
 	"html"
 	"io"
@@ -11,97 +10,37 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/rs/zerolog"
 
-	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/dashboard"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/scene"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
 // site is a dashboard on an outbox of its own, and a visitor with no scripts.
 type site struct {
-	*testing.T
-	pool    *pgxpool.Pool
-	client  *pgoutbox.Client
+	*scene.Outbox
 	handler *dashboard.Handler
 	server  *httptest.Server
+	log     scene.Log
 }
 
 func newSite(t *testing.T, opts ...dashboard.Option) *site {
 	t.Parallel()
-	s := &site{T: t, pool: pgtest.Pool(t)}
+	return siteOn(scene.New(t), opts...)
+}
+
+func siteOn(outbox *scene.Outbox, opts ...dashboard.Option) *site {
+	s := &site{Outbox: outbox}
 	var err error
-	s.client, err = pgoutbox.New(context.Background(), s.pool, pgoutbox.WithSchema(pgtest.Schema(t)))
-	s.must(err)
-	t.Cleanup(func() { s.must(s.client.Close(context.Background())) })
-	s.handler, err = dashboard.New(s.client, opts...)
-	s.must(err)
+	s.handler, err = dashboard.New(s.Client, append(opts, dashboard.WithLogger(zerolog.New(&s.log)))...)
+	s.Must(err)
 	s.server = httptest.NewServer(s.handler)
-	t.Cleanup(s.server.Close)
+	s.Cleanup(s.server.Close)
 	return s
-}
-
-func (s *site) must(err error) {
-	s.Helper()
-	if err != nil {
-		s.Fatal(err)
-	}
-}
-
-func (s *site) add(topic, key string, payloads ...string) (ids []int64) {
-	s.Helper()
-	var msgs []pgoutbox.MessageOpts
-	for _, payload := range payloads {
-		msgs = append(msgs, pgoutbox.MessageOpts{Key: key, Payload: []byte(payload)})
-	}
-	s.must(pgx.BeginFunc(s.Context(), s.pool, func(tx pgx.Tx) error {
-		return s.client.AddMessages(s.Context(), tx, topic, msgs, pgoutbox.WithAddedIDs(&ids))
-	}))
-	return ids
-}
-
-func (s *site) addDead(topic, reason string, payloads ...string) []int64 {
-	s.Helper()
-	ids := s.add(topic, "", payloads...)
-	for _, id := range ids {
-		s.must(s.client.DeadLetter(s.Context(), topic, id, reason))
-	}
-	return ids
-}
-
-// addStuck leaves key with a message that failed and is due in an hour.
-func (s *site) addStuck(topic, key, reason string) {
-	s.Helper()
-	s.add(topic, "", "fine")
-	s.add(topic, key, "poison")
-	cause := errors.New(reason)
-	s.client.AddFlusher(topic, pgoutbox.EachMessage(func(_ context.Context, msg *pgoutbox.Message) error {
-		if msg.Key == key {
-			return pgoutbox.RetryAfter(cause, time.Hour)
-		}
-		return nil
-	}))
-	pgtest.Eventually(s, "the key is stuck", func() bool {
-		if _, err := s.client.ProcessMessages(s.Context(), topic); !errors.Is(err, cause) {
-			s.must(err)
-		}
-		return len(s.stats(topic).StuckKeys) == 1
-	})
-}
-
-func (s *site) stats(topic string) pgoutbox.TopicStats {
-	s.Helper()
-	stats, err := s.client.Stats(s.Context(), topic)
-	s.must(err)
-	if len(stats) == 0 {
-		return pgoutbox.TopicStats{}
-	}
-	return stats[0]
 }
 
 type page struct {
@@ -119,15 +58,15 @@ func (s *site) send(method, address, form string, headers ...string) page {
 		address = s.server.URL + address
 	}
 	request, err := http.NewRequestWithContext(s.Context(), method, address, strings.NewReader(form))
-	s.must(err)
+	s.Must(err)
 	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
 	response, err := s.server.Client().Do(request)
-	s.must(err)
+	s.Must(err)
 	body, err := io.ReadAll(response.Body)
-	s.must(errors.Join(err, response.Body.Close()))
+	s.Must(errors.Join(err, response.Body.Close()))
 	return page{s, response.Request.URL, response.StatusCode, response.Header, string(body)}
 }
 
@@ -158,6 +97,41 @@ func (p page) wantText(texts ...string) page {
 	return p
 }
 
+func (p page) wantNoText(texts ...string) page {
+	p.site.Helper()
+	for _, text := range texts {
+		if strings.Contains(p.text(), text) {
+			p.site.Fatalf("%s says %q:\n%s", p.url, text, strings.Join(strings.Fields(p.text()), " "))
+		}
+	}
+	return p
+}
+
+func (p page) wantRows(n int) page {
+	p.site.Helper()
+	if got := strings.Count(p.body, `class="lead"`); got != n {
+		p.site.Fatalf("%s has %d rows, want %d:\n%s", p.url, got, n, strings.Join(strings.Fields(p.text()), " "))
+	}
+	return p
+}
+
+// click follows the link that has an attribute, such as rel="next".
+func (p page) click(attribute string) page {
+	p.site.Helper()
+	_, rest, found := strings.Cut(p.body, attribute)
+	if !found {
+		p.site.Fatalf("%s has nothing with %s:\n%s", p.url, attribute, p.body)
+	}
+	p.body = rest
+	return p.follow("./")
+}
+
+// confirm presses an action's button, and then the one that confirms it.
+func (p page) confirm(action, question string) page {
+	p.site.Helper()
+	return p.press(action, "").wantText(question).press(action, "")
+}
+
 // target resolves the page's first address that begins with start, as a browser would.
 func (p page) target(start string) string {
 	p.site.Helper()
@@ -166,7 +140,7 @@ func (p page) target(start string) string {
 		p.site.Fatalf("%s has no link to %s:\n%s", p.url, start, p.body)
 	}
 	address, err := p.url.Parse(html.UnescapeString(found[1]))
-	p.site.must(err)
+	p.site.Must(err)
 	return address.String()
 }
 

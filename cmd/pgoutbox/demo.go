@@ -26,6 +26,7 @@ func newDemoCommand(*globals) *cobra.Command {
 		Short: "Try the dashboard on a throwaway database with live traffic",
 		Long: `Start a throwaway PostgreSQL, play a small shop on it, and serve the dashboard.
 There is a flaky destination, one that goes down, a stuck key and some dead letters.
+Delivered orders are archived: search for customer-42, or for an order's event id.
 
 It uses the PostgreSQL that is installed, or else downloads one. It ignores
 --database-url, and removes its database when it stops.`,

@@ -87,7 +87,8 @@ func TestDemo(t *testing.T) {
 	demo := clitest.Start(t, nil, "demo", "--listen", "127.0.0.1:0")
 	address := dashboardAddress(demo)
 	for path, want := range map[string]string{
-		"/":        "unknown currency",
+		"/": "unknown currency",
+		"/search?q=type%3Dorder.placed&state=archived": "Delivered",
 		"/dead":    "mailbox unavailable",
 		"/metrics": `pgoutbox_delivery_lag_seconds_count{source="demo",topic="payments.ledger"}`,
 	} {

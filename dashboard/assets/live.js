@@ -1,29 +1,20 @@
-// The pages work without this file. It keeps them up to date, reads values off
-// the charts, and ticks all boxes at once. It never builds markup.
+// The pages work without this file. It keeps them up to date, and reads values
+// off the charts. It never builds markup.
 "use strict";
 
 const refreshEvery = 2000;
 
-// A reload should not announce the last action again.
+// A reload should not announce the last action again. These are outcomeFields in outcome.go.
 const address = new URL(location.href);
 if (address.searchParams.has("done")) {
-  address.searchParams.delete("done");
-  address.searchParams.delete("n");
+  for (const name of ["done", "n", "of", "note", "repeated"]) address.searchParams.delete(name);
   history.replaceState(null, "", address);
 }
-
-document.getElementById("select-all")?.addEventListener("change", ({ target }) => {
-  for (const box of target.form.querySelectorAll("[name=id]")) box.checked = target.checked;
-});
 
 // patch makes shown look like fresh with the fewest changes, so that focus,
 // typing and scrolling survive a refresh.
 function patch(shown, fresh) {
   if (shown.isEqualNode(fresh)) return;
-  if (shown.nodeName !== fresh.nodeName) {
-    shown.replaceWith(fresh);
-    return;
-  }
   if (shown.nodeType !== Node.ELEMENT_NODE) {
     shown.nodeValue = fresh.nodeValue;
     return;
@@ -34,10 +25,43 @@ function patch(shown, fresh) {
   for (const { name, value } of fresh.attributes) {
     if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
   }
-  const before = [...shown.childNodes];
-  const after = [...fresh.childNodes];
-  after.forEach((node, i) => (i < before.length ? patch(before[i], node) : shown.append(node)));
-  for (const node of before.slice(after.length)) node.remove();
+  patchChildren(shown, fresh);
+}
+
+// A node with a data-id stands for one thing, such as a key's row, and is only ever
+// patched from a node with the same. Otherwise, when a row goes, a button that has
+// the focus would stay where it is, and act on the key of the next row.
+function patchChildren(shown, fresh) {
+  const identity = (node) => `${node.nodeName} ${node.dataset?.id ?? ""}`;
+  const unused = new Map();
+  for (const node of shown.childNodes) unused.set(identity(node), [...(unused.get(identity(node)) ?? []), node]);
+  const wanted = [...fresh.childNodes].map((node) => {
+    const kept = unused.get(identity(node))?.shift();
+    if (kept) patch(kept, node);
+    return kept ?? node;
+  });
+  for (const node of [...unused.values()].flat()) node.remove();
+  wanted.forEach((node, i) => {
+    if (shown.childNodes[i] !== node) shown.insertBefore(node, shown.childNodes[i] ?? null);
+  });
+}
+
+const actionButtons = "main form[method=post] button";
+// A button that has just moved takes no click for so long: the click was meant for what was there before.
+const settleFor = 700;
+
+function update(main, fresh) {
+  const place = (button) => Math.round(button.getBoundingClientRect().top);
+  const before = new Map([...document.querySelectorAll(actionButtons)].map((button) => [button, place(button)]));
+  const focused = document.activeElement;
+  patch(main, fresh);
+  // Moving a node takes the focus from it.
+  if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+  for (const button of document.querySelectorAll(actionButtons)) {
+    if (before.get(button) === place(button)) continue;
+    button.classList.add("moved");
+    setTimeout(() => button.classList.remove("moved"), settleFor);
+  }
 }
 
 // Unlike fetch, this parses the page with no help from a string-to-markup API,
@@ -64,14 +88,19 @@ function keepLive(button) {
   let frozen = false;
   let pressing = false;
   const show = (state) => (button.textContent = button.dataset.state = state);
-  // Nothing may change under a press, or under text that is being copied.
-  const held = () => frozen || pressing || document.hidden || !getSelection().isCollapsed;
+  // under is what the mouse was last moved over, and when.
+  let under = { element: null, at: 0 };
+  // A mouse that rests on a button, or moves among rows that have buttons, may be about to click one.
+  const aiming = () =>
+    under.element?.closest(actionButtons) || (under.element?.closest("table:has(button)") && performance.now() - under.at < refreshEvery);
+  // Nothing may change under a press, a mouse that is aiming, text that is being copied, or an action that is under way.
+  const held = () => frozen || pressing || aiming() || !getSelection().isCollapsed || document.body.ariaBusy || document.hidden;
 
   async function refresh() {
     try {
       const fresh = await load();
       if (held()) return;
-      patch(document.querySelector("main"), fresh);
+      update(document.querySelector("main"), fresh);
       showReadout();
       updated = new Date();
       stale.hidden = true;
@@ -90,6 +119,10 @@ function keepLive(button) {
 
   addEventListener("pointerdown", ({ button }) => (pressing = button === 0));
   for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => (pressing = false));
+  addEventListener("pointermove", ({ target, pointerType }) => {
+    under = { element: pointerType === "mouse" && target instanceof Element ? target : null, at: performance.now() };
+  });
+  for (const away of ["pointerleave", "wheel", "keydown"]) document.documentElement.addEventListener(away, () => (under.element = null), { passive: true });
   button.addEventListener("click", () => {
     frozen = !frozen;
     show(frozen ? "Frozen" : "Live");

@@ -3,130 +3,95 @@ package browser_test
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/chromedp/cdproto/log"
 	"github.com/chromedp/cdproto/runtime"
+	"github.com/chromedp/cdproto/security"
 	"github.com/chromedp/chromedp"
-	"github.com/jackc/pgx/v5"
+	"github.com/chromedp/chromedp/kb"
+	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/dashboard"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/scene"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
-// Each would leave an element of the class "injected", were it taken as markup.
-const (
-	topic   = `../<i class="injected">orders</i>/?&#`
-	key     = `"><u class="injected">key</u>`
-	payload = `</pre><script class="injected">document.title = "ran"</script>`
-	cause   = `<img class="injected" src="x" onerror="document.title = 'ran'"> refused &amp; gone`
-)
-
-func TestOperatorRedrivesADeadLetter(t *testing.T) {
-	b := openBrowser(t)
-	pool := pgtest.Pool(t)
-	client, err := pgoutbox.New(t.Context(), pool, pgoutbox.WithSchema(pgtest.Schema(t)))
-	b.must(err)
-	defer func() { b.must(client.Close(context.Background())) }()
-
-	b.must(pgx.BeginFunc(t.Context(), pool, func(tx pgx.Tx) error {
-		return client.AddMessages(t.Context(), tx, topic, []pgoutbox.MessageOpts{{Key: key, Payload: []byte(payload), Headers: map[string]string{"note": payload}}})
-	}))
-	client.AddFlusher(topic, pgoutbox.EachMessage(func(context.Context, *pgoutbox.Message) error { return pgoutbox.Permanent(errors.New(cause)) }))
-	if _, err = client.ProcessMessages(t.Context(), topic); err == nil {
-		t.Fatal("the flush succeeded")
-	}
-
-	pages, err := dashboard.New(client)
-	b.must(err)
-	var down atomic.Bool
-	server := httptest.NewServer(http.StripPrefix("/admin/outbox", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if down.Load() {
-			http.Error(w, "back soon", http.StatusOK) // An error status would be logged to the console.
-			return
-		}
-		pages.ServeHTTP(w, r)
-	})))
-	defer server.Close()
-
-	// Find the letter, on a phone, and read it.
-	b.must(chromedp.Do(b.ctx, chromedp.EmulateViewport(360, 740), chromedp.Navigate(server.URL+"/admin/outbox/")))
-	b.waitForText(".findings .name", topic)
-	b.follow(".findings .name")
-	b.waitForText("tbody .cause", cause)
-	b.follow("a.letter")
-	for selector, want := range map[string]string{"#error": cause, "#payload": payload, "#topic": topic, "#key": key, "#headers dd": payload} {
-		b.waitForText(selector, want)
-	}
-
-	// Redrive it, and watch the topic's page go from one ready message to none by itself.
-	b.follow("#redrive")
-	b.waitForText("#notice", "Redrove 1 message.")
-	b.waitForText(".empty", "No dead letters.")
-	b.follow(".brand")
-	b.follow("tbody .name")
-	b.waitForText(".tiles dd", "1")
-	b.must(chromedp.Do(b.ctx, chromedp.SendKeys(chromedp.CSS(`[name="ttl"]`), "half typed")))
-
-	client.AddFlusher(topic, pgoutbox.NewNopFlusher())
-	delivered, err := client.ProcessMessages(t.Context(), topic)
-	if err != nil || len(delivered) != 1 || string(delivered[0].Payload) != payload || delivered[0].Key != key {
-		t.Fatalf("delivered %v: %v", delivered, err)
-	}
-	b.waitForText(".tiles dd", "0")
-	b.waitForText(".chart.backlog strong", "0")
-	if typed := evaluate[string](b, `document.activeElement.value`); typed != "half typed" {
-		t.Errorf("after the update the focused field holds %q", typed)
-	}
-	b.checkPage()
-
-	// Old numbers must not pass for live ones.
-	down.Store(true)
-	b.waitForText("#live", "Stale")
-	down.Store(false)
-	b.waitForText("#live", "Live")
+// chromium is the one browser that the tests share. The last of them to end stops it.
+var chromium struct {
+	sync.Mutex
+	users int
+	ctx   context.Context
+	stop  func()
 }
 
-type browser struct {
-	*testing.T
-	ctx context.Context
-}
-
-// openBrowser fails the test at any script error, failed request or breach of the content security policy.
-func openBrowser(t *testing.T) browser {
+func shareChromium(t *testing.T) context.Context {
 	path, err := exec.LookPath("chromium")
 	if err != nil {
 		pgtest.Missing(t, err)
 	}
-	opts := slices.Concat(chromedp.DefaultExecAllocatorOptions[:], []chromedp.ExecAllocatorOption{
-		chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.WSURLReadTimeout(time.Minute),
-		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		chromedp.Flag("disable-background-networking", true),
-		chromedp.Flag("disable-component-update", true),
-		chromedp.Flag("disable-quic", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+	chromium.Lock()
+	defer chromium.Unlock()
+	if chromium.users == 0 {
+		opts := slices.Concat(chromedp.DefaultExecAllocatorOptions[:], []chromedp.ExecAllocatorOption{
+			chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.WSURLReadTimeout(time.Minute),
+			chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+			chromedp.Flag("disable-background-networking", true),
+			chromedp.Flag("disable-component-update", true),
+			chromedp.Flag("disable-quic", true),
+			chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+		})
+		allocator, stopProcess := chromedp.NewExecAllocator(context.Background(), opts...)
+		ctx, disconnect := chromedp.NewContext(allocator)
+		chromium.ctx, chromium.stop = ctx, func() { disconnect(); stopProcess() }
+		if err := chromedp.Do(ctx); err != nil {
+			chromium.stop()
+			t.Fatal(err)
+		}
+	}
+	chromium.users++
+	t.Cleanup(func() {
+		chromium.Lock()
+		defer chromium.Unlock()
+		if chromium.users--; chromium.users == 0 {
+			chromium.stop()
+		}
 	})
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, opts...)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewContext(ctx)
-	t.Cleanup(cancel)
+	return chromium.ctx
+}
 
-	b := browser{t, ctx}
-	b.must(chromedp.Listen(ctx, func(event any) {
+// browser is a window of one test's own, and an outbox for it to look at.
+type browser struct {
+	*scene.Outbox
+	ctx      context.Context
+	closeTab func()
+	// base is the server's address, and log is the dashboard's.
+	base string
+	log  scene.Log
+}
+
+// openBrowser fails the test at any script error, failed request or breach of the content security policy.
+func openBrowser(t *testing.T) *browser {
+	shared := shareChromium(t) // Before Parallel, so that every test is counted before the first one ends.
+	t.Parallel()
+	b := &browser{Outbox: scene.New(t)}
+	ctx, cancel := context.WithTimeout(shared, 3*time.Minute)
+	t.Cleanup(cancel)
+	b.ctx, b.closeTab = chromedp.NewContext(ctx, chromedp.WithNewWindow(true))
+	t.Cleanup(b.closeTab)
+	b.Must(chromedp.Listen(b.ctx, func(event any) {
 		switch e := event.(type) {
 		case *runtime.EventExceptionThrown:
 			t.Errorf("script error: %s %s", e.ExceptionDetails.Text, e.ExceptionDetails.Exception.Description)
@@ -136,42 +101,122 @@ func openBrowser(t *testing.T) browser {
 			}
 		}
 	}))
+	b.do(chromedp.EmulateViewport(1280, 1400))
 	return b
 }
 
-func (b browser) must(err error) {
-	b.Helper()
-	if err != nil {
-		b.Fatal(err)
-	}
+func (b *browser) usePhone() { b.do(chromedp.EmulateViewport(360, 740)) }
+
+// trustAnyCertificate is for this window alone, and the test's own proxy.
+func (b *browser) trustAnyCertificate() {
+	_, err := chromedp.Call(b.ctx, security.SetIgnoreCertificateErrors, security.SetIgnoreCertificateErrorsParams{Ignore: true})
+	b.Must(err)
 }
 
-func evaluate[T any](b browser, expression string) T {
+func (b *browser) dashboard(opts ...dashboard.Option) http.Handler {
+	pages, err := dashboard.New(b.Client, append(opts, dashboard.WithLogger(zerolog.New(&b.log)))...)
+	b.Must(err)
+	return pages
+}
+
+func (b *browser) serve(handler http.Handler) {
+	server := httptest.NewServer(handler)
+	b.Cleanup(server.Close)
+	b.base = server.URL
+}
+
+// open goes to a page. Unless the test has served something else, that is of the outbox's plain dashboard.
+func (b *browser) open(path string) {
+	b.Helper()
+	if b.base == "" {
+		b.serve(b.dashboard())
+	}
+	b.navigateBy(chromedp.Navigate(b.base + path))
+}
+
+func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.Helper()
+	b.Must(chromedp.Do(b.ctx, steps...))
+}
+
+func evaluate[T any](b *browser, expression string) T {
 	b.Helper()
 	value, err := chromedp.Run(b.ctx, chromedp.Evaluate[T](expression))
-	b.must(err)
+	b.Must(err)
 	return value
 }
 
-func (b browser) waitForText(selector, want string) {
+func (b *browser) texts(selector string) []string {
 	b.Helper()
-	pgtest.Eventually(b, selector+" reads "+want, func() bool {
-		return strings.TrimSpace(evaluate[string](b, "document.querySelector(`"+selector+"`)?.textContent ?? ''")) == want
+	return evaluate[[]string](b, fmt.Sprintf("[...document.querySelectorAll(%q)].map((found) => found.textContent.trim())", selector))
+}
+
+// waitFor waits until the texts of the elements that a selector finds are as wanted.
+func (b *browser) waitFor(selector, what string, wanted func(texts []string) bool) {
+	b.Helper()
+	var texts []string
+	defer func() {
+		if !wanted(texts) {
+			b.Logf("%s reads %q", selector, texts)
+		}
+	}()
+	pgtest.Eventually(b, selector+" reads "+what, func() bool {
+		texts = b.texts(selector)
+		return wanted(texts)
 	})
 }
 
-// follow checks the page, then clicks and waits for the next one.
-func (b browser) follow(selector string) {
+// waitForText looks at the first element, waitForPart at a part of it, and waitForAll at every element.
+func (b *browser) waitForText(selector, want string) {
 	b.Helper()
-	b.checkPage()
-	response, err := chromedp.RunResponse(b.ctx, chromedp.Click(chromedp.CSS(selector)))
-	b.must(err)
-	if response.Status != http.StatusOK {
-		b.Fatalf("%s led to %s, which answered %d", selector, response.URL, response.Status)
-	}
+	b.waitFor(selector, want, func(texts []string) bool { return len(texts) > 0 && texts[0] == want })
 }
 
-func (b browser) checkPage() {
+func (b *browser) waitForPart(selector, part string) {
+	b.Helper()
+	b.waitFor(selector, part, func(texts []string) bool { return len(texts) > 0 && strings.Contains(texts[0], part) })
+}
+
+func (b *browser) waitForAll(selector string, want ...string) {
+	b.Helper()
+	b.waitFor(selector, fmt.Sprint(want), func(texts []string) bool { return slices.Equal(texts, want) })
+}
+
+// navigateBy waits for the page that a step leads to, and checks it.
+func (b *browser) navigateBy(step chromedp.Action[chromedp.Void]) {
+	b.Helper()
+	response, err := chromedp.RunResponse(b.ctx, step)
+	b.Must(err)
+	if response.Status != http.StatusOK {
+		b.Fatalf("%s answered %d", response.URL, response.Status)
+	}
+	b.checkPage()
+}
+
+// follow clicks a link or a button. It first rests the mouse on it, as a hand does, which holds the page still.
+func (b *browser) follow(selector string) {
+	b.Helper()
+	b.pointAt(selector)
+	b.waitForAll(".moved")
+	b.navigateBy(chromedp.Click(chromedp.CSS(selector)))
+}
+
+// pointAt moves the mouse to the middle of an element, and returns where that is.
+func (b *browser) pointAt(selector string) (x, y float64) {
+	b.Helper()
+	b.do(chromedp.ScrollIntoView(chromedp.CSS(selector)))
+	at := evaluate[[2]float64](b, fmt.Sprintf("(({x, y, width, height}) => [x + width/2, y + height/2])(document.querySelector(%q).getBoundingClientRect())", selector))
+	b.do(chromedp.MouseEvent(chromedp.MouseMoved, at[0], at[1]))
+	return at[0], at[1]
+}
+
+// submit types into a field, and presses Enter.
+func (b *browser) submit(selector, text string) {
+	b.Helper()
+	b.navigateBy(chromedp.SendKeys(chromedp.CSS(selector), text+kb.Enter))
+}
+
+func (b *browser) checkPage() {
 	b.Helper()
 	for problem, expression := range map[string]string{
 		"took text as markup":      `document.querySelector(".injected") !== null || document.title === "ran"`,
@@ -181,4 +226,8 @@ func (b browser) checkPage() {
 			b.Errorf("%s %s", evaluate[string](b, "location.href"), problem)
 		}
 	}
+}
+
+func failWith(err error) func(*pgoutbox.Message) error {
+	return func(*pgoutbox.Message) error { return err }
 }

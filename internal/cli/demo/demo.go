@@ -32,6 +32,7 @@ func Options() []pgoutbox.OutboxOpt {
 		pgoutbox.WithTopicRetry(orders, pgoutbox.RetryPolicy{MaxAttempts: 5, BaseDelay: 10 * time.Second, MaxDelay: time.Minute}),
 		pgoutbox.WithTopicRetry(webhooks, pgoutbox.RetryPolicy{MaxDelay: 4 * time.Second}),
 		pgoutbox.WithTopicExpiration(reports, time.Hour),
+		pgoutbox.WithTopicArchive(orders, 10*time.Minute),
 	}
 }
 

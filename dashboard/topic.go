@@ -1,0 +1,78 @@
+package dashboard
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/pgoutbox/pgoutbox"
+)
+
+const keysPerPage = 50
+
+// keysPage has a table of a topic's stuck and snoozed keys.
+type keysPage struct {
+	frame
+	Stats pgoutbox.TopicStats
+	Keys  []pgoutbox.StuckKey
+	Pager pager
+}
+
+type topicPage struct {
+	keysPage
+	// Findings has the worst first, and is never empty.
+	Findings []finding
+	// Unknown says that nothing is known of the topic, as when its name is mistyped.
+	Unknown bool
+	Charts  []chart
+}
+
+func (h *Handler) serveTopic(w http.ResponseWriter, r *http.Request) error {
+	asked, err := parseTarget(r.URL.Query(), needsTopic)
+	if err != nil {
+		return err
+	}
+	all, err := h.sampler.read(r.Context())
+	if err != nil {
+		return err
+	}
+	stats, err := readTopic(r.Context(), h.client, asked.topic)
+	if err != nil {
+		return err
+	}
+	page := topicPage{
+		keysPage: keysPage{frame: h.frame(r, stats.Topic, "overview", stats), Stats: stats, Keys: stats.StuckKeys},
+		Unknown:  isUnknown(stats, all), Charts: charts(all.history, oneTopic(stats.Topic)),
+	}
+	page.Live = true
+	for _, found := range stats.Findings {
+		page.Findings = append(page.Findings, page.finding(stats.Topic, found))
+	}
+	return render(w, http.StatusOK, "topic", page)
+}
+
+// isUnknown reports whether a topic has no message, setting or consumer of its own. A topic
+// needs no declaration, so every name has statistics, but only a known one is in the list of all.
+// That list can be some seconds old, so the topic's own counts are asked too.
+func isUnknown(t pgoutbox.TopicStats, all reading) bool {
+	return sum(t.Ready, t.Delayed, t.Retrying, t.HeldBack, t.Dead).N == 0 && !t.Paused && !t.Exclusive &&
+		!slices.ContainsFunc(all.topics, func(listed pgoutbox.TopicStats) bool { return listed.Topic == t.Topic })
+}
+
+func (h *Handler) serveStuckKeys(w http.ResponseWriter, r *http.Request) error {
+	asked, err := parseTarget(r.URL.Query(), needsTopic)
+	if err != nil {
+		return err
+	}
+	stats, err := readTopic(r.Context(), h.client, asked.topic)
+	if err != nil {
+		return err
+	}
+	keys, err := h.client.ListStuckKeys(r.Context(), pgoutbox.StuckFilter{Topic: asked.topic, AfterID: asked.after, Limit: keysPerPage + 1})
+	if err != nil {
+		return err
+	}
+	page := keysPage{frame: h.frame(r, "Stuck keys", "overview", stats), Stats: stats}
+	page.Live = true
+	page.Keys, page.Pager = firstPage(page.frame, keys, keysPerPage, "after", func(k pgoutbox.StuckKey) string { return digits(k.MessageID) })
+	return render(w, http.StatusOK, "stuck", page)
+}
