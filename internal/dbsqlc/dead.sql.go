@@ -21,6 +21,18 @@ func (q *Queries) CountArchived(ctx context.Context, topic string, since pgtype.
 	return count, err
 }
 
+const countDead = `-- name: CountDead :one
+SELECT count(*) FROM outbox.dead d
+WHERE ($1::text = '' OR d.topic = $1::text) AND d.dead_at >= $2::timestamptz AND d.dead_at < $3::timestamptz
+`
+
+func (q *Queries) CountDead(ctx context.Context, topic string, since pgtype.Timestamptz, before pgtype.Timestamptz) (int64, error) {
+	row := q.db.QueryRow(ctx, countDead, topic, since, before)
+	var count int64
+	err := row.Scan(&count)
+	return count, err
+}
+
 const deleteDead = `-- name: DeleteDead :execrows
 DELETE FROM outbox.dead WHERE id = ANY ($1::bigint[])
 `

@@ -110,6 +110,17 @@ func (q *Queries) EraseMessages(ctx context.Context, arg EraseMessagesParams) ([
 	return items, nil
 }
 
+const eraseTopicErrors = `-- name: EraseTopicErrors :exec
+UPDATE outbox.troubles t SET last_error = '(erased)' WHERE t.topic = ANY (ARRAY(
+    SELECT x.topic FROM outbox.troubles x WHERE x.topic = ANY ($1::text[]) AND x.last_error <> '' FOR UPDATE SKIP LOCKED))
+`
+
+// A failing topic's last error may quote an erased message. Its next failure stores a new one.
+func (q *Queries) EraseTopicErrors(ctx context.Context, topics []string) error {
+	_, err := q.db.Exec(ctx, eraseTopicErrors, topics)
+	return err
+}
+
 const scanDedupKeys = `-- name: ScanDedupKeys :one
 WITH page AS MATERIALIZED (
     SELECT d.ctid AS tid, d.topic, d.key FROM outbox.dedup d

@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/lane"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -70,6 +71,14 @@ func TestEraseReleasesTheKeyOfAFailedMessage(t *testing.T) {
 	sequence(t, "delivered", got.wait(t, 2), "parked", "behind")
 }
 
+func TestEraseTakesTheErrorOfAFailingTopicToo(t *testing.T) {
+	f := setup(t, pgoutbox.WithMaintenance(false))
+	f.add(topic, wanted("it"))
+	f.exec("INSERT INTO {schema}.troubles (topic, failing_since, last_error) VALUES ($1, now(), 'no mailbox for Ann'), ('other', now(), 'down')", topic)
+	f.erase(byContent["key"])
+	sequence(t, "errors", column[string](f, "SELECT last_error FROM {schema}.troubles ORDER BY topic"), "(erased)", "down")
+}
+
 func TestEraseRefusesAFilterThatCouldBeAMistake(t *testing.T) {
 	f, _ := bare(t).scattered()
 	archived := only(pgoutbox.StateArchived)
@@ -126,6 +135,7 @@ func TestEraseWaitsOutAFlushAndTakesWhatItLeaves(t *testing.T) {
 func TestEraseWaitsOutADetachedCall(t *testing.T) {
 	f := setup(t, pgoutbox.WithRetry(retryLater))
 	e, call := f.detachOne([]pgoutbox.MessageOpts{wanted("slow"), keyed("wanted", "next")[0]})
+	sequence(t, "found", whereabouts(f.find(byContent["event id"])), "orders ready slow")
 	erased := f.goErase(byContent["event id"])
 	quiet(t, "end of the erasure", erased)
 	sequence(t, "calls", e.calls.payloads(), "slow")
@@ -137,13 +147,24 @@ func TestEraseWaitsOutADetachedCall(t *testing.T) {
 }
 
 func TestEraseWaitsForNoFlushWithoutAMatch(t *testing.T) {
-	f := setup(t)
-	f.add(topic, keyed("wanted", "earlier")...)
-	g := f.gate(topic)
-	f.goProcess(topic)
-	await(t, "the flush", g.entered)
+	f := setup(t, pgoutbox.WithRetry(retryLater))
 	f.add(topic, wanted("it"))
+	f.failOnce(topic, errBoom, "it")
+	neighbour := "k"
+	for lane.Of(neighbour, 0) != lane.Of("wanted", 0) {
+		neighbour += "k"
+	}
+	f.add(topic, keyed(neighbour, "keeps the slot")...)
+	g := f.gate(topic)
+	flushed := f.goProcess(topic)
+	await(t, "the flush", g.entered)
 	equal(t, "erased", f.erase(byContent["event id"]), 1)
+
+	g.open()
+	noError(t, await(t, "end of the flush", flushed))
+	f.add(topic, wanted("next"))
+	sequence(t, "delivered", payloads(f.drain(topic)), "next")
+	equal(t, "holds", f.rows("holds"), 0)
 }
 
 func TestEraseCatchesAMatchThatMovesBehindEachSweep(t *testing.T) {

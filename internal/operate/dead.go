@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/pgoutbox/pgoutbox/internal/scan"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
@@ -80,7 +81,19 @@ func (o *Operator) ListDead(ctx context.Context, f DeadFilter) ([]*DeadMessage, 
 
 // CountDead returns how many dead letters match.
 func (o *Operator) CountDead(ctx context.Context, f DeadFilter) (int64, error) {
-	return o.eachDeadPage(ctx, "count", f, countSize, func(ids []int64) (int64, error) { return int64(len(ids)), nil })
+	s, err := o.deadScanner(f)
+	if err != nil {
+		return 0, err
+	}
+	if s.ByContent() || f.IDs != nil || f.AfterID != 0 || f.Limit != 0 {
+		return o.eachDeadPage(ctx, "count", f, countSize, func(ids []int64) (int64, error) { return int64(len(ids)), nil })
+	}
+	// Nearly every row may match, and the database counts them far faster than it could send them.
+	n, err := o.DB.CountDead(ctx, f.Topic, scan.TimeBound(f.Since, pgtype.NegativeInfinity), scan.TimeBound(f.Before, pgtype.Infinity))
+	if err != nil {
+		return 0, fmt.Errorf("pgoutbox: count dead letters: %w", err)
+	}
+	return n, nil
 }
 
 // RedriveDead returns dead letters to their topics, and says how many.

@@ -3,6 +3,7 @@ package operate
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -41,7 +42,7 @@ func (o *Operator) Erase(ctx context.Context, f FindFilter) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	e := erasure{Operator: o, filter: f, scanner: s}
+	e := erasure{Operator: o, filter: f, scanner: s, topics: map[string]bool{}}
 	if err := e.run(ctx); err != nil {
 		return e.total, fmt.Errorf("pgoutbox: erase: %w", err)
 	}
@@ -54,6 +55,7 @@ type erasure struct {
 	filter  FindFilter
 	scanner scan.Scanner
 	total   int64
+	topics  map[string]bool // those that it has erased from
 }
 
 func (e *erasure) run(ctx context.Context) error {
@@ -67,7 +69,10 @@ func (e *erasure) run(ctx context.Context) error {
 			return err
 		}
 	}
-	return e.catchUp(ctx, began.LastID, began.Now.Time)
+	if err := e.catchUp(ctx, began.LastID, began.Now.Time); err != nil || e.total == 0 {
+		return err
+	}
+	return e.DB.EraseTopicErrors(ctx, slices.Collect(maps.Keys(e.topics)))
 }
 
 // sweep scans everything once, and erases what it finds. It waits for the busy messages only at the
@@ -156,6 +161,7 @@ func (e *erasure) try(ctx context.Context, matches []scan.Match) (busy, gone []s
 				continue
 			}
 			e.total++
+			e.topics[m.Topic] = true
 			if at := (slot{m.Topic, m.Lane}); r.Waited && (m.Key != "" || m.Lane == 0) {
 				held[at] = append(held[at], m.Key)
 			}

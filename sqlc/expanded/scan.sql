@@ -132,11 +132,13 @@ WITH page AS (
                 ELSE translate(p.last_error, @other_cases::text, @own_cases::text) END COLLATE "C"), @error::text) > 0) AS fits
     FROM page p
 ), stated AS (
+    -- The states of pending messages are those of the query Peek.
     SELECT j.*, coalesce(j.at, h.due_at) AS shown_at, CASE
                WHEN j.source IN ('dead', 'archived') THEN j.source
                WHEN j.last_error <> '' THEN 'retrying'
                WHEN h.message_id <> j.id THEN 'held back'
-               WHEN coalesce(j.at, h.due_at) > statement_timestamp() THEN 'delayed'
+               WHEN coalesce(j.at, h.due_at) > statement_timestamp()
+                    AND (SELECT true FROM outbox.running_calls c WHERE c.id = j.id) IS NULL THEN 'delayed'
                ELSE 'ready' END AS state
     FROM judged j LEFT JOIN LATERAL (
         SELECT y.message_id, y.due_at FROM outbox.holds y

@@ -15,6 +15,10 @@ SELECT r.topic, count(*) AS redriven FROM revived r GROUP BY r.topic ORDER BY r.
 -- name: DeleteDead :execrows
 DELETE FROM outbox.dead WHERE id = ANY (@ids::bigint[]);
 
+-- name: CountDead :one
+SELECT count(*) FROM outbox.dead d
+WHERE (@topic::text = '' OR d.topic = @topic::text) AND d.dead_at >= @since::timestamptz AND d.dead_at < @before::timestamptz;
+
 -- name: CountArchived :one
 SELECT count(*) FROM outbox.archive a
 WHERE a.topic = @topic::text AND a.delivered_at >= @since::timestamptz AND a.delivered_at < @before::timestamptz;

@@ -54,6 +54,11 @@ DELETE FROM outbox.holds h WHERE h.ctid = ANY (ARRAY(
           AND (SELECT true FROM outbox.waiting w WHERE w.topic = x.topic AND w.key = x.key AND w.due_at IS NULL ORDER BY w.id LIMIT 1) IS NULL
         FOR UPDATE SKIP LOCKED) r));
 
+-- name: EraseTopicErrors :exec
+-- A failing topic's last error may quote an erased message. Its next failure stores a new one.
+UPDATE outbox.troubles t SET last_error = '(erased)' WHERE t.topic = ANY (ARRAY(
+    SELECT x.topic FROM outbox.troubles x WHERE x.topic = ANY (@topics::text[]) AND x.last_error <> '' FOR UPDATE SKIP LOCKED));
+
 -- name: ScanDedupKeys :one
 -- Reads a page of dedup keys, from the given one on, and counts or erases those that match. One
 -- that an open transaction is adding again is skipped. next_topic is empty after the last page.
