@@ -71,8 +71,8 @@ func (c *Client) Resume(ctx context.Context, topic string) error {
 
 // RetryNow makes a stuck key's next attempt due at once, for when you have removed
 // the cause of its failure. With the key "", it does that for all the topic's failed
-// messages that have no key. It returns how many waits it ended, and leaves the
-// count of attempts as it is.
+// messages that have no key. It returns how many are now due, counting a key
+// once, and leaves the count of attempts as it is.
 func (c *Client) RetryNow(ctx context.Context, topic, key string) (int64, error) {
 	return c.operator.RetryNow(ctx, topic, key)
 }

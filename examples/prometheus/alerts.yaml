@@ -40,9 +40,10 @@ groups:
           summary: "Nothing of {{ $labels.topic }} is getting through"
           action: "Run pgoutbox stats --state failing to see the error."
 
+      # The one warning that pages in the end: behind a flush that hangs, nothing is delivered.
       - alert: OutboxLagging
         expr: max by (source, topic) (pgoutbox_topic_finding_age_seconds{state="behind"}) > 600
-        labels: { severity: ticket }
+        labels: { severity: page }
         annotations:
           summary: "A ready message of {{ $labels.topic }} has waited {{ $value | humanizeDuration }}"
           action: "Add consumers or concurrency, or look for a flush that hangs."

@@ -112,7 +112,7 @@ tests:
       - alertname: OutboxLagging
         eval_time: 10m
         exp_alerts:
-          - exp_labels: { severity: ticket, source: shop, topic: late }
+          - exp_labels: { severity: page, source: shop, topic: late }
             exp_annotations:
               summary: A ready message of late has waited 11m 0s
               action: Add consumers or concurrency, or look for a flush that hangs.
