@@ -17,7 +17,7 @@ import (
 // false. If that flush fails, the message is retried as usual, and a later call can remove it.
 //
 // Cancel waits for any other open transaction that has used the key. Under REPEATABLE READ or
-// SERIALIZABLE it gets a serialization failure if another has used the key since tx began.
+// SERIALIZABLE it gets a serialization failure if another has added under the key since tx began.
 //
 // Input is checked before tx is touched. A key that is empty, or that no message could have, gets
 // [ErrInvalidMessage]. With database/sql, call the SQL function cancel_message(topic, replace_key).
