@@ -23,7 +23,9 @@ func newMigrateCommand(g *globals) *cobra.Command {
 It is safe to repeat, and to run from several places at once. If the dead letters or
 the archive are large, it then builds their indexes, while producers and consumers go on.`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return g.migrate(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr()) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return g.migrate(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr())
+		},
 	}
 	cmd.AddCommand(newMigrateStatusCommand(g), newMigrateSQLCommand(g))
 	return cmd
