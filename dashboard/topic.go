@@ -26,6 +26,11 @@ type topicPage struct {
 	Charts  []chart
 }
 
+// MoreKeys reports whether there may be keys that the statistics had no room to list.
+func (p topicPage) MoreKeys() bool {
+	return p.Stats.Stuck.Capped || p.Stats.Stuck.N+p.Stats.Snoozed.N > int64(len(p.Keys))
+}
+
 func (h *Handler) serveTopic(w http.ResponseWriter, r *http.Request) error {
 	asked, err := parseTarget(r.URL.Query(), needsTopic)
 	if err != nil {
