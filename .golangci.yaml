@@ -84,7 +84,7 @@ linters:
             - { pkg: github.com/pgoutbox/pgoutbox/internal/lease$, desc: only the root and consume may use this }
         mechanisms:
           files:
-            - "${config-path}/internal/{claim,census,session,notify,schema,floor,dbwrap,dbsqlc,lane,headers,pattern,verdict,support}/**"
+            - "${config-path}/internal/{claim,census,scan,session,notify,schema,floor,dbwrap,dbsqlc,lane,headers,pattern,verdict,support}/**"
             - "!$test"
           deny:
             - { pkg: github.com/pgoutbox/pgoutbox/internal/claim$, desc: this is not below the importer }

@@ -36,7 +36,7 @@ const (
 	// TopicNoConsumer has messages waiting, and nothing subscribes to it.
 	TopicNoConsumer TopicState = "no_consumer"
 	// TopicFailing gets nothing through. Its flusher says [Unavailable], fails whole batches
-	// or hangs; or three messages have failed, as [Permanent] or not, since the last delivery.
+	// or hangs; or three messages have failed in one client, as [Permanent] or not, since its last delivery.
 	// It ends with a delivery, or once nothing is waiting. If the messages have all become
 	// dead letters, it lasts for 15 minutes after the last of them.
 	TopicFailing TopicState = "failing"

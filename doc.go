@@ -13,6 +13,9 @@
 // same for database/sql, and the SQL function add_message for any language.
 // [MessageOpts] sets a message's key, headers, delay, priority and dedup key.
 //
+// A delayed message can have a name, its ReplaceKey. Adding another with that name moves
+// it, and [Client.Cancel] removes it, both as part of your transaction.
+//
 // An add takes one round trip. In a transaction from [Client.Begin] it takes none,
 // since the messages go together with the COMMIT.
 //
@@ -60,9 +63,10 @@
 //
 // # Operating
 //
-// [Client.Stats] shows what is waiting in each topic and why, and [Client.Health]
-// whether this client is working. [WithObserver] feeds metrics and traces. The
-// command pgoutbox offers the same from a terminal, and as a dashboard.
+// [Client.Stats] shows what is waiting in each topic, with a [Finding] for whatever is
+// wrong, and [Client.Health] whether this client is working. [Client.Find] says where an
+// event is, and [Client.Erase] removes it for good. [WithObserver] feeds metrics and traces.
+// The command pgoutbox offers the same from a terminal, and as a dashboard.
 //
 // Call [Client.Close] when your service stops, so that the flushes under way finish
 // and nothing is repeated.

@@ -42,7 +42,8 @@ groups:
 
       # The one warning that pages in the end: behind a flush that hangs, nothing is delivered.
       - alert: OutboxLagging
-        expr: max by (source, topic) (pgoutbox_topic_finding_age_seconds{state="behind"}) > 600
+        expr: max by (source, topic) (pgoutbox_topic_finding_age_seconds{state="behind"}) > 300
+        for: 5m # The backlog of an outage is old as soon as that ends.
         labels: { severity: page }
         annotations:
           summary: "A ready message of {{ $labels.topic }} has waited {{ $value | humanizeDuration }}"

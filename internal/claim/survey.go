@@ -70,7 +70,7 @@ func (c *Claim) survey(ctx context.Context, from *floor.View, between ...dbwrap.
 // surveys begins the transaction and reads the state of each part's topic from its floors, mostly
 // in one round trip. The steps in between run after the gate is taken, and before the reading.
 func (c *Claim) surveys(ctx context.Context, parts []*Claim, floors []*floor.View, between []dbwrap.Step) ([]*survey, error) {
-	horizon := c.topic.horizon
+	horizon, began := c.topic.horizon, time.Now()
 	safe, ticket, sampling := horizon.Look()
 	surveys := make([]*survey, len(parts))
 	var params dbsqlc.SurveyParams
@@ -115,7 +115,7 @@ func (c *Claim) surveys(ctx context.Context, parts []*Claim, floors []*floor.Vie
 		if s.SurveyRow, s.safe = rows[i], safe; s.lanesRead == 0 {
 			s.readGlance()
 		}
-		if parts[i].noteState(s); s.lanesRead < lane.Count {
+		if parts[i].noteState(s, began); s.lanesRead < lane.Count {
 			tooMany = append(tooMany, s)
 		}
 	}
@@ -126,9 +126,9 @@ func (c *Claim) surveys(ctx context.Context, parts []*Claim, floors []*floor.Vie
 }
 
 // noteState keeps what the claim's flush and commit will need to know of the survey.
-func (c *Claim) noteState(s *survey) {
+func (c *Claim) noteState(s *survey, began time.Time) {
 	c.Exclusive, c.Archive, c.OnProbation = s.Exclusive, s.Archive, s.Probation && c.req.ProbationRows > 0
-	c.now, c.troubles = s.Now.Time, troubles{crashed: s.Crashed, graceUsed: s.GraceUsed, failing: s.Failing}
+	c.now, c.troubles = s.Now.Time, troubles{crashed: s.Crashed, graceUsed: s.GraceUsed, outageAt: s.OutageAt.Time, readAfter: began}
 	for _, id := range s.NearCrashes {
 		switch {
 		case c.req.ProbationRows == 0:

@@ -1,18 +1,23 @@
 package claim
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/support/diagnosis"
 )
 
 // troubles is what has gone wrong on a topic since it last delivered. It is stored,
 // because it must hold across clients and restarts.
 type troubles struct {
-	// crashed, graceUsed and failing are as the claim found them.
-	crashed, graceUsed, failing bool
+	// These are as the claim found them, after readAfter by the client's clock. outageAt is
+	// one of the latest failures of an outage, or zero.
+	crashed, graceUsed  bool
+	outageAt, readAfter time.Time
 	// usedHere says that this claim has used the grace.
 	usedHere bool
 	// stuckIDs and trialIDs are the topic's messages that have been near several crashes.
@@ -32,8 +37,15 @@ func (c *Claim) Stuck() (ids []int64) {
 // OnTrial reports whether a message has itself been in flight at crashes, and has not been sent safely since.
 func (c *Claim) OnTrial(row *Row) bool { return slices.Contains(c.troubles.trialIDs, row.ID) }
 
-// InOutage reports whether some client has recorded that the destination is failing, and none has delivered since.
-func (c *Claim) InOutage() bool { return c.troubles.failing }
+// OutageRecord says whether some client has recorded that the destination is failing, and none has delivered since.
+func (c *Claim) OutageRecord() diagnosis.Record {
+	outage := diagnosis.Outage{Latest: c.troubles.outageAt}
+	record := diagnosis.Record{Stored: !outage.Latest.IsZero(), ReadAfter: c.troubles.readAfter}
+	record.Current = record.Stored && slices.ContainsFunc(c.Rows, func(r Row) bool {
+		return outage.Includes(cmp.Or(r.queuedAt, r.InsertedAt).Time)
+	})
+	return record
+}
 
 // UseGrace reports whether the batch may have the one dead letter that OutageGrace
 // allows between two deliveries. renewed says that the batch has just had one.
@@ -57,7 +69,7 @@ func (c *Claim) UsedGrace() bool { return c.troubles.usedHere }
 
 // NoteDelivery has the commit clear the topic's troubles. Mostly there are none, and it writes nothing.
 func (c *Claim) NoteDelivery() {
-	if c.troubles.crashed || c.troubles.graceUsed || c.troubles.failing {
+	if c.troubles.crashed || c.troubles.graceUsed || !c.troubles.outageAt.IsZero() {
 		c.WithCommit(func(q *dbsqlc.Queries, ctx context.Context) error {
 			return q.ClearTroubles(ctx, c.troubles.usedHere, c.topic.name)
 		})

@@ -23,8 +23,14 @@ const (
 // noteEmpty follows a claim of the topic that took nothing.
 func (t *topic) noteEmpty(batch *claim.Claim) {
 	if batch.Found == claim.NothingReady && !batch.AnyDue {
-		t.Outage.FoundNothing(batch.Backlog == rules.NoneWaiting, batch.InOutage())
+		t.Outage.FoundNothing(batch.Backlog == rules.NoneWaiting, batch.OutageRecord())
 	}
+}
+
+// forgetOutage is for a topic whose lease this client lacks. It makes no more flushes, so its last error would never clear.
+func (t *topic) forgetOutage() {
+	t.Outage.Forget()
+	t.presence.noteDestination("")
 }
 
 // publishOutages follows a pass. It tells operators which of its topics have begun or ceased
@@ -32,7 +38,7 @@ func (t *topic) noteEmpty(batch *claim.Claim) {
 // Mostly nothing has changed, and it sends nothing. Delivery does not depend on it.
 func (c *Consumer) publishOutages(ctx context.Context, topics ...*topic) {
 	now := time.Now()
-	var params dbsqlc.SaveOutagesParams
+	params := dbsqlc.SaveOutagesParams{LongestGap: diagnosis.RefusalsCountFor}
 	var saving []*topic
 	for _, t := range topics {
 		c.showOutage(t, 1, now)
@@ -43,6 +49,7 @@ func (c *Consumer) publishOutages(ctx context.Context, topics ...*topic) {
 			params.Ages = append(params.Ages, now.Sub(outage.Since))
 			params.LastErrors = append(params.LastErrors, c.DB.Storable(err.Error()))
 			params.Refusing = append(params.Refusing, outage.Refusing)
+			params.Inherited = append(params.Inherited, outage.Inherited)
 		}
 	}
 	if saving != nil {
@@ -52,7 +59,7 @@ func (c *Consumer) publishOutages(ctx context.Context, topics ...*topic) {
 			return err
 		})
 		for _, t := range saving {
-			t.Outage.Saved(slices.Contains(written, t.Name))
+			t.Outage.Saved(slices.Contains(written, t.Name), time.Now())
 		}
 	}
 
@@ -92,7 +99,7 @@ func (s *subscription) notePattern(results ...passResult) {
 	case slices.ContainsFunc(results, func(r passResult) bool { return r.Delivered > 0 }):
 		s.owner.Outage.Delivered()
 	case !slices.ContainsFunc(results, func(r passResult) bool { return r.err != nil || r.found != claim.NothingReady }):
-		s.owner.Outage.FoundNothing(true, false)
+		s.owner.Outage.FoundNothing(true, diagnosis.Record{})
 	}
 	s.consumer.showOutage(s.owner, wholeFailures, time.Now())
 }
@@ -113,10 +120,10 @@ func noteFailedWhole(owner *topic, topics []*topic, parts []*claim.Claim, result
 		return
 	}
 	now, failure := time.Now(), diagnosis.Failure{Whole: true, Err: err}
-	owner.Outage.Failed(failure, false, now)
+	owner.Outage.Failed(failure, diagnosis.Record{}, now)
 	if _, failing := owner.Outage.Outage(wholeFailures, now); failing != nil {
 		for _, i := range flushed {
-			topics[i].Outage.Failed(failure, parts[i].InOutage(), now)
+			topics[i].Outage.Failed(failure, parts[i].OutageRecord(), now)
 		}
 	}
 }

@@ -112,7 +112,9 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 	job.Batch, gap, err = c.gatherer.time(func() (*claim.Claim, error) { return c.claim(scope, t, request, order.mostRows()) })
 	if err != nil {
 		t.Record(job.Plan, rules.Unseen, nil)
-		order.owner.noteDatabase(scope, err)
+		if order.owner.noteDatabase(scope, err); isLeaseError(err) {
+			t.forgetOutage()
+		}
 		return passResult{err: errs.Topic(t.Name, "claim", err), exclusive: isLeaseError(err)}, 0
 	}
 	batch := job.Batch

@@ -22,6 +22,9 @@ func (s *subscription) work(t *turn) {
 	}()
 	for t != nil {
 		if s.lease != nil {
+			if s.consumer.Leases.Current(s.owner.Name) == nil {
+				s.owner.forgetOutage()
+			}
 			if err := s.lease.Wait(s.waiting); err != nil {
 				s.stop(err) // The first cause stands.
 				return

@@ -43,7 +43,8 @@ WITH orphans AS MATERIALIZED (
     UPDATE outbox.waiting w SET due_at = statement_timestamp() + $1::interval WHERE w.ctid = ANY (ARRAY(
         SELECT locked.tid FROM orphans o, LATERAL (
             SELECT x.ctid AS tid FROM outbox.waiting x
-            WHERE o.key = '' AND x.topic = o.topic AND x.lane = o.lane AND x.id = o.id FOR UPDATE SKIP LOCKED) locked))
+            WHERE o.key = '' AND x.topic = o.topic AND x.lane = o.lane AND x.id BETWEEN o.id AND o.id
+            ORDER BY x.id FOR UPDATE SKIP LOCKED) locked))
     RETURNING w.id
 ), cut_short AS (
     UPDATE outbox.calls c SET session_id = 0, alive_until = NULL, ends_at = statement_timestamp() + $1::interval
@@ -161,12 +162,13 @@ WITH ended AS (
 DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
     SELECT r.tid FROM ended e, LATERAL (
         SELECT x.ctid AS tid FROM outbox.waiting x
-        WHERE e.ends_at > statement_timestamp() AND x.topic = e.topic AND x.lane = e.lane AND x.id = e.id FOR UPDATE SKIP LOCKED
+        WHERE e.ends_at > statement_timestamp() AND x.topic = e.topic AND x.lane = e.lane AND x.id BETWEEN e.id AND e.id
+        ORDER BY x.id FOR UPDATE SKIP LOCKED
     ) r))
 `
 
 // Takes the message of a call that has ended, if it is still that call's. Once the
-// call's time is up it is not, since it may have been tried again.
+// call's time is up it is not, since it may have been tried again. For the BETWEEN, see useIndexes in internal/dbwrap.
 func (q *Queries) TakeCall(ctx context.Context, iD int64, token int64) (int64, error) {
 	result, err := q.db.Exec(ctx, takeCall, iD, token)
 	if err != nil {

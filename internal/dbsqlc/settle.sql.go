@@ -126,14 +126,14 @@ func (q *Queries) Place(ctx context.Context, arg PlaceParams) error {
 
 const saveOutages = `-- name: SaveOutages :many
 INSERT INTO outbox.troubles AS t (topic, failing_since, failed_at, last_error, refusing)
-SELECT i.topic, clock_timestamp() - i.age, clock_timestamp(), i.last_error, i.refusing
+SELECT i.topic, least(old.failing_since, clock_timestamp() - i.age), clock_timestamp(), i.last_error, i.refusing OR old.refusing IS TRUE
 FROM (SELECT unnest($1::text[]) COLLATE "C" AS topic, unnest($2::bigint[]) AS grace_lock, unnest($3::interval[]) AS age,
-             unnest($4::text[]) AS last_error, unnest($5::boolean[]) AS refusing) i
+             unnest($4::text[]) AS last_error, unnest($5::boolean[]) AS refusing, unnest($6::boolean[]) AS inherited) i
+LEFT JOIN outbox.troubles old ON old.topic = i.topic AND (i.inherited OR old.failed_at > clock_timestamp() - i.age - $7::interval)
 WHERE pg_try_advisory_xact_lock(i.grace_lock)
 ORDER BY i.topic
 ON CONFLICT (topic) DO UPDATE SET
-    failing_since = least(t.failing_since, excluded.failing_since), failed_at = excluded.failed_at,
-    last_error = excluded.last_error, refusing = t.refusing OR excluded.refusing
+    failing_since = excluded.failing_since, failed_at = excluded.failed_at, last_error = excluded.last_error, refusing = excluded.refusing
 RETURNING t.topic
 `
 
@@ -143,11 +143,13 @@ type SaveOutagesParams struct {
 	Ages       []time.Duration
 	LastErrors []string
 	Refusing   []bool
+	Inherited  []bool
+	LongestGap time.Duration
 }
 
-// Records that the topics' destinations are failing, and returns those that it wrote. An
-// outage keeps its first start. A claim that is using a topic's grace has its row locked
-// and may want another, so that topic is left out, or the two could deadlock.
+// Records that the topics' destinations are failing, and returns those that it wrote. An outage
+// keeps its first start, unless the record is left over from an earlier one. A claim that is using a
+// topic's grace has its row locked and may want another, so that topic is left out, or the two could deadlock.
 func (q *Queries) SaveOutages(ctx context.Context, arg SaveOutagesParams) ([]string, error) {
 	rows, err := q.db.Query(ctx, saveOutages,
 		arg.Topics,
@@ -155,6 +157,8 @@ func (q *Queries) SaveOutages(ctx context.Context, arg SaveOutagesParams) ([]str
 		arg.Ages,
 		arg.LastErrors,
 		arg.Refusing,
+		arg.Inherited,
+		arg.LongestGap,
 	)
 	if err != nil {
 		return nil, err

@@ -33,7 +33,7 @@ SELECT h.key::text AS key, w.id::bigint AS id, w.attempts::integer AS attempts, 
 FROM (SELECT x.topic, x.key, x.lane, x.message_id, x.due_at FROM outbox.holds x
       WHERE x.topic = $1::text AND x.message_id > $2::bigint ORDER BY x.message_id) h, LATERAL (
         SELECT y.id, y.attempts, y.last_error, y.failed_at FROM outbox.waiting y
-        WHERE y.topic = h.topic AND y.lane = h.lane AND y.id = h.message_id LIMIT 1) w
+        WHERE y.topic = h.topic AND y.lane = h.lane AND y.id BETWEEN h.message_id AND h.message_id ORDER BY y.id LIMIT 1) w
     WHERE w.last_error <> ''
 ORDER BY h.message_id LIMIT $3::bigint
 `
@@ -130,7 +130,7 @@ FROM (SELECT unnest($1::text[]) AS topic, unnest($2::timestamptz[]) AS due_floor
               SELECT x.topic, x.key, x.lane, x.message_id, x.due_at FROM outbox.holds x
               WHERE x.topic = n.topic AND x.due_at >= n.due_floor ORDER BY x.due_at LIMIT $3::integer) f) h, LATERAL (
         SELECT y.id, y.attempts, y.last_error, y.failed_at FROM outbox.waiting y
-        WHERE y.topic = h.topic AND y.lane = h.lane AND y.id = h.message_id LIMIT 1) w
+        WHERE y.topic = h.topic AND y.lane = h.lane AND y.id BETWEEN h.message_id AND h.message_id ORDER BY y.id LIMIT 1) w
     WHERE w.last_error <> ''
 ) k
 WHERE k.place <= $4::integer
@@ -306,6 +306,13 @@ SELECT n.topic::text AS topic,
        timed.snoozed_since::timestamptz AS snoozed_since, coalesce(timed.snoozed_with, '')::text AS snoozed_with,
        held.behind::bigint AS held_back, held.retrying::bigint AS held_retrying,
        held.snoozed::bigint AS held_snoozed, held.flushing::bigint AS held_flushing,
+       -- The backlog of a key that was stuck stays behind its hold while it drains.
+       CASE WHEN held.behind > 0 THEN (
+           SELECT min((SELECT w.queued_at FROM outbox.waiting w
+                       WHERE w.topic = n.topic AND w.key = h.key AND w.due_at IS NULL AND w.id >= h.from_id ORDER BY w.id LIMIT 1))
+           FROM (SELECT x.key, x.from_id, x.message_id FROM outbox.holds x
+                 WHERE x.topic = n.topic AND x.due_at BETWEEN n.due_floor AND statement_timestamp() ORDER BY x.due_at LIMIT 100) h
+           WHERE h.message_id = 0) END::timestamptz AS released_since,
        coalesce(calls.running, 0)::bigint AS detached, calls.since::timestamptz AS detached_since,
        statement_timestamp()::timestamptz AS now, pg_is_in_recovery()::boolean AS standby
 FROM (SELECT unnest($5::text[]) AS topic, generate_series(1, cardinality($5::text[])) AS place,
@@ -325,15 +332,14 @@ LATERAL (
            min(x.last_error COLLATE "C") FILTER (WHERE x.snoozed) AS snoozed_with
     FROM (SELECT y.due_at, y.failed_at, y.last_error, y.failed, y.snoozed, y.flushing FROM (SELECT generate_series(0, 3) AS lane) l, LATERAL (
               SELECT w.due_at, w.failed_at, w.last_error, w.last_error <> '' AS failed, starts_with(w.last_error, 'snoozed: ') AS snoozed,
-                     w.id = ANY (ARRAY(SELECT r.id FROM running r)) AS flushing
+                     w.id IN (SELECT r.id FROM running r) AS flushing
               FROM outbox.waiting w
-              WHERE w.topic = n.topic AND w.lane = l.lane AND w.due_at >= n.due_floor ORDER BY w.due_at LIMIT $4::integer) y
-          LIMIT $4::integer) x
+              WHERE w.topic = n.topic AND w.lane = l.lane AND w.due_at >= n.due_floor ORDER BY w.due_at LIMIT $4::integer) y) x
 ) timed,
 LATERAL (
     SELECT count(*) FILTER (WHERE NOT x.failed AND NOT x.flushing) AS behind, count(*) FILTER (WHERE NOT x.failed AND x.flushing) AS flushing,
            count(*) FILTER (WHERE x.failed) AS retrying, count(*) FILTER (WHERE x.snoozed) AS snoozed
-    FROM (SELECT w.last_error <> '' AS failed, starts_with(w.last_error, 'snoozed: ') AS snoozed, w.id = ANY (ARRAY(SELECT r.id FROM running r)) AS flushing
+    FROM (SELECT w.last_error <> '' AS failed, starts_with(w.last_error, 'snoozed: ') AS snoozed, w.id IN (SELECT r.id FROM running r) AS flushing
           FROM outbox.waiting w
           WHERE w.topic = n.topic AND w.due_at IS NULL
             AND (n.held OR (SELECT true FROM outbox.holds h WHERE h.topic = n.topic AND h.due_at >= n.due_floor ORDER BY h.due_at LIMIT 1))
@@ -373,14 +379,15 @@ type TopicCountsRow struct {
 	HeldRetrying  int64
 	HeldSnoozed   int64
 	HeldFlushing  int64
+	ReleasedSince pgtype.Timestamptz
 	Detached      int64
 	DetachedSince pgtype.Timestamptz
 	Now           pgtype.Timestamptz
 	Standby       bool
 }
 
-// Each count stops after cap rows. Due messages are read first, so a mass of
-// delayed ones cannot hide them. The floors are a census.Floors.
+// Each count stops after cap rows. In each priority the due messages are read first, so a mass
+// of delayed ones cannot hide them. The floors are a census.Floors.
 //
 // A message with a detached call is stored among the waiting ones, but it is being flushed.
 func (q *Queries) TopicCounts(ctx context.Context, arg TopicCountsParams) ([]TopicCountsRow, error) {
@@ -422,6 +429,7 @@ func (q *Queries) TopicCounts(ctx context.Context, arg TopicCountsParams) ([]Top
 			&i.HeldRetrying,
 			&i.HeldSnoozed,
 			&i.HeldFlushing,
+			&i.ReleasedSince,
 			&i.Detached,
 			&i.DetachedSince,
 			&i.Now,

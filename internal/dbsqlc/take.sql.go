@@ -124,7 +124,7 @@ WITH wanted AS (
     DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
         SELECT r.tid FROM wanted x, LATERAL (
             SELECT a.ctid AS tid FROM outbox.waiting a
-            WHERE x.waited AND a.topic = $4::text AND a.lane = x.lane AND a.id = x.id FOR UPDATE SKIP LOCKED) r))
+            WHERE x.waited AND a.topic = $4::text AND a.lane = x.lane AND a.id BETWEEN x.id AND x.id ORDER BY a.id FOR UPDATE SKIP LOCKED) r))
     RETURNING 1
 )
 SELECT ((SELECT count(*) FROM ready) + (SELECT count(*) FROM later))::bigint
@@ -138,7 +138,7 @@ type RetakeParams struct {
 }
 
 // Takes again rows that the caller has just rolled back, and counts them. It has
-// their contents already.
+// their contents already. For the BETWEEN, see useIndexes in internal/dbwrap.
 func (q *Queries) Retake(ctx context.Context, arg RetakeParams) (int64, error) {
 	row := q.db.QueryRow(ctx, retake,
 		arg.Lanes,

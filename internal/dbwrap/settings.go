@@ -21,6 +21,10 @@ const (
 
 	// The outbox's tables swing between empty and huge. With statistics from an empty one
 	// the planner would scan a whole backlog, so it is left no choice but an index.
+	//
+	// Every index that starts with the topic then looks as good as any other. So a query asks
+	// for an order that only the right one has. The order would be ignored for "id = x", so a
+	// waiting message is looked up with "id BETWEEN x AND x ORDER BY id".
 	useIndexes = "enable_seqscan,off,enable_bitmapscan,off,enable_sort,off,jit,off"
 
 	everywhere = noTimeouts + "," + usualStyles + "," + useIndexes

@@ -92,11 +92,11 @@ func (d *Delivery) conclude(ctx context.Context, stored bool) Result {
 	case d.verdicts.Delivered() > 0:
 		d.Topic.Outage.Delivered()
 	case signs.Failed && d.lastErr != nil && ctx.Err() == nil: // A caller that gave up says nothing of the destination.
-		failure := diagnosis.Failure{Whole: signs.Whole, Err: d.lastErr}
+		failure := diagnosis.Failure{Whole: signs.Whole, Detached: signs.Detached, Err: d.lastErr}
 		if stored { // Otherwise the same messages will fail for the first time again.
 			failure.Firsts, failure.Deaths = signs.Firsts, result.Dead
 		}
-		d.Topic.Outage.Failed(failure, d.Batch.InOutage(), time.Now())
+		d.Topic.Outage.Failed(failure, d.Batch.OutageRecord(), time.Now())
 	}
 	return result
 }

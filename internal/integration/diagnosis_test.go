@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -101,160 +99,6 @@ func TestAMissingConsumerIsDatedFromWhenItWasLastThere(t *testing.T) {
 	}
 }
 
-func TestOneBadMessageIsAStuckKeyAndThenADeadLetter(t *testing.T) {
-	f := setup(t, pgoutbox.WithHealthThreshold(1), pgoutbox.WithTopicRetry(topic, pgoutbox.RetryPolicy{MaxAttempts: 6, BaseDelay: never, MaxDelay: never}))
-	f.AddFlusher(topic, failingWith(errBoom))
-	f.add(topic, keyed("k", "bad")...)
-	for range 5 {
-		_, err := f.ProcessMessages(f.ctx, topic)
-		isError(t, err, errBoom)
-		sequence(t, "while it is retried", f.states(topic), pgoutbox.TopicStuck)
-		equal(t, "failing destinations", len(f.Health().Destinations), 0)
-		_, err = f.RetryNow(f.ctx, topic, "k")
-		noError(t, err)
-	}
-	_, err := f.ProcessMessages(f.ctx, topic)
-	isError(t, err, errBoom)
-
-	stats := f.statsOf(topic)
-	sequence(t, "once it is dead", f.states(topic), pgoutbox.TopicDeadLetters)
-	equal(t, "the cause", stats.Findings[0].Cause, "boom")
-	equal(t, "since", stats.Findings[0].Since, f.dead(topic)[0].DeadAt)
-	equal(t, "the consumer's error", stats.Consumers[0].LastError, "")
-	equal(t, "failing destinations", len(f.Health().Destinations), 0)
-}
-
-func TestKeysThatFailedBesideHealthyOnesAreOnlyStuck(t *testing.T) {
-	f := setup(t, slowRetry, pgoutbox.WithHealthThreshold(1))
-	bad := numbered("bad", 5)
-	f.add(topic, ownKeys(append(bad, "good")...)...)
-	for range 3 {
-		f.failOnce(topic, errBoom, bad...)
-		sequence(t, "states", f.states(topic), pgoutbox.TopicStuck)
-		equal(t, "failing destinations", len(f.Health().Destinations), 0)
-		_, err := f.RetryAll(f.ctx, topic)
-		noError(t, err)
-	}
-}
-
-func TestADestinationThatRefusesEverythingIsFailing(t *testing.T) {
-	f := setup(t)
-	var refuse atomic.Bool
-	refuse.Store(true)
-	f.AddFlusher(topic, pgoutbox.EachMessage(func(context.Context, *pgoutbox.Message) error {
-		if refuse.Load() {
-			return pgoutbox.Permanent(errBoom)
-		}
-		return nil
-	}))
-	f.subscribe(topic)
-	for i := range 5 {
-		f.add(topic, plain("refused")...)
-		pgtest.Eventually(t, "a dead letter", func() bool { return f.rows("dead") == i+1 })
-		if i < 2 {
-			f.awaitStates(topic, pgoutbox.TopicDeadLetters)
-		}
-	}
-	found := f.awaitStates(topic, pgoutbox.TopicFailing, pgoutbox.TopicDeadLetters)
-	mentions(t, errors.New(found.Cause), "boom")
-	pgtest.Eventually(t, "health and the consumer to agree", func() bool {
-		return f.Health().Findings[topic].State == pgoutbox.TopicFailing && !f.statsOf(topic).Consumers[0].FailingSince.IsZero()
-	})
-
-	f.exec("UPDATE {schema}.troubles SET failed_at = failed_at - interval '16 minutes'")
-	sequence(t, "long after the last refusal", f.states(topic), pgoutbox.TopicDeadLetters)
-	equal(t, "the consumer's error by then", f.statsOf(topic).Consumers[0].LastError, "")
-	f.exec("UPDATE {schema}.troubles SET failed_at = now()")
-
-	refuse.Store(false)
-	f.add(topic, plain("accepted")...)
-	f.awaitStates(topic, pgoutbox.TopicDeadLetters)
-	pgtest.Eventually(t, "health to clear", func() bool { return len(f.Health().Destinations) == 0 })
-}
-
-func TestAnOutageKeepsItsStartAcrossARestart(t *testing.T) {
-	t.Parallel()
-	for name, cause := range map[string]error{"unavailable": pgoutbox.Unavailable(errBoom), "plain errors": errBoom} {
-		t.Run(name, func(t *testing.T) {
-			f := setup(t)
-			f.add(topic, ownKeys("a", "b", "c")...)
-			fail := func() *fixture {
-				relay := f.start(slowRetry, pgoutbox.WithHealthThreshold(1))
-				relay.AddFlusher(topic, failingWith(cause))
-				_, err := relay.ProcessMessages(f.ctx, topic)
-				isError(t, err, errBoom)
-				equal(t, "its health", relay.Health().Findings[topic].State, pgoutbox.TopicFailing)
-				return relay
-			}
-			noError(t, fail().Close(f.ctx))
-			f.exec("UPDATE {schema}.troubles SET failing_since = failing_since - interval '8 minutes'")
-			sequence(t, "between the two", f.states(topic)[:2], pgoutbox.TopicNoConsumer, pgoutbox.TopicFailing)
-			since := f.statsOf(topic).Findings[1].Since
-			equal(t, "failing for", f.now().Sub(since).Round(2*time.Minute), 8*time.Minute)
-
-			_, err := f.RetryAll(f.ctx, topic)
-			noError(t, err)
-			relay := fail()
-			pgtest.Eventually(t, "the new consumer to show the old start", func() bool { return f.statsOf(topic).Consumers[0].FailingSince.Equal(since) })
-			found := f.statsOf(topic).Findings[0]
-			equal(t, "state", found.State, pgoutbox.TopicFailing)
-			equal(t, "since", found.Since, since)
-
-			// A client that never saw the outage ends it.
-			noError(t, relay.Close(f.ctx))
-			_, err = f.RetryAll(f.ctx, topic)
-			noError(t, err)
-			equal(t, "delivered", len(f.drain(topic)), 3)
-			f.add(topic, plain("next")...)
-			sequence(t, "afterwards", f.states(topic), pgoutbox.TopicHealthy)
-		})
-	}
-}
-
-func TestAnOutageEndsWhenNothingIsLeftToFail(t *testing.T) {
-	f := setup(t, slowRetry, pgoutbox.WithHealthThreshold(1))
-	f.add(topic, plain("a")...)
-	f.AddFlusher(topic, failingWith(pgoutbox.Unavailable(errBoom)))
-	_, err := f.ProcessMessages(f.ctx, topic)
-	isError(t, err, errBoom)
-	sequence(t, "states", f.states(topic), pgoutbox.TopicFailing)
-
-	_, err = f.Purge(f.ctx, topic)
-	noError(t, err)
-	sequence(t, "after a purge", f.states(topic), pgoutbox.TopicHealthy)
-	f.process(topic)
-	equal(t, "failing destinations", len(f.Health().Destinations), 0)
-
-	f.add(topic, keyed("k", "bad")...)
-	f.failOnce(topic, errBoom, "bad")
-	f.awaitStates(topic, pgoutbox.TopicStuck)
-}
-
-func TestAConsumerThatFailsBesideAHealthyOneIsNamed(t *testing.T) {
-	f := setup(t)
-	broken := f.start()
-	broken.AddFlusher(topic, failingWith(pgoutbox.Unavailable(errBoom)))
-	f.add(topic, plain("a")...)
-	_, err := broken.ProcessMessages(f.ctx, topic)
-	isError(t, err, errBoom)
-	f.drain(topic)
-
-	f.add(topic, plain("b")...)
-	mentions(t, errors.New(f.awaitStates(topic, pgoutbox.TopicFailing).Summary), "the consumer on "+f.statsOf(topic).Consumers[0].Host)
-}
-
-func TestAnExclusiveTopicThatWaitsBehindOneMessageIsFailing(t *testing.T) {
-	f := setup(t, slowRetry, pgoutbox.WithHealthThreshold(1))
-	noError(t, f.AcquireTopic(f.ctx, topic))
-	f.add(topic, plain("bad")...)
-	f.failOnce(topic, errBoom, "bad")
-	sequence(t, "alone", f.states(topic), pgoutbox.TopicStuck)
-
-	f.add(topic, plain("next")...)
-	f.process(topic)
-	equal(t, "the cause", f.awaitStates(topic, pgoutbox.TopicFailing, pgoutbox.TopicStuck).Cause, "boom")
-}
-
 func TestAPauseHasAStartAndLeavesNothingBehind(t *testing.T) {
 	f := setup(t, pgoutbox.WithMaintenance(false))
 	before := f.now()
@@ -347,90 +191,22 @@ func TestABacklogIsBehindOnceItHasLasted(t *testing.T) {
 	isError(t, err, pgoutbox.ErrInvalidOption)
 }
 
-func TestEveryTopicOfAPatternIsFailingWhileItsDestinationIsDown(t *testing.T) {
-	f := setup(t, pgoutbox.WithHealthThreshold(1))
-	f.addToMany("t.", 200, "", "x")
-	f.add("t.excepted", plain("x")...)
-	var down atomic.Bool
-	down.Store(true)
-	f.subscribePattern("t.*", pgoutbox.FlusherFunc(func(pgoutbox.FlushContext, []*pgoutbox.Message) error {
-		if down.Load() {
-			return pgoutbox.Unavailable(errBoom)
-		}
-		return nil
-	}), pgoutbox.WithExcept("t.excepted"), batchesOf(10))
-
-	tally := func() map[pgoutbox.TopicState]int {
-		all, err := f.Stats(f.ctx)
-		noError(t, err)
-		states := map[pgoutbox.TopicState]int{}
-		for _, s := range all {
-			states[s.Findings[0].State]++
-		}
-		return states
-	}
-	pgtest.Eventually(t, "every topic to be failing", func() bool { return tally()[pgoutbox.TopicFailing] == 200 })
-	sequence(t, "the topic that the pattern leaves alone", f.states("t.excepted"), pgoutbox.TopicNoConsumer)
-	equal(t, "the pattern's health", f.Health().Findings["t.*"].State, pgoutbox.TopicFailing)
-
-	down.Store(false)
-	f.waitPending(1)
-	pgtest.Eventually(t, "the outage to be forgotten", func() bool {
-		return len(f.Health().Destinations) == 0 && scalar[int](f, "SELECT count(failing_since) FROM {schema}.troubles") == 0
-	})
+func TestTheBacklogOfAKeyThatWasStuckCanBeBehind(t *testing.T) {
+	f := setup(t, slowRetry)
+	ids := f.add(topic, keyed("k", "bad", "next")...)
+	f.failOnce(topic, errBoom, "bad")
+	f.exec("UPDATE {schema}.waiting SET queued_at = now() - interval '2 minutes'")
+	sequence(t, "while it is stuck", f.states(topic), pgoutbox.TopicStuck)
+	noError(t, f.DeleteMessage(f.ctx, topic, ids[0]))
+	sequence(t, "once it may go", f.states(topic), pgoutbox.TopicBehind)
 }
 
-func TestOneTenantsOutageIsNotThePatterns(t *testing.T) {
-	f := setup(t, pgoutbox.WithHealthThreshold(2))
-	f.add("t.down", plain("x")...)
-	f.add("t.up", plain("x")...)
-	f.subscribePattern("t.*", pgoutbox.FlusherFunc(func(_ pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-		if slices.Contains(topicsOf(msgs), "t.down") {
-			return pgoutbox.Unavailable(errBoom)
-		}
-		return nil
-	}))
-	f.waitPending(1)
-	f.awaitStates("t.down", pgoutbox.TopicFailing)
-	f.awaitStates("t.up", pgoutbox.TopicHealthy)
-	pgtest.Eventually(t, "health to name that tenant alone", func() bool {
-		found := f.Health().Findings
-		return len(found) == 1 && found["t.down"].State == pgoutbox.TopicFailing
-	})
-}
-
-func TestHealthTellsOfAContextThatHasEnded(t *testing.T) {
-	f := setup(t)
-	ctx, cancel := context.WithCancel(f.ctx)
-	client, err := pgoutbox.New(ctx, f.pool, pgoutbox.WithSchema(f.schema))
+func TestDelayedMessagesDoNotHideADueOne(t *testing.T) {
+	f := setup(t, pgoutbox.WithMaintenance(false))
+	f.add(topic, slices.Repeat([]pgoutbox.MessageOpts{{Payload: []byte("later"), Delay: never}}, 150)...)
+	f.add(topic, pgoutbox.MessageOpts{Payload: []byte("urgent"), Delay: time.Microsecond, Priority: 1})
+	all, err := f.Stats(f.ctx, append(numbered("t.", 10_000), topic)...) // So many share the count that each stops at 100.
 	noError(t, err)
-	pubSub, err := pgoutbox.NewPGPubSub(ctx, f.pool)
-	noError(t, err)
-	listening := f.start(pgoutbox.WithPubSub(pubSub))
-	noError(t, errors.Join(client.Health().Err(), listening.Health().Err()))
-
-	cancel()
-	mentions(t, client.Health().Err(), "the context given to New has ended")
-	listening.readyz(http.StatusServiceUnavailable, "the context given to NewPGPubSub has ended")
-	noError(t, client.Close(f.ctx))
-	noError(t, client.Health().Err())
-}
-
-func TestHealthTellsOfASharedSubscriptionToATopicLeftExclusive(t *testing.T) {
-	f := setup(t)
-	holder := f.start()
-	noError(t, holder.AcquireTopic(f.ctx, topic))
-	noError(t, holder.Close(f.ctx))
-	f.add(topic, plain("a")...)
-	got := f.record(topic)
-	f.subscribe(topic)
-
-	pgtest.Eventually(t, "health to tell", func() bool { return f.Health().Findings[topic].State == pgoutbox.TopicNoHolder })
-	isError(t, f.Health().Destinations[topic], pgoutbox.ErrExclusiveLeaseRequired)
-	f.readyz(http.StatusOK, topic, "exclusive", "make the topic shared")
-	sequence(t, "statistics", f.states(topic), pgoutbox.TopicNoHolder)
-
-	noError(t, f.MakeShared(f.ctx, topic))
-	got.wait(t, 1)
-	pgtest.Eventually(t, "health to clear", func() bool { return len(f.Health().Destinations) == 0 })
+	equal(t, "capped", all[0].Delayed.Capped, true)
+	equal(t, "state", all[0].Findings[0].State, pgoutbox.TopicNoConsumer)
 }

@@ -159,3 +159,39 @@ func TestAStandbyIsReadyAndAClosedClientIsNot(t *testing.T) {
 	noError(t, f.Close(f.ctx))
 	f.readyz(http.StatusServiceUnavailable, "closed")
 }
+
+func TestHealthTellsOfAContextThatHasEnded(t *testing.T) {
+	f := setup(t)
+	ctx, cancel := context.WithCancel(f.ctx)
+	client, err := pgoutbox.New(ctx, f.pool, pgoutbox.WithSchema(f.schema))
+	noError(t, err)
+	pubSub, err := pgoutbox.NewPGPubSub(ctx, f.pool)
+	noError(t, err)
+	listening := f.start(pgoutbox.WithPubSub(pubSub))
+	noError(t, errors.Join(client.Health().Err(), listening.Health().Err()))
+
+	cancel()
+	mentions(t, client.Health().Err(), "the context given to New has ended")
+	listening.readyz(http.StatusServiceUnavailable, "the context given to NewPGPubSub has ended")
+	noError(t, client.Close(f.ctx))
+	noError(t, client.Health().Err())
+}
+
+func TestHealthTellsOfASharedSubscriptionToATopicLeftExclusive(t *testing.T) {
+	f := setup(t)
+	holder := f.start()
+	noError(t, holder.AcquireTopic(f.ctx, topic))
+	noError(t, holder.Close(f.ctx))
+	f.add(topic, plain("a")...)
+	got := f.record(topic)
+	f.subscribe(topic)
+
+	pgtest.Eventually(t, "health to tell", func() bool { return f.Health().Findings[topic].State == pgoutbox.TopicNoHolder })
+	isError(t, f.Health().Destinations[topic], pgoutbox.ErrExclusiveLeaseRequired)
+	f.readyz(http.StatusOK, topic, "exclusive", "make the topic shared")
+	sequence(t, "statistics", f.states(topic), pgoutbox.TopicNoHolder)
+
+	noError(t, f.MakeShared(f.ctx, topic))
+	got.wait(t, 1)
+	pgtest.Eventually(t, "health to clear", func() bool { return len(f.Health().Destinations) == 0 })
+}

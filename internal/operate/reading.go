@@ -35,6 +35,7 @@ func (r *topicReading) setCounts(row dbsqlc.TopicCountsRow, limit int64) {
 		r.OldestReadyAge = row.Now.Time.Sub(row.OldestDue.Time)
 	}
 
+	r.facts.ReadySince = row.ReleasedSince.Time
 	r.facts.Retries = diagnosis.Trouble{Count: count(row.TimedRetrying-row.TimedSnoozed, timersCapped), Since: row.FailedSince.Time, Cause: row.FailedWith}
 	r.facts.Snoozes = diagnosis.Trouble{
 		Count: count(row.TimedSnoozed, timersCapped && row.TimedSnoozed > 0),
@@ -109,8 +110,8 @@ func (r *topicReading) diagnosed(behindAfter time.Duration) TopicStats {
 	f := &r.facts
 	f.Now, f.BehindAfter, f.HeldBack = r.At, behindAfter, r.HeldBack
 	f.Paused, f.Exclusive, f.Held, f.Consumed = r.Paused, r.Exclusive, r.Holder != nil, len(r.Consumers) > 0
-	if r.OldestReadyAge > 0 {
-		f.ReadySince = r.At.Add(-r.OldestReadyAge)
+	if since := r.At.Add(-r.OldestReadyAge); r.OldestReadyAge > 0 && (f.ReadySince.IsZero() || since.Before(f.ReadySince)) {
+		f.ReadySince = since
 	}
 	r.mergeOutages()
 	r.Stuck, r.Findings = f.StuckKeys.Count, diagnosis.Of(*f)
@@ -121,25 +122,29 @@ func (r *topicReading) diagnosed(behindAfter time.Duration) TopicStats {
 // only one to outlast a restart. But any consumer's delivery ends it, so a consumer that
 // fails while others do not is known only from its own error.
 func (r *topicReading) mergeOutages() {
-	outage := &r.facts.Outage
-	stored := !outage.Since.IsZero()
+	f := &r.facts
+	stored := f.InOutage()
+	if !stored {
+		f.Outage = diagnosis.Outage{}
+	}
+	// A consumer's row keeps its error until its next pass, and on a quiet topic there may be
+	// none. And a client of the first release reports an error for one bad message too.
+	believable := stored || r.Ready.N > 0 || r.Retrying.N-r.Snoozed.N >= diagnosis.SeveralMessages
 	for i := range r.Consumers {
-		c := &r.Consumers[i]
+		c, h := &r.Consumers[i], r.Holder
+		holds := h != nil && h.Host == c.Host && h.PID == c.PID && h.StartedAt.Equal(c.StartedAt)
 		switch {
 		case c.FailingSince.IsZero():
-		case stored:
-			if outage.Cause = c.LastError; outage.Since.Before(c.FailingSince) {
-				c.FailingSince = outage.Since
-			}
-		// A client of the first release reports an error for one stuck key too.
-		case outage.Since.IsZero() && r.facts.Waiting.N > r.facts.StuckKeys.N:
-			*outage = diagnosis.Outage{Since: c.FailingSince, Cause: c.LastError, Host: c.Host}
-		}
-		// A consumer's row keeps its error until its next pass, and on a quiet topic there may be none.
-		if !outage.IsOn(r.facts.Waiting, r.At) {
+		case !believable, r.Exclusive && !holds:
 			c.LastError, c.FailingSince = "", time.Time{}
+		case stored:
+			if f.Outage.Cause = c.LastError; f.Outage.Since.Before(c.FailingSince) {
+				c.FailingSince = f.Outage.Since
+			}
+		case f.Outage.Since.IsZero():
+			f.Outage = diagnosis.Outage{Since: c.FailingSince, Cause: c.LastError, Host: c.Host}
 		}
-		if h := r.Holder; h != nil && h.Host == c.Host && h.PID == c.PID && h.StartedAt.Equal(c.StartedAt) {
+		if holds {
 			*h = *c
 		}
 	}

@@ -89,11 +89,13 @@ type Signs struct {
 	Whole bool
 	// Firsts counts the messages that failed and never had before.
 	Firsts int
+	// Detached says that the batch is only the result of a detached call.
+	Detached bool
 }
 
 // Signs must follow [Batch.Decide].
 func (b *Batch) Signs() Signs {
-	s, untouched := Signs{Failed: b.BackOff || b.failed()}, false
+	s, untouched := Signs{Failed: b.BackOff || b.failed(), Detached: b.Plan.caller == DetachedCall}, false
 	for i, fate := range b.Fates {
 		m, v := b.msgs[i], verdict.Of(fate.Cause)
 		switch {

@@ -73,11 +73,16 @@ FROM page p ORDER BY p.key;
 -- nothing is removed though the message was seen, and the caller tries again. So
 -- too while it has a detached call. A hold that names the message is locked only
 -- by a claim that is about to commit, so that is waited for as well.
-WITH lanes AS (SELECT ARRAY(SELECT generate_series(0, 35))::smallint[] AS every), ready AS (
+WITH lanes AS (SELECT ARRAY(SELECT generate_series(0, 35))::smallint[] AS every), found AS (
+    -- For the BETWEEN, see useIndexes in internal/dbwrap.
+    SELECT x.tid FROM (SELECT generate_series(0, 35) AS lane) l, LATERAL (
+        SELECT w.ctid AS tid FROM outbox.waiting w
+        WHERE w.topic = @topic::text AND w.lane = l.lane AND w.id BETWEEN @id::bigint AND @id::bigint ORDER BY w.id LIMIT 1) x
+), ready AS (
     DELETE FROM outbox.messages m WHERE m.topic = @topic::text AND m.lane = ANY ((SELECT l.every FROM lanes l)::smallint[]) AND m.id = @id::bigint
     RETURNING m.id, m.inserted_at, m.event_id, 0 AS attempts, '' AS last_error, m.lane, m.key, m.headers, m.payload
 ), later AS (
-    DELETE FROM outbox.waiting w WHERE w.topic = @topic::text AND w.lane = ANY ((SELECT l.every FROM lanes l)::smallint[]) AND w.id = @id::bigint
+    DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(SELECT f.tid FROM found f))
       AND (SELECT true FROM outbox.running_calls c WHERE c.id = @id::bigint) IS NULL
     RETURNING w.id, w.inserted_at, w.event_id, w.attempts, w.last_error, w.lane, w.key, w.headers, w.payload
 ), gone AS (
@@ -93,7 +98,7 @@ WITH lanes AS (SELECT ARRAY(SELECT generate_series(0, 35))::smallint[] AS every)
 )
 SELECT EXISTS (SELECT 1 FROM gone) AS removed,
        (EXISTS (SELECT 1 FROM outbox.messages m WHERE m.topic = @topic::text AND m.lane = ANY ((SELECT l.every FROM lanes l)::smallint[]) AND m.id = @id::bigint)
-        OR EXISTS (SELECT 1 FROM outbox.waiting w WHERE w.topic = @topic::text AND w.lane = ANY ((SELECT l.every FROM lanes l)::smallint[]) AND w.id = @id::bigint))::boolean AS seen;
+        OR EXISTS (SELECT 1 FROM found))::boolean AS seen;
 
 -- name: CountPending :one
 SELECT ((SELECT count(*) FROM outbox.messages m WHERE m.topic = @topic::text)
@@ -122,7 +127,8 @@ SELECT ((SELECT count(*) FROM ready) + (SELECT count(*) FROM later))::bigint;
 WITH orphaned AS MATERIALIZED (
     SELECT x.key, x.message_id, x.due_at > statement_timestamp() AS early FROM outbox.holds x
     WHERE x.topic = @topic::text AND x.message_id > 0
-      AND (SELECT true FROM outbox.waiting w WHERE w.topic = x.topic AND w.lane = x.lane AND w.id = x.message_id) IS NULL
+      AND (SELECT true FROM outbox.waiting w WHERE w.topic = x.topic AND w.lane = x.lane
+             AND w.id BETWEEN x.message_id AND x.message_id ORDER BY w.id LIMIT 1) IS NULL
 ), released AS (
     UPDATE outbox.holds h SET due_at = clock_timestamp(), message_id = 0
     WHERE h.topic = @topic::text AND h.key = ANY (ARRAY(

@@ -20,14 +20,15 @@ WHERE id = @id::bigint AND token = @token::bigint AND alive_until > clock_timest
 
 -- name: TakeCall :execrows
 -- Takes the message of a call that has ended, if it is still that call's. Once the
--- call's time is up it is not, since it may have been tried again.
+-- call's time is up it is not, since it may have been tried again. For the BETWEEN, see useIndexes in internal/dbwrap.
 WITH ended AS (
     DELETE FROM outbox.calls c WHERE c.id = @id::bigint AND c.token = @token::bigint RETURNING c.topic, c.lane, c.id, c.ends_at
 )
 DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
     SELECT r.tid FROM ended e, LATERAL (
         SELECT x.ctid AS tid FROM outbox.waiting x
-        WHERE e.ends_at > statement_timestamp() AND x.topic = e.topic AND x.lane = e.lane AND x.id = e.id FOR UPDATE SKIP LOCKED
+        WHERE e.ends_at > statement_timestamp() AND x.topic = e.topic AND x.lane = e.lane AND x.id BETWEEN e.id AND e.id
+        ORDER BY x.id FOR UPDATE SKIP LOCKED
     ) r));
 
 -- name: ReleaseHold :exec
@@ -56,7 +57,8 @@ WITH orphans AS MATERIALIZED (
     UPDATE outbox.waiting w SET due_at = statement_timestamp() + @notice::interval WHERE w.ctid = ANY (ARRAY(
         SELECT locked.tid FROM orphans o, LATERAL (
             SELECT x.ctid AS tid FROM outbox.waiting x
-            WHERE o.key = '' AND x.topic = o.topic AND x.lane = o.lane AND x.id = o.id FOR UPDATE SKIP LOCKED) locked))
+            WHERE o.key = '' AND x.topic = o.topic AND x.lane = o.lane AND x.id BETWEEN o.id AND o.id
+            ORDER BY x.id FOR UPDATE SKIP LOCKED) locked))
     RETURNING w.id
 ), cut_short AS (
     UPDATE outbox.calls c SET session_id = 0, alive_until = NULL, ends_at = statement_timestamp() + @notice::interval

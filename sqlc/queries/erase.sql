@@ -9,8 +9,9 @@ WITH wanted AS (
     SELECT w.place, w.id, r.source, r.tid FROM wanted w, LATERAL (
         SELECT 'messages' AS source, x.ctid AS tid FROM outbox.messages x
         WHERE w.delivered_at IS NULL AND x.topic = w.topic AND x.lane = w.lane AND x.id = w.id
-        UNION ALL SELECT 'waiting', x.ctid FROM outbox.waiting x
-        WHERE w.delivered_at IS NULL AND x.topic = w.topic AND x.lane = w.lane AND x.id = w.id
+        -- For the BETWEEN, see useIndexes in internal/dbwrap.
+        UNION ALL (SELECT 'waiting', x.ctid FROM outbox.waiting x
+                   WHERE w.delivered_at IS NULL AND x.topic = w.topic AND x.lane = w.lane AND x.id BETWEEN w.id AND w.id ORDER BY x.id LIMIT 1)
         UNION ALL SELECT 'dead', x.ctid FROM outbox.dead x WHERE w.delivered_at IS NULL AND x.id = w.id
         UNION ALL SELECT 'archive', x.ctid FROM outbox.archive x WHERE x.topic = w.topic AND x.delivered_at = w.delivered_at AND x.id = w.id
         LIMIT 1) r

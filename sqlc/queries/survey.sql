@@ -42,7 +42,7 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
        coalesce(t.archive_for > interval '0', false)::boolean AS archive,
        coalesce(x.crashes > 0, false)::boolean AS crashed,
        coalesce(x.grace_used, false)::boolean AS grace_used,
-       (x.failing_since IS NOT NULL)::boolean AS failing,
+       x.failed_at::timestamptz AS outage_at,
        -- The ids of those that were in flight themselves are made negative.
        ARRAY(SELECT CASE WHEN c.in_flight THEN -c.id ELSE c.id END FROM outbox.crash_counts c
              WHERE c.topic = n.topic AND c.crashes >= 3)::bigint[] AS near_crashes,

@@ -16,7 +16,7 @@ starts_with(w.last_error, 'snoozed: ')
 {{define "with its message" -}}
 h, LATERAL (
         SELECT y.id, y.attempts, y.last_error, y.failed_at FROM outbox.waiting y
-        WHERE y.topic = h.topic AND y.lane = h.lane AND y.id = h.message_id LIMIT 1) w
+        WHERE y.topic = h.topic AND y.lane = h.lane AND y.id BETWEEN h.message_id AND h.message_id ORDER BY y.id LIMIT 1) w
     WHERE w.last_error <> ''
 {{- end -}}
 
@@ -37,8 +37,8 @@ WITH RECURSIVE failed AS (
 SELECT k.topic::text AS topic, bool_or(k.filled)::boolean AS filled FROM known k WHERE k.topic IS NOT NULL GROUP BY k.topic;
 
 -- name: TopicCounts :many
--- Each count stops after cap rows. Due messages are read first, so a mass of
--- delayed ones cannot hide them. The floors are a census.Floors.
+-- Each count stops after cap rows. In each priority the due messages are read first, so a mass
+-- of delayed ones cannot hide them. The floors are a census.Floors.
 --
 -- A message with a detached call is stored among the waiting ones, but it is being flushed.
 WITH live AS MATERIALIZED (
@@ -70,6 +70,13 @@ SELECT n.topic::text AS topic,
        timed.snoozed_since::timestamptz AS snoozed_since, coalesce(timed.snoozed_with, '')::text AS snoozed_with,
        held.behind::bigint AS held_back, held.retrying::bigint AS held_retrying,
        held.snoozed::bigint AS held_snoozed, held.flushing::bigint AS held_flushing,
+       -- The backlog of a key that was stuck stays behind its hold while it drains.
+       CASE WHEN held.behind > 0 THEN (
+           SELECT min((SELECT w.queued_at FROM outbox.waiting w
+                       WHERE w.topic = n.topic AND w.key = h.key AND w.due_at IS NULL AND w.id >= h.from_id ORDER BY w.id LIMIT 1))
+           FROM (SELECT x.key, x.from_id, x.message_id FROM outbox.holds x
+                 WHERE x.topic = n.topic AND x.due_at BETWEEN n.due_floor AND statement_timestamp() ORDER BY x.due_at LIMIT 100) h
+           WHERE h.message_id = 0) END::timestamptz AS released_since,
        coalesce(calls.running, 0)::bigint AS detached, calls.since::timestamptz AS detached_since,
        statement_timestamp()::timestamptz AS now, pg_is_in_recovery()::boolean AS standby
 FROM (SELECT unnest(@topics::text[]) AS topic, generate_series(1, cardinality(@topics::text[])) AS place,
@@ -89,15 +96,14 @@ LATERAL (
            min(x.last_error COLLATE "C") FILTER (WHERE x.snoozed) AS snoozed_with
     FROM (SELECT y.* FROM (SELECT generate_series(0, 3) AS lane) l, LATERAL (
               SELECT w.due_at, w.failed_at, w.last_error, w.last_error <> '' AS failed, {{template "snoozed"}} AS snoozed,
-                     w.id = ANY (ARRAY(SELECT r.id FROM running r)) AS flushing
+                     w.id IN (SELECT r.id FROM running r) AS flushing
               FROM outbox.waiting w
-              WHERE w.topic = n.topic AND w.lane = l.lane AND w.due_at >= n.due_floor ORDER BY w.due_at LIMIT @cap::integer) y
-          LIMIT @cap::integer) x
+              WHERE w.topic = n.topic AND w.lane = l.lane AND w.due_at >= n.due_floor ORDER BY w.due_at LIMIT @cap::integer) y) x
 ) timed,
 LATERAL (
     SELECT count(*) FILTER (WHERE NOT x.failed AND NOT x.flushing) AS behind, count(*) FILTER (WHERE NOT x.failed AND x.flushing) AS flushing,
            count(*) FILTER (WHERE x.failed) AS retrying, count(*) FILTER (WHERE x.snoozed) AS snoozed
-    FROM (SELECT w.last_error <> '' AS failed, {{template "snoozed"}} AS snoozed, w.id = ANY (ARRAY(SELECT r.id FROM running r)) AS flushing
+    FROM (SELECT w.last_error <> '' AS failed, {{template "snoozed"}} AS snoozed, w.id IN (SELECT r.id FROM running r) AS flushing
           FROM outbox.waiting w
           WHERE w.topic = n.topic AND w.due_at IS NULL
             AND (n.held OR (SELECT true FROM outbox.holds h WHERE h.topic = n.topic AND h.due_at >= n.due_floor ORDER BY h.due_at LIMIT 1))

@@ -265,7 +265,7 @@ RETURNING {{template "ready_columns"}};
 
 -- name: Retake :one
 -- Takes again rows that the caller has just rolled back, and counts them. It has
--- their contents already.
+-- their contents already. For the BETWEEN, see useIndexes in internal/dbwrap.
 WITH wanted AS (
     SELECT unnest(@lanes::smallint[]) AS lane, unnest(@ids::bigint[]) AS id, unnest(@waited::boolean[]) AS waited
 ), ready AS (
@@ -278,7 +278,7 @@ WITH wanted AS (
     DELETE FROM outbox.waiting w WHERE w.ctid = ANY (ARRAY(
         SELECT r.tid FROM wanted x, LATERAL (
             SELECT a.ctid AS tid FROM outbox.waiting a
-            WHERE x.waited AND a.topic = @topic::text AND a.lane = x.lane AND a.id = x.id FOR UPDATE SKIP LOCKED) r))
+            WHERE x.waited AND a.topic = @topic::text AND a.lane = x.lane AND a.id BETWEEN x.id AND x.id ORDER BY a.id FOR UPDATE SKIP LOCKED) r))
     RETURNING 1
 )
 SELECT ((SELECT count(*) FROM ready) + (SELECT count(*) FROM later))::bigint;

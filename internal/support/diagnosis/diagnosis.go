@@ -100,18 +100,22 @@ type Trouble struct {
 
 // Outage is a run of failures with no delivery among them.
 type Outage struct {
-	// Since is the first failure, and zero if there is no outage. Latest is a recent one.
+	// Since is the first failure, and zero if there is no outage. Latest is a recent one, if known.
 	Since, Latest time.Time
 	Cause         string
 	// Refusing says that several of its messages have died.
 	Refusing bool
+	// Inherited says that it began before the client that reports it did, and so before Since.
+	Inherited bool
 	// Host, if set, is the one consumer that has it, while others do not.
 	Host string
 }
 
-// IsOn reports whether the outage still matters, given the messages that are waiting.
-func (o Outage) IsOn(waiting Count, now time.Time) bool {
-	return !o.Since.IsZero() && (waiting.N > 0 || o.Refusing && now.Sub(o.Latest) < RefusalsCountFor)
+// Includes reports whether a message that has been waiting since then was there while the outage went
+// on. If none is left that was, the outage is history: its messages expired or were removed, or
+// a client that keeps no record delivered them.
+func (o Outage) Includes(waitingSince time.Time) bool {
+	return o.Latest.IsZero() || !waitingSince.After(o.Latest.Add(saveEvery))
 }
 
 // Facts is what is known of a topic at one time.
@@ -122,7 +126,7 @@ type Facts struct {
 
 	// Waiting counts the messages that want a consumer, which is all but the delayed ones.
 	Waiting, HeldBack Count
-	// ReadySince is when the oldest ready message became so, and zero if there is none.
+	// ReadySince is when the oldest message that is free to go was queued, and zero if there is none.
 	ReadySince time.Time
 	// StuckKeys and SnoozedKeys count keys. Retries and Snoozes count messages that hold back none.
 	StuckKeys, SnoozedKeys, Retries, Snoozes Trouble
@@ -140,4 +144,15 @@ type Facts struct {
 	LeftAt time.Time
 	// Doubtful says that a consumer may be alive, though it does not look so from this standby.
 	Doubtful bool
+}
+
+// waitingSince is when the oldest of the waiting messages was queued or first failed, or zero if that is not known.
+func (f Facts) waitingSince() time.Time {
+	return earliest(f.ReadySince, f.StuckKeys.Since, f.SnoozedKeys.Since, f.Retries.Since, f.Snoozes.Since)
+}
+
+// InOutage reports whether Outage is set, and still matters.
+func (f Facts) InOutage() bool {
+	o := f.Outage
+	return !o.Since.IsZero() && (f.Waiting.N > 0 && o.Includes(f.waitingSince()) || o.Refusing && f.Now.Sub(o.Latest) < RefusalsCountFor)
 }

@@ -37,7 +37,7 @@ func (f Facts) ofFlow() (found []Finding) {
 		found = append(found, f.unattended())
 	}
 	switch {
-	case f.Outage.IsOn(f.Waiting, f.Now):
+	case f.InOutage():
 		failing := OfOutage(f.Outage)
 		if f.Waiting.N > 0 {
 			failing.Summary += " " + f.waiting()
@@ -64,7 +64,7 @@ func (f Facts) ofFlow() (found []Finding) {
 // unattended is the finding of a topic with messages, and nobody to deliver them.
 func (f Facts) unattended() Finding {
 	// The trouble began with the later of two things: the consumer left, and a message came.
-	since := earliest(f.ReadySince, f.StuckKeys.Since, f.SnoozedKeys.Since, f.Retries.Since, f.Snoozes.Since)
+	since := f.waitingSince()
 	if f.LeftAt.After(since) {
 		since = f.LeftAt
 	}

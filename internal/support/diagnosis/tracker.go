@@ -10,7 +10,8 @@ import (
 // has failed it as a whole, or several different messages have failed and none has got through.
 // No rule of delivery depends on this. It is only what operators are told.
 const (
-	severalMessages = 3
+	// SeveralMessages is how many that takes.
+	SeveralMessages = 3
 	// saveEvery is how often a lasting outage is written to the database again.
 	saveEvery = 10 * time.Second
 )
@@ -21,12 +22,22 @@ type Failure struct {
 	Whole bool
 	// Firsts counts the messages that had never failed before, and Deaths the new dead letters.
 	Firsts, Deaths int
-	Err            error
+	// Detached says that it is one detached call.
+	Detached bool
+	Err      error
+}
+
+// Record is what a claim saw of the database's record of the topic's outage.
+type Record struct {
+	// Stored says that there is one. It was read after ReadAfter, by this client's clock.
+	Stored    bool
+	ReadAfter time.Time
+	// Current says that one of the claim's messages was waiting in that outage. See [Outage.Includes].
+	Current bool
 }
 
 // Tracker follows one client's passes of one topic, and says whether the topic is in an
-// outage. The database has a record of that too, which any client's delivery removes. Each
-// method is told, as stored, whether the pass found such a record.
+// outage. The database has a record of that too, which any client's delivery removes.
 //
 // The zero value is ready. It is safe for concurrent use, and its lock is taken last.
 type Tracker struct {
@@ -52,28 +63,31 @@ type run struct {
 	whole          bool
 	// inherited says that it began before this client did, with any number of messages.
 	inherited bool
+	// detached says that a detached call has failed. Its retry may be running, where no claim sees it.
+	detached bool
 	// drained says that nothing which failed is waiting any more.
 	drained bool
 
-	savedAt       time.Time
-	savedRefusing bool
+	// savedAt is when the last write of the record began, and writtenAt when one last ended.
+	savedAt, writtenAt time.Time
+	savedRefusing      bool
 }
 
-func (r *run) refusing() bool { return r.deaths >= severalMessages }
+func (r *run) refusing() bool { return r.deaths >= SeveralMessages }
 
 func (r *run) isOutage(now time.Time) bool {
 	if r.drained {
 		return r.refusing() && now.Sub(r.latest) < RefusalsCountFor
 	}
-	return r.whole || r.firsts >= severalMessages
+	return r.whole || r.firsts >= SeveralMessages
 }
 
 // noteRecord notices that the record which this client saved has been removed.
-func (r *run) noteRecord(stored bool) (othersDelivered bool) {
-	if stored || r.savedAt.IsZero() {
+func (r *run) noteRecord(record Record) (othersDelivered bool) {
+	if record.Stored || r.writtenAt.IsZero() || record.ReadAfter.Before(r.writtenAt) {
 		return false
 	}
-	r.topicSince = time.Time{}
+	r.topicSince, r.inherited = time.Time{}, false
 	return true
 }
 
@@ -86,20 +100,27 @@ func (t *Tracker) Delivered() {
 	t.hasDelivered, t.run = true, run{}
 }
 
-// Failed follows a batch of which nothing did.
-func (t *Tracker) Failed(f Failure, stored bool, now time.Time) {
+// Forget is for a client that may no longer consume the topic, and so knows nothing of it.
+func (t *Tracker) Forget() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.hasDelivered, t.run = false, run{}
+}
+
+// Failed follows a batch of which nothing got through.
+func (t *Tracker) Failed(f Failure, record Record, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := &t.run
-	if r.noteRecord(stored); r.drained {
+	if r.noteRecord(record); r.drained {
 		r.drained, r.whole, r.inherited = false, false, false
 		if now.Sub(r.latest) > RefusalsCountFor {
 			r.since, r.topicSince = time.Time{}, time.Time{}
 		}
-	} else if stored && !t.hasDelivered && r.savedAt.IsZero() {
+	} else if record.Current && !t.hasDelivered && r.savedAt.IsZero() {
 		r.whole, r.inherited = true, true
 	}
-	r.latest, r.err, r.whole = now, f.Err, r.whole || f.Whole
+	r.latest, r.err, r.whole, r.detached = now, f.Err, r.whole || f.Whole, r.detached || f.Detached
 	r.failures, r.firsts, r.deaths = r.failures+max(f.Firsts, 1), r.firsts+f.Firsts, r.deaths+f.Deaths
 	if !r.whole && f.Firsts == 0 {
 		return // A key that was stuck already has failed again.
@@ -114,18 +135,18 @@ func (t *Tracker) Failed(f Failure, stored bool, now time.Time) {
 
 // FoundNothing follows a pass that found no message ready or due. noneWaiting says that
 // there is none that will be due later, either.
-func (t *Tracker) FoundNothing(noneWaiting, stored bool) {
+func (t *Tracker) FoundNothing(noneWaiting bool, record Record) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := &t.run
 	switch {
 	case r.drained:
-	case r.noteRecord(stored):
+	case r.noteRecord(record):
 		// This client may be the only one that fails. Then its next failure continues the run.
 		r.drained, r.firsts, r.deaths = true, 0, 0
-	case noneWaiting && (stored || r.failures > 0):
-		r.drained, t.staleRecord = true, t.staleRecord || stored
-	case (r.whole || r.firsts > 0) && !r.inherited && r.firsts <= r.deaths:
+	case noneWaiting && (record.Stored || r.failures > 0):
+		r.drained, t.staleRecord = true, t.staleRecord || record.Stored
+	case (r.whole || r.firsts > 0) && !r.inherited && !r.detached && r.firsts <= r.deaths:
 		r.drained = true // What waits has only been delayed, or has failed in another client.
 	}
 }
@@ -151,11 +172,11 @@ func (t *Tracker) ToSave(now time.Time) (Outage, error) {
 		return Outage{}, nil
 	}
 	r.savedAt, r.savedRefusing, t.staleRecord = now, r.refusing(), false
-	return Outage{Since: r.topicSince, Latest: r.latest, Refusing: r.refusing()}, r.err
+	return Outage{Since: r.topicSince, Latest: r.latest, Refusing: r.refusing(), Inherited: r.inherited}, r.err
 }
 
 // Saved follows the attempt to write the record. Another pass may have delivered meanwhile.
-func (t *Tracker) Saved(written bool) {
+func (t *Tracker) Saved(written bool, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
@@ -163,6 +184,8 @@ func (t *Tracker) Saved(written bool) {
 		t.run.savedAt = time.Time{}
 	case t.run.savedAt.IsZero():
 		t.staleRecord = true
+	default:
+		t.run.writtenAt = now
 	}
 }
 
