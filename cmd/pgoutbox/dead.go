@@ -61,7 +61,7 @@ func (s *deadSelection) filter(now time.Time, args []string) (pgoutbox.DeadFilte
 		f.Topic = args[0]
 	}
 	for _, text := range s.ids {
-		id, err := parseDeadID(text)
+		id, err := parseID(text)
 		if err != nil {
 			return f, err
 		}
@@ -69,14 +69,6 @@ func (s *deadSelection) filter(now time.Time, args []string) (pgoutbox.DeadFilte
 	}
 	f.Since, f.Before, err = period(now, &s.since, &s.before)
 	return f, err
-}
-
-// parseDeadID is parseID, with a hint for an event id given in its place.
-func parseDeadID(text string) (int64, error) {
-	if id, err := parseEventID(text); err == nil {
-		return 0, fmt.Errorf(`%q is an event id, and not a message id: see "pgoutbox find %s"`, text, id)
-	}
-	return parseID(strings.TrimSpace(text))
 }
 
 func newDeadListCommand(g *globals) *cobra.Command {
@@ -108,7 +100,7 @@ func newDeadShowCommand(g *globals) *cobra.Command {
 	raw := op.cmd.Flags().Bool("raw", false, "write only the payload, byte for byte, to a file or pipe")
 	commandLineOnly(op.cmd, "raw")
 	return op.runs(func(ctx context.Context, args []string) error {
-		id, err := parseDeadID(args[0])
+		id, err := parseID(args[0])
 		if err != nil {
 			return err
 		}

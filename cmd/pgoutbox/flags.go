@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/spf13/cobra"
 
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
@@ -37,12 +36,11 @@ func checkMetricsGroups(patterns []string) error {
 }
 
 func parseID(text string) (int64, error) {
-	trimmed := strings.TrimSpace(text)
-	if id, err := strconv.ParseInt(trimmed, 10, 64); err == nil && id > 0 {
+	if id, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64); err == nil && id > 0 {
 		return id, nil
 	}
-	if new(pgtype.UUID).Scan(trimmed) == nil {
-		return 0, fmt.Errorf(`%q is an event id, and not a message id: "pgoutbox find" gives the ids of its messages`, text)
+	if id, err := parseEventID(text); err == nil {
+		return 0, fmt.Errorf(`%q is an event id, and not a message id: "pgoutbox find %s" gives the ids of its messages`, text, id)
 	}
 	return 0, fmt.Errorf("%q is not a message id: want a positive number", text)
 }
