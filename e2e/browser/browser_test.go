@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/log"
 	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/cdproto/security"
@@ -101,6 +102,9 @@ func openBrowser(t *testing.T) *browser {
 			}
 		}
 	}))
+	// The tests' windows would take the focus from one another, and with it the keyboard.
+	_, err := chromedp.Call(b.ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
+	b.Must(err)
 	b.do(chromedp.EmulateViewport(1280, 1400))
 	return b
 }
