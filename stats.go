@@ -9,7 +9,7 @@ import (
 )
 
 // Count is a number of messages. Counting a large backlog would take long, so it
-// stops at 100,000, or sooner when many topics have messages.
+// stops at 100,000, or sooner when many topics have a backlog.
 type Count struct {
 	N int64 `json:"n"`
 	// Capped says that counting stopped, and there may be more than N.

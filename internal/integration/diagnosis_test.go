@@ -203,10 +203,19 @@ func TestTheBacklogOfAKeyThatWasStuckCanBeBehind(t *testing.T) {
 
 func TestDelayedMessagesDoNotHideADueOne(t *testing.T) {
 	f := setup(t, pgoutbox.WithMaintenance(false))
-	f.add(topic, slices.Repeat([]pgoutbox.MessageOpts{{Payload: []byte("later"), Delay: never}}, 150)...)
+	f.exec(`INSERT INTO {schema}.waiting (id, queued_at, due_at, event_id, lane, topic, payload)
+		SELECT nextval('{schema}.message_ids'), now(), now() + interval '1 day', gen_random_uuid(), 0, $1, 'x' FROM generate_series(0, 100001)`, topic)
 	f.add(topic, pgoutbox.MessageOpts{Payload: []byte("urgent"), Delay: time.Microsecond, Priority: 1})
-	all, err := f.Stats(f.ctx, append(numbered("t.", 10_000), topic)...) // So many share the count that each stops at 100.
+	equal(t, "capped", f.statsOf(topic).Delayed.Capped, true)
+	sequence(t, "states", f.states(topic), pgoutbox.TopicNoConsumer)
+}
+
+func TestOneBacklogAmongThousandsOfTopicsIsCountedInFull(t *testing.T) {
+	f := setup(t, pgoutbox.WithMaintenance(false))
+	f.addToMany("t.", 2000, "", "x")
+	f.fill(topic, "", 900)
+	all, err := f.Stats(f.ctx)
 	noError(t, err)
-	equal(t, "capped", all[0].Delayed.Capped, true)
-	equal(t, "state", all[0].Findings[0].State, pgoutbox.TopicNoConsumer)
+	equal(t, "topics", len(all), 2001)
+	equal(t, "ready in "+all[0].Topic, all[0].Ready, pgoutbox.Count{N: 900})
 }

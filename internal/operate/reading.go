@@ -69,6 +69,11 @@ func (r *topicReading) addStuckKey(row dbsqlc.StuckKeysRow, holdsLimit int64) {
 	}
 }
 
+// isCapped reports whether some count stopped early.
+func (r *topicReading) isCapped() bool {
+	return r.Ready.Capped || r.Retrying.Capped || r.Dead.Capped || r.facts.StuckKeys.Capped || r.facts.SnoozedKeys.Capped
+}
+
 func (r *topicReading) addClient(row dbsqlc.TopicClientsRow) {
 	if !row.Live {
 		r.noteDeparture(row.SeenAt.Time)

@@ -51,7 +51,13 @@ const (
 	mostStuckKeys = 20
 	// Each hold costs a lookup of its message, so fewer of them are read.
 	holdsShare = 10
+	// worthRecounting is how many times further a second count must get than the first.
+	worthRecounting = 4
 )
+
+func countLimit(topics int) int {
+	return min(max(countBudget/max(topics, 1), leastCounted), mostCounted)
+}
 
 // Stats describes the given topics, or with none every known topic, in order of name.
 // behindAfter is for their diagnosis.
@@ -77,11 +83,16 @@ func (o *Operator) stats(ctx context.Context, behindAfter time.Duration, topics 
 		}
 	}
 	byTopic := make(map[string]*topicReading, len(topics))
-	for _, topic := range topics {
-		byTopic[topic] = &topicReading{TopicStats: TopicStats{Topic: topic}}
-	}
-	if err := o.readMessages(ctx, topics, byTopic, min(max(countBudget/max(filled, 1), leastCounted), mostCounted)); err != nil {
+	if err := o.readMessages(ctx, topics, byTopic, countLimit(filled)); err != nil {
 		return nil, err
+	}
+	// Among thousands of small topics, the few that have a backlog matter most. So those are
+	// counted again, and share the budget only with each other.
+	large := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !byTopic[topic].isCapped() })
+	if limit := countLimit(len(large)); len(large) > 0 && limit >= worthRecounting*countLimit(filled) {
+		if err := o.readMessages(ctx, large, byTopic, limit); err != nil {
+			return nil, err
+		}
 	}
 	clients, err := o.DB.TopicClients(ctx, topics)
 	if err != nil {
@@ -126,6 +137,7 @@ func (o *Operator) readMessages(ctx context.Context, topics []string, into map[s
 		return err
 	}
 	for _, row := range counts {
+		into[row.Topic] = &topicReading{TopicStats: TopicStats{Topic: row.Topic}}
 		into[row.Topic].setCounts(row, int64(limit))
 	}
 	for _, head := range heads.Ready {
