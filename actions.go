@@ -29,7 +29,8 @@ type PendingMessage struct {
 	State MessageState `json:"state"`
 	// DueAt is when it, or its key, is next tried. It is zero if it has never had to wait.
 	DueAt time.Time `json:"due_at,omitzero"`
-	// LastError is the text of its last failure, if it has had one.
+	// LastError is the text of its last failure, if it has had one. After a
+	// [Snooze] it is that error's text, behind "snoozed: ".
 	LastError string `json:"last_error,omitempty"`
 }
 

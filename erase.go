@@ -14,6 +14,10 @@ import (
 // a redrive or a replay. Once it has returned nil, no match is left that was committed
 // before the call, and no copy of one. Stop the producers first: a later message may stay.
 //
+// To forget an event, go by its id, key or header. A message's error and state change as it is
+// worked on. So a filter with Error, or with only some of the pending states, takes just
+// the messages that match as Erase comes to them, and not what a flush makes of one.
+//
 // The filter must name an event id, a key, a header or an error, or else both a topic and
 // its states. Any other is refused with [ErrEmptyFilter], so a customer's id that is empty
 // by mistake cannot erase a whole topic. Limit and After must not be set, and Progress gets

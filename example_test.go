@@ -208,7 +208,7 @@ func ExampleSnooze() {
 	fmt.Printf("%s waits after %d attempts: %s\n", waiting[0].Key, waiting[0].Attempts, waiting[0].LastError)
 	// Output:
 	// sent to bob
-	// ada waits after 0 attempts: 429 Too Many Requests
+	// ada waits after 0 attempts: snoozed: 429 Too Many Requests
 }
 
 // A call that takes long goes on by itself. Other keys do not wait for it, and Close does.

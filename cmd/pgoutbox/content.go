@@ -1,12 +1,14 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/pgoutbox/pgoutbox"
 )
@@ -51,7 +53,7 @@ func (c *contentFlags) filter() (f pgoutbox.FindFilter, err error) {
 	f.Headers = map[string]string{}
 	for _, header := range c.headers {
 		name, value, ok := strings.Cut(header, "=")
-		if !ok || name == "" {
+		if name, value = strings.TrimSpace(name), strings.TrimSpace(value); !ok || name == "" || value == "" {
 			return f, fmt.Errorf("--header: want NAME=VALUE, not %q", header)
 		}
 		if _, repeated := f.Headers[name]; repeated {
@@ -60,6 +62,28 @@ func (c *contentFlags) filter() (f pgoutbox.FindFilter, err error) {
 		f.Headers[name] = value
 	}
 	return f, nil
+}
+
+// onlyOnce makes it an error to repeat the flags. Otherwise the last value would win, and
+// someone who names two customers would be told that all was done.
+func onlyOnce(cmd *cobra.Command, names ...string) {
+	for _, name := range names {
+		flag := cmd.Flags().Lookup(name)
+		flag.Value = &singleValue{Value: flag.Value}
+	}
+}
+
+type singleValue struct {
+	pflag.Value
+	isSet bool
+}
+
+func (v *singleValue) Set(text string) error {
+	if v.isSet {
+		return errors.New("it can be given only once: run the command for each value")
+	}
+	v.isSet = true
+	return v.Value.Set(text)
 }
 
 // refuseEmpty returns an error for a flag that was given with no value. An unset shell

@@ -31,6 +31,7 @@ that are still open, or deleted rows that vacuum has not yet cleared.`,
 	op.cmd.Flags().StringVar(&dedup.Key, "dedup-key", "", "erase this dedup `key`, and no message")
 	op.cmd.Flags().StringVar(&dedup.Prefix, "dedup-prefix", "", "erase the dedup keys that start with this `text`, and no message")
 	commandLineOnly(op.cmd, "dedup-key", "dedup-prefix")
+	onlyOnce(op.cmd, "dedup-key", "dedup-prefix")
 	return op.runs(func(ctx context.Context, args []string) error {
 		filter, err := s.filter(args)
 		if err := errors.Join(err, refuseEmpty(op.cmd, map[string]string{"dedup-key": dedup.Key, "dedup-prefix": dedup.Prefix})); err != nil {

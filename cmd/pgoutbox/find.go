@@ -76,10 +76,11 @@ type search struct {
 
 func newSearch(op *operator) *search {
 	cmd := op.cmd
-	s := &search{content: pickByContent(cmd, "key", "header", "error")}
+	s := &search{content: pickByContent(cmd, "key", "event-id", "header", "error")}
 	cmd.Flags().StringVar(&s.topic, "topic", "", "look only in this `topic`")
 	cmd.Flags().StringSliceVar(&s.states, "state", nil, "look only in these `states`: "+strings.Join(stateNames(), ", "))
 	commandLineOnly(cmd, "topic", "state")
+	onlyOnce(cmd, "key", "event-id", "error", "topic")
 	cobra.CheckErr(errors.Join(
 		cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(stateNames(), cobra.ShellCompDirectiveNoFileComp)),
 		cmd.RegisterFlagCompletionFunc("topic", func(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
@@ -89,11 +90,14 @@ func newSearch(op *operator) *search {
 }
 
 func (s *search) byContent(args []string) bool {
-	return len(args) > 0 || slices.ContainsFunc([]string{"key", "header", "error"}, s.content.cmd.Flags().Changed)
+	return len(args) > 0 || slices.ContainsFunc([]string{"key", "event-id", "header", "error"}, s.content.cmd.Flags().Changed)
 }
 
 func (s *search) filter(args []string) (pgoutbox.FindFilter, error) {
 	if len(args) > 0 {
+		if s.content.cmd.Flags().Changed("event-id") {
+			return pgoutbox.FindFilter{}, errors.New("give the event id as an argument or with --event-id, not both")
+		}
 		s.content.eventID = args[0]
 	}
 	f, err := s.content.filter()

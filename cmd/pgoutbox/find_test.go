@@ -108,6 +108,9 @@ func TestSearchesNameWhatIsWrong(t *testing.T) {
 		"--topic is empty":                     {"erase", "--key=k", "--topic="},
 		"--state is empty":                     {"erase", "--key=k", "--state="},
 		"want NAME=VALUE":                      {"find", "--header=customer"},
+		`want NAME=VALUE, not "customer= "`:    {"erase", "--header=customer= "},
+		"only once":                            {"erase", "--key=a", "--key=b"},
+		"or with --event-id, not both":         {"erase", soughtEvent, "--event-id", soughtEvent},
 		`"gone" is not one of`:                 {"find", "--state=gone"},
 		`"17" is not a cursor`:                 {"archive", "orders", "--after=17"},
 		"say what to erase":                    {"erase", "--topic=orders"},
@@ -137,4 +140,10 @@ func TestMissingIndexesAreReportedAndBuilt(t *testing.T) {
 	s.exec(`DROP INDEX "Outbox".archive_by_key`)
 	execEach(s.run("migrate", "sql", "--indexes").Stdout)
 	s.run("migrate").omits("building")
+}
+
+func TestSearchesReadFlagsAsPeopleTypeThem(t *testing.T) {
+	s := newScatteredSite(t)
+	s.run("find", "--event-id", soughtEvent).says("mailed")
+	s.run("erase", "--header", "customer = a=b,c ", "--yes").says("Erased 3")
 }

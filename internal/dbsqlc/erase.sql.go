@@ -138,6 +138,7 @@ WITH page AS MATERIALIZED (
     RETURNING 1
 )
 SELECT (CASE WHEN $1::boolean THEN (SELECT count(*) FROM erased) ELSE (SELECT count(*) FROM matched) END)::bigint AS taken,
+       ($1::boolean AND (SELECT count(*) FROM erased) < (SELECT count(*) FROM matched))::boolean AS locked,
        coalesce((SELECT n.topic FROM next n), '')::text AS next_topic, coalesce((SELECT n.key FROM next n), '')::text AS next_key
 `
 
@@ -153,12 +154,13 @@ type ScanDedupKeysParams struct {
 
 type ScanDedupKeysRow struct {
 	Taken     int64
+	Locked    bool
 	NextTopic string
 	NextKey   string
 }
 
 // Reads a page of dedup keys, from the given one on, and counts or erases those that match. One
-// that an open transaction is adding again is skipped. next_topic is empty after the last page.
+// that an open transaction is adding again is skipped, and counted as locked. next_topic is empty after the last page.
 func (q *Queries) ScanDedupKeys(ctx context.Context, arg ScanDedupKeysParams) (ScanDedupKeysRow, error) {
 	row := q.db.QueryRow(ctx, scanDedupKeys,
 		arg.Erase,
@@ -170,6 +172,11 @@ func (q *Queries) ScanDedupKeys(ctx context.Context, arg ScanDedupKeysParams) (S
 		arg.Prefix,
 	)
 	var i ScanDedupKeysRow
-	err := row.Scan(&i.Taken, &i.NextTopic, &i.NextKey)
+	err := row.Scan(
+		&i.Taken,
+		&i.Locked,
+		&i.NextTopic,
+		&i.NextKey,
+	)
 	return i, err
 }

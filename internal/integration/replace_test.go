@@ -228,3 +228,11 @@ func TestReplaceCostIgnoresTheBacklogAndItsStatistics(t *testing.T) {
 		t.Errorf("two replaces and a cancel read %d rows and pages", cost)
 	}
 }
+
+func TestADelayOfUnderAMicrosecondStillReplaces(t *testing.T) {
+	f := setup(t)
+	f.add(topic, reminder("a", "old"))
+	f.add(topic, reminder("b", "other"), pgoutbox.MessageOpts{ReplaceKey: "a", Payload: []byte("new"), Delay: 30})
+	equal(t, "pending", f.pending(), 2)
+	sequence(t, "delivered", payloads(f.drain(topic)), "new")
+}

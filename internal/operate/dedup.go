@@ -46,13 +46,18 @@ func (o *Operator) scanDedupKeys(ctx context.Context, f DedupFilter, verb string
 	}
 	p.Topic, p.Prefix, p.Exact, p.PageRows = f.Topic, f.Key+f.Prefix, f.Key != "", pageSize
 	p.FromTopic, p.FromKey = f.Topic, p.Prefix
-	for {
+	for tries := 1; ; {
 		page, err := o.DB.ScanDedupKeys(ctx, p)
 		if err != nil {
 			return total, fmt.Errorf("pgoutbox: %s dedup keys: %w", verb, err)
 		}
 		total += page.Taken
 		progress.Report(ctx, total)
+		if page.Locked { // Waiting for several keys at once could deadlock with a producer.
+			pauseBeforeTry(ctx, tries)
+			tries++
+			continue
+		}
 		if page.NextTopic == "" {
 			return total, nil
 		}

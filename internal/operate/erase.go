@@ -2,6 +2,7 @@ package operate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -29,6 +30,18 @@ func (o *Operator) erasingScanner(f FindFilter) (scan.Scanner, error) {
 	return o.scanner(f)
 }
 
+// goesByProgress reports whether a pending message can come to match, or cease to, as it is worked on.
+func (f FindFilter) goesByProgress() bool {
+	named, unnamed := false, false
+	for _, state := range scan.States {
+		if state != scan.Dead && state != scan.Archived {
+			has := slices.Contains(f.States, state)
+			named, unnamed = named || has, unnamed || !has
+		}
+	}
+	return f.Error != "" || named && unnamed
+}
+
 // Erase deletes every message that matches, and says how many.
 //
 // A scan sees each message that keeps its id. The trouble is with those that a fan-out, a redrive
@@ -37,13 +50,16 @@ func (o *Operator) erasingScanner(f FindFilter) (scan.Scanner, error) {
 //   - A copy with a lower id is of a transaction that was open then. The first sweep meets its
 //     original locked, and waits for that transaction. So the second sweep sees the copy.
 //   - Copies with a higher id are few enough to be read in one statement. See catchUp.
+//
+// A filter that goes by the error, or by some of the pending states, gets only one sweep. Once a key's
+// first message is erased, the next becomes ready and may fail. It would then match, though nobody meant it.
 func (o *Operator) Erase(ctx context.Context, f FindFilter) (int64, error) {
 	s, err := o.erasingScanner(f)
 	if err != nil {
 		return 0, err
 	}
-	e := erasure{Operator: o, filter: f, scanner: s, topics: map[string]bool{}}
-	if err := e.run(ctx); err != nil {
+	e := erasure{Operator: o, filter: f, scanner: s, oneSweep: f.goesByProgress(), touched: map[string]bool{}, held: map[slot][]string{}}
+	if err := errors.Join(e.run(ctx), e.cleanUp(ctx)); err != nil {
 		return e.total, fmt.Errorf("pgoutbox: erase: %w", err)
 	}
 	return e.total, nil
@@ -55,7 +71,11 @@ type erasure struct {
 	filter  FindFilter
 	scanner scan.Scanner
 	total   int64
-	topics  map[string]bool // those that it has erased from
+	// oneSweep also puts off cleanUp to the end, so that no released message can match.
+	oneSweep bool
+	// touched has the topics that it has erased from since the last cleanUp, and held the keys of waiting messages.
+	touched map[string]bool
+	held    map[slot][]string
 }
 
 func (e *erasure) run(ctx context.Context) error {
@@ -64,20 +84,28 @@ func (e *erasure) run(ctx context.Context) error {
 		return err
 	}
 	e.scanner.LastID = max(began.LastID, 1)
-	for range 2 {
-		if err := e.sweep(ctx); err != nil {
-			return err
-		}
-	}
-	if err := e.catchUp(ctx, began.LastID, began.Now.Time); err != nil || e.total == 0 {
+	// The first sweep takes all that is free before it waits, since one flush may hang for long.
+	if err := e.sweep(ctx, waitAtTheEnd); err != nil || e.oneSweep {
 		return err
 	}
-	return e.DB.EraseTopicErrors(ctx, slices.Collect(maps.Keys(e.topics)))
+	if err := e.sweep(ctx, waitAfterEachStage); err != nil {
+		return err
+	}
+	return e.catchUp(ctx, began.LastID, began.Now.Time)
 }
 
-// sweep scans everything once, and erases what it finds. It waits for the busy messages only at the
-// end of each stage. If it waited sooner, the next flush would take those that it has not come to.
-func (e *erasure) sweep(ctx context.Context) error {
+// waiting says when a sweep waits for the busy messages that it has met. If it waited at
+// once, the next flush would take those that it has not come to.
+type waiting uint8
+
+const (
+	waitAtTheEnd waiting = iota
+	// waitAfterEachStage lets a later stage see what became of them, such as a row in the archive.
+	waitAfterEachStage
+)
+
+// sweep scans everything once, and erases what it finds.
+func (e *erasure) sweep(ctx context.Context, when waiting) error {
 	s := &e.scanner
 	var busy []scan.Match
 	for s.Position = (scan.Position{}); !s.Done(); {
@@ -90,7 +118,7 @@ func (e *erasure) sweep(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if busy = append(busy, left...); s.Position.Stage != stage {
+		if busy = append(busy, left...); s.Done() || when == waitAfterEachStage && s.Position.Stage != stage {
 			if _, err := e.insist(ctx, busy); err != nil {
 				return err
 			}
@@ -152,7 +180,6 @@ func (e *erasure) try(ctx context.Context, matches []scan.Match) (busy, gone []s
 			return nil, nil, err
 		}
 		seen := make([]bool, len(batch))
-		held := map[slot][]string{}
 		for _, r := range rows {
 			m := batch[r.Place-1]
 			seen[r.Place-1] = true
@@ -161,9 +188,9 @@ func (e *erasure) try(ctx context.Context, matches []scan.Match) (busy, gone []s
 				continue
 			}
 			e.total++
-			e.topics[m.Topic] = true
+			e.touched[m.Topic] = true
 			if at := (slot{m.Topic, m.Lane}); r.Waited && (m.Key != "" || m.Lane == 0) {
-				held[at] = append(held[at], m.Key)
+				e.held[at] = append(e.held[at], m.Key)
 			}
 		}
 		for i, m := range batch {
@@ -172,7 +199,10 @@ func (e *erasure) try(ctx context.Context, matches []scan.Match) (busy, gone []s
 			}
 		}
 		progress.Report(ctx, e.total)
-		if err := e.releaseKeys(ctx, held); err != nil {
+		if e.oneSweep {
+			continue
+		}
+		if err := e.cleanUp(ctx); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -193,16 +223,25 @@ type slot struct {
 	lane  int16
 }
 
-// releaseKeys follows the erasure of waiting messages with these keys. A hold that has others behind it
-// is made due. One that has none is removed, since it has the key in it and no consumer may come.
+// cleanUp removes what the messages that were just erased have left in other tables.
 //
-// It goes on for a while after ctx has ended. A second Erase would not find these keys again.
-func (o *Operator) releaseKeys(ctx context.Context, keys map[slot][]string) error {
+// It goes on for a while after ctx has ended. A second Erase would not find these topics and keys again.
+func (e *erasure) cleanUp(ctx context.Context) error {
+	topics, keys := slices.Collect(maps.Keys(e.touched)), e.held
+	if len(topics) == 0 {
+		return nil
+	}
+	e.touched, e.held = map[string]bool{}, map[slot][]string{}
 	caller := ctx
 	ctx, cancel := context.WithCancel(context.WithoutCancel(caller))
 	defer cancel()
 	defer context.AfterFunc(caller, func() { time.AfterFunc(5*time.Second, cancel) })()
+	return errors.Join(e.releaseKeys(ctx, keys), e.DB.EraseTopicErrors(ctx, topics))
+}
 
+// releaseKeys follows the erasure of waiting messages with these keys. A hold that has others behind it
+// is made due. One that has none is removed, since it has the key in it and no consumer may come.
+func (o *Operator) releaseKeys(ctx context.Context, keys map[slot][]string) error {
 	topics := map[string]bool{}
 	for at, keys := range keys {
 		topics[at.topic] = true

@@ -127,7 +127,7 @@ func (in inserter) scheduled(ctx context.Context, rows []row, ids outcome) (xid 
 	added, err := in.addScheduled(ctx, rows, dbsqlc.AddScheduledParams{
 		Topic: c.Topic, Topics: c.Topics, Lanes: c.Lanes, EventIds: c.EventIds, Keys: c.Keys, Headers: c.Headers, Payloads: c.Payloads,
 		Channel: wake.Channel, Note: wake.Note, WakeLock: wake.Lock,
-		Delays:    column(rows, 0, func(r *row) (time.Duration, bool) { return r.Delay, r.Delay != 0 }),
+		Delays:    column(rows, 0, func(r *row) (time.Duration, bool) { return r.storedDelay(), r.Delay != 0 }),
 		DedupKeys: column(rows, "", func(r *row) (string, bool) { return r.DedupKey, r.DedupKey != "" }),
 		DeliverAts: column(rows, pgtype.Timestamptz{InfinityModifier: pgtype.NegativeInfinity, Valid: true},
 			func(r *row) (pgtype.Timestamptz, bool) { return dbwrap.Time(r.DeliverAt), !r.DeliverAt.IsZero() }),

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"crypto/rand"
 	"maps"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -57,4 +58,13 @@ func (m *Message) packHeaders(traceHeaders map[string]string) []byte {
 		}
 	}
 	return headers.Encode(m.Headers)
+}
+
+// storedDelay is the Delay as it is sent. PostgreSQL counts in microseconds, and would take less than one for
+// no delay. A message with a replace key must be stored as a delayed one, or the key could not name it.
+func (r *row) storedDelay() time.Duration {
+	if r.ReplaceKey != "" && r.Delay > 0 {
+		return max(r.Delay, time.Microsecond)
+	}
+	return r.Delay
 }

@@ -62,7 +62,7 @@ UPDATE outbox.troubles t SET last_error = '(erased)' WHERE t.topic = ANY (ARRAY(
 
 -- name: ScanDedupKeys :one
 -- Reads a page of dedup keys, from the given one on, and counts or erases those that match. One
--- that an open transaction is adding again is skipped. next_topic is empty after the last page.
+-- that an open transaction is adding again is skipped, and counted as locked. next_topic is empty after the last page.
 WITH page AS MATERIALIZED (
     SELECT d.ctid AS tid, d.topic, d.key FROM outbox.dedup d
     WHERE (d.topic, d.key) >= (@from_topic::text, @from_key::text) AND (@topic::text = '' OR d.topic <= @topic::text)
@@ -78,4 +78,5 @@ WITH page AS MATERIALIZED (
     RETURNING 1
 )
 SELECT (CASE WHEN @erase::boolean THEN (SELECT count(*) FROM erased) ELSE (SELECT count(*) FROM matched) END)::bigint AS taken,
+       (@erase::boolean AND (SELECT count(*) FROM erased) < (SELECT count(*) FROM matched))::boolean AS locked,
        coalesce((SELECT n.topic FROM next n), '')::text AS next_topic, coalesce((SELECT n.key FROM next n), '')::text AS next_key;
