@@ -48,11 +48,11 @@ func TestTopicsAreFilteredAndPagedWorstFirst(t *testing.T) {
 	s.get("/?state=paused").wantRows(0).wantText("No topic is in that state.")
 }
 
-func TestATopicsOwnPageCountsPastTheSharedLimit(t *testing.T) {
+func TestABacklogAmongManyTopicsIsCountedInFull(t *testing.T) {
 	s := newSite(t)
 	s.AddTenants(1500, 0)
 	s.Add("busy", "", slices.Repeat([]string{"x"}, 900)...)
-	s.get("/").wantText("666+ messages are waiting").follow("./topic?").wantText("900 messages are waiting")
+	s.get("/").wantText("900 messages are waiting").follow("./topic?").wantText("900 messages are waiting")
 }
 
 func TestEveryStuckKeyIsReachable(t *testing.T) {
