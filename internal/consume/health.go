@@ -55,7 +55,8 @@ func (t *topic) trouble(threshold int) Trouble {
 // client holds it, that one delivers. If none does, as when it was left exclusive by an earlier
 // version of the service, nobody ever will.
 func (t *topic) noteAdmission(r passResult) {
-	if now := time.Now(); r.exclusive && errors.Is(r.err, errs.ErrLeaseRequired) {
+	if r.exclusive && errors.Is(r.err, errs.ErrLeaseRequired) {
+		now := time.Now()
 		t.shutOutSince.CompareAndSwap(nil, &now)
 	} else {
 		t.shutOutSince.Store(nil)

@@ -88,17 +88,25 @@ func (d *Delivery) conclude(ctx context.Context, stored bool) Result {
 	if result.Ending, result.LeastWait = Working, d.verdicts.LeastWait; d.verdicts.BackOff || !stored && d.lastErr != nil {
 		result.Ending = DestinationFailed
 	}
-	switch signs := d.verdicts.Signs(); {
-	case d.verdicts.Delivered() > 0:
+	if d.verdicts.Delivered() > 0 {
 		d.Topic.Outage.Delivered()
-	case signs.Failed && d.lastErr != nil && ctx.Err() == nil: // A caller that gave up says nothing of the destination.
-		failure := diagnosis.Failure{Whole: signs.Whole, Detached: signs.Detached, Err: d.lastErr}
-		if stored { // Otherwise the same messages will fail for the first time again.
-			failure.Firsts, failure.Deaths = signs.Firsts, result.Dead
-		}
-		d.Topic.Outage.Failed(failure, d.Batch.OutageRecord(), time.Now())
+	} else if d.lastErr != nil && ctx.Err() == nil { // A caller that gave up says nothing of the destination.
+		d.noteFailure(stored, result.Dead)
 	}
 	return result
+}
+
+// noteFailure tells the topic's tracker of a batch that had an error, and delivered nothing.
+func (d *Delivery) noteFailure(stored bool, deaths int) {
+	signs := d.verdicts.Signs()
+	if !signs.Failed {
+		return
+	}
+	failure := diagnosis.Failure{Whole: signs.Whole, Detached: signs.Detached, Err: d.lastErr}
+	if stored { // Otherwise the same messages will fail for the first time again.
+		failure.Firsts, failure.Deaths = signs.Firsts, deaths
+	}
+	d.Topic.Outage.Failed(failure, d.Batch.OutageRecord(), time.Now())
 }
 
 // fate is Untouched for a row that the rules were never given.
