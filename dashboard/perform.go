@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/triage"
 )
 
 const (
@@ -139,10 +140,10 @@ func (h *Handler) noteBefore(ctx context.Context, name string, asked target) not
 		return noteWasRunning
 	case stats.Paused && name == "pause":
 		return noteWasPaused
-	case !isUnknown(stats, reading{}): // Then a pause, which may be urgent, need not wait for the list of all topics.
+	case !triage.IsUnknown(stats, nil): // Then a pause, which may be urgent, need not wait for the list of all topics.
 		return ""
 	}
-	if all, err := h.sampler.read(ctx); err == nil && isUnknown(stats, all) {
+	if all, err := h.sampler.read(ctx); err == nil && triage.IsUnknown(stats, all.topics) {
 		return noteUnknown
 	}
 	return ""

@@ -2,9 +2,9 @@ package dashboard
 
 import (
 	"net/http"
-	"slices"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/triage"
 )
 
 const keysPerPage = 50
@@ -46,21 +46,13 @@ func (h *Handler) serveTopic(w http.ResponseWriter, r *http.Request) error {
 	}
 	page := topicPage{
 		keysPage: keysPage{frame: h.frame(r, stats.Topic, "overview", stats), Stats: stats, Keys: stats.StuckKeys},
-		Unknown:  isUnknown(stats, all), Charts: charts(all.history, oneTopic(stats.Topic)),
+		Unknown:  triage.IsUnknown(stats, all.topics), Charts: charts(all.history, oneTopic(stats.Topic)),
 	}
 	page.Live = true
 	for _, found := range stats.Findings {
 		page.Findings = append(page.Findings, page.finding(stats.Topic, found))
 	}
 	return render(w, http.StatusOK, "topic", page)
-}
-
-// isUnknown reports whether a topic has no message, setting or consumer of its own. A topic
-// needs no declaration, so every name has statistics, but only a known one is in the list of all.
-// That list can be some seconds old, so the topic's own counts are asked too.
-func isUnknown(t pgoutbox.TopicStats, all reading) bool {
-	return sum(t.Ready, t.Delayed, t.Retrying, t.HeldBack, t.Dead).N == 0 && !t.Paused && !t.Exclusive &&
-		!slices.ContainsFunc(all.topics, func(listed pgoutbox.TopicStats) bool { return listed.Topic == t.Topic })
 }
 
 func (h *Handler) serveStuckKeys(w http.ResponseWriter, r *http.Request) error {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/triage"
 )
 
 // lookUp reads a topic before a change. Topics need no declaration, so one that nothing is
@@ -24,10 +25,7 @@ func (op *operator) lookUp(ctx context.Context, topic string) (_ pgoutbox.TopicS
 // warnOfUnknown warns of each of the topics that nothing is known of, and counts them.
 func (op *operator) warnOfUnknown(ctx context.Context, topics []pgoutbox.TopicStats) (unknown int, err error) {
 	// Reading every topic takes far longer than reading one, so it is done only when in doubt.
-	doubtful := slices.DeleteFunc(slices.Clone(topics), func(t pgoutbox.TopicStats) bool {
-		return t.Paused || t.Exclusive || t.Ready.N+t.Delayed.N+t.Retrying.N+t.HeldBack.N+t.Dead.N > 0
-	})
-	if len(doubtful) == 0 {
+	if !slices.ContainsFunc(topics, func(t pgoutbox.TopicStats) bool { return triage.IsUnknown(t, nil) }) {
 		return 0, nil
 	}
 	all, err := op.client.Stats(ctx)
@@ -38,8 +36,8 @@ func (op *operator) warnOfUnknown(ctx context.Context, topics []pgoutbox.TopicSt
 	for i, t := range all {
 		names[i] = t.Topic
 	}
-	for _, t := range doubtful {
-		if !slices.Contains(names, t.Topic) {
+	for _, t := range topics {
+		if triage.IsUnknown(t, all) {
 			op.note(describeUnknown(t, names))
 			unknown++
 		}

@@ -89,3 +89,13 @@ func heldUp(t pgoutbox.TopicStats) int64 {
 		return t.Ready.N + t.Retrying.N + t.HeldBack.N + t.Dead.N
 	}
 }
+
+// IsUnknown reports whether a topic has no message, setting or consumer of its own, as when its name is
+// mistyped. A topic needs no declaration, so every name has statistics, but only a known one is in the
+// list of all. That list may be some seconds old, so the topic's own counts are asked too.
+//
+// Reading every topic takes far longer than reading one. With a nil list it says whether that is needed.
+func IsUnknown(t pgoutbox.TopicStats, all []pgoutbox.TopicStats) bool {
+	return t.Ready.N+t.Delayed.N+t.Retrying.N+t.HeldBack.N+t.Dead.N == 0 && !t.Paused && !t.Exclusive &&
+		!slices.ContainsFunc(all, func(listed pgoutbox.TopicStats) bool { return listed.Topic == t.Topic })
+}
