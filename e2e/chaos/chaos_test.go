@@ -15,7 +15,7 @@ import (
 var (
 	full   = flag.Bool("full", false, "run TestFullRun, which takes several minutes")
 	seed   = flag.Uint64("seed", 0, "seed of the schedule; by default 1 for the short run, and random for the full run")
-	update = flag.Bool("update", false, "write the table of a full run that passes into docs/reliability.md")
+	update = flag.Bool("update", false, "write the table of a full run that passes into docs/contributing/fault-tests.md")
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
@@ -34,12 +34,12 @@ func TestFullRun(t *testing.T) {
 	table := outcome.table()
 	fmt.Print(table)
 	if *update && !t.Failed() {
-		if err := rewriteTable(reliabilityPage(t), table); err != nil {
+		if err := rewriteTable(faultTestsPage(t), table); err != nil {
 			t.Fatal(err)
 		}
 	}
 }
 
-func reliabilityPage(t *testing.T) string {
-	return filepath.Join(clitest.Root(t), "docs", "reliability.md")
+func faultTestsPage(t *testing.T) string {
+	return filepath.Join(clitest.Root(t), "docs", "contributing", "fault-tests.md")
 }

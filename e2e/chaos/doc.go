@@ -1,4 +1,4 @@
 // Package chaos tests the outbox's guarantees under a seeded schedule of
 // faults, and tests that its checker notices a sabotaged outbox.
-// See docs/reliability.md.
+// See docs/contributing/fault-tests.md.
 package chaos

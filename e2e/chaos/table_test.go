@@ -144,7 +144,7 @@ func rewriteTable(path, table string) error {
 }
 
 func TestRewritingTheTableKeepsTheRestOfThePage(t *testing.T) {
-	page, err := os.ReadFile(reliabilityPage(t))
+	page, err := os.ReadFile(faultTestsPage(t))
 	if err != nil {
 		t.Fatal(err)
 	}
