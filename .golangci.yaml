@@ -45,7 +45,7 @@ linters:
             - { pkg: github.com/redis, desc: broker clients belong in destinations/ }
             - { pkg: go.opentelemetry.io, desc: OpenTelemetry belongs in outboxotel/ }
             - { pkg: github.com/prometheus, desc: metrics belong in the command }
-        # The rest keep imports running one way. docs/architecture.md has the picture.
+        # The rest keep imports running one way. docs/contributing/architecture.md has the picture.
         library:
           files:
             - "${config-path}/**"
