@@ -52,8 +52,3 @@ type DedupFilter struct {
 func (c *Client) EraseDedupKeys(ctx context.Context, f DedupFilter) (int64, error) {
 	return c.operator.EraseDedupKeys(ctx, operate.DedupFilter(f))
 }
-
-// CountDedupKeys returns how many dedup keys [Client.EraseDedupKeys] would take.
-func (c *Client) CountDedupKeys(ctx context.Context, f DedupFilter) (int64, error) {
-	return c.operator.CountDedupKeys(ctx, operate.DedupFilter(f))
-}

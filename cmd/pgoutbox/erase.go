@@ -8,6 +8,8 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/terminal"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/operate"
 )
 
 func newEraseCommand(g *globals) *cobra.Command {
@@ -73,7 +75,10 @@ func (op *operator) eraseMessages(ctx context.Context, filter pgoutbox.FindFilte
 func (op *operator) eraseDedupKeys(ctx context.Context, filter pgoutbox.DedupFilter) error {
 	return op.runBulk(ctx, bulk{
 		verb: "Erase", past: "Erased", noun: "dedup key", topic: filter.Topic, warning: "A repeat of such a message will then be added.",
-		count: func(ctx context.Context) (int64, error) { return op.client.CountDedupKeys(ctx, filter) },
+		count: func(ctx context.Context) (int64, error) {
+			schema, _ := dbwrap.NewSchema(op.globals.schema) // The client has checked the name.
+			return operate.CountDedupKeys(ctx, dbwrap.New(op.pool, schema), operate.DedupFilter(filter))
+		},
 		apply: func(ctx context.Context) (int64, error) { return op.client.EraseDedupKeys(ctx, filter) },
 	})
 }

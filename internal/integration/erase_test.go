@@ -12,7 +12,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/lane"
+	"github.com/pgoutbox/pgoutbox/internal/operate"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -275,6 +277,7 @@ func TestEraseDedupKeysByKeyOrPrefix(t *testing.T) {
 	f.add("b", repeat)
 	equal(t, "pending", f.pending(), 0)
 
+	schema, _ := dbwrap.NewSchema(f.schema)
 	for _, c := range []struct {
 		filter pgoutbox.DedupFilter
 		want   int64
@@ -283,7 +286,7 @@ func TestEraseDedupKeysByKeyOrPrefix(t *testing.T) {
 		{pgoutbox.DedupFilter{Topic: "b", Prefix: "cus_2/"}, 1199},
 		{pgoutbox.DedupFilter{Prefix: "cus_2/"}, 2 * 1199},
 	} {
-		counted, err := f.CountDedupKeys(f.ctx, c.filter)
+		counted, err := operate.CountDedupKeys(f.ctx, dbwrap.New(f.pool, schema), operate.DedupFilter(c.filter))
 		erased, err2 := f.EraseDedupKeys(f.ctx, c.filter)
 		noError(t, errors.Join(err, err2))
 		equal(t, fmt.Sprint(c.filter), [2]int64{counted, erased}, [2]int64{c.want, c.want})

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pgoutbox/pgoutbox/internal/dbsqlc"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 	"github.com/pgoutbox/pgoutbox/internal/support/progress"
@@ -29,25 +30,26 @@ func (f DedupFilter) check() error {
 	return cmp.Or(topicErr, checkKey("DedupFilter.Key", f.Key), checkKey("DedupFilter.Prefix", f.Prefix))
 }
 
-// CountDedupKeys returns how many dedup keys match.
-func (o *Operator) CountDedupKeys(ctx context.Context, f DedupFilter) (int64, error) {
-	return o.scanDedupKeys(ctx, f, "count", dbsqlc.ScanDedupKeysParams{})
+// CountDedupKeys returns how many dedup keys match. Only the command needs that, to ask
+// before it erases them, so the public API has no such method.
+func CountDedupKeys(ctx context.Context, db *dbwrap.DB, f DedupFilter) (int64, error) {
+	return scanDedupKeys(ctx, db, f, "count", dbsqlc.ScanDedupKeysParams{})
 }
 
 // EraseDedupKeys deletes the dedup keys that match, and says how many.
 func (o *Operator) EraseDedupKeys(ctx context.Context, f DedupFilter) (int64, error) {
-	return o.scanDedupKeys(ctx, f, "erase", dbsqlc.ScanDedupKeysParams{Erase: true})
+	return scanDedupKeys(ctx, o.DB, f, "erase", dbsqlc.ScanDedupKeysParams{Erase: true})
 }
 
 // scanDedupKeys reads the keys in pages. A topic's matches lie together, so it skips the rest of each topic.
-func (o *Operator) scanDedupKeys(ctx context.Context, f DedupFilter, verb string, p dbsqlc.ScanDedupKeysParams) (total int64, err error) {
+func scanDedupKeys(ctx context.Context, db *dbwrap.DB, f DedupFilter, verb string, p dbsqlc.ScanDedupKeysParams) (total int64, err error) {
 	if err := f.check(); err != nil {
 		return 0, err
 	}
 	p.Topic, p.Prefix, p.Exact, p.PageRows = f.Topic, f.Key+f.Prefix, f.Key != "", pageSize
 	p.FromTopic, p.FromKey = f.Topic, p.Prefix
 	for tries := 1; ; {
-		page, err := o.DB.ScanDedupKeys(ctx, p)
+		page, err := db.ScanDedupKeys(ctx, p)
 		if err != nil {
 			return total, fmt.Errorf("pgoutbox: %s dedup keys: %w", verb, err)
 		}

@@ -1,7 +1,8 @@
 // Package operate is what an operator can see and do: statistics, a look at
 // pending messages, pausing and purging, dead letters, replay from the archive,
 // and finding and erasing messages. The command and the dashboard reach it through the
-// root package, whose methods of the same names document what each does.
+// root package, whose methods of the same names document what each does. The one
+// exception is [CountDedupKeys].
 //
 // # Invariants
 //
