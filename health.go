@@ -62,7 +62,7 @@ func (c *Client) Health() Health {
 		Maintenance: c.maintainer.Health.Err(threshold),
 		Listener:    c.wakeUps.ListenerErr(threshold),
 	}
-	if c.life.Stage() == lifecycle.Open && c.life.Background.Err() != nil {
+	if c.life.Stage() == lifecycle.Open && c.life.BackgroundStopped() {
 		h.Heartbeat, h.Maintenance = errContextEnded, errContextEnded
 	}
 	troubles, err := c.consumer.Health(threshold)

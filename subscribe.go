@@ -29,12 +29,9 @@ import (
 // [Client.Health] shows those that persist. An exclusive subscription also ends,
 // with ErrClosed, when the context given to [New] does.
 func (c *Client) Subscribe(ctx context.Context, topic string, opts ...SubscribeOpt) error {
-	options, err := subscribeOptions(opts)
+	options, err := topicOptions(opts)
 	if err != nil {
 		return err
-	}
-	if options.Except != nil {
-		return errs.Option("WithExcept", "it is for SubscribePattern only")
 	}
 	return c.consumer.Subscribe(ctx, topic, options)
 }
@@ -81,6 +78,15 @@ func (c *Client) SubscribePattern(ctx context.Context, pattern string, flusher F
 	return c.consumer.SubscribePattern(ctx, parsed, flush, options)
 }
 
+// topicOptions is subscribeOptions for a subscription to one topic.
+func topicOptions(opts []SubscribeOpt) (consume.SubscribeOptions, error) {
+	options, err := subscribeOptions(opts)
+	if err == nil && options.Except != nil {
+		err = errs.Option("WithExcept", "it is for SubscribePattern only")
+	}
+	return options, err
+}
+
 func subscribeOptions(opts []SubscribeOpt) (consume.SubscribeOptions, error) {
 	config := subscribeConfig{options: consume.SubscribeOptions{PollInterval: 5 * time.Second, Workers: 1}}
 	if err := apply(&config, opts); err != nil {
@@ -94,7 +100,7 @@ func subscribeOptions(opts []SubscribeOpt) (consume.SubscribeOptions, error) {
 	return config.options, err
 }
 
-// SubscribeOpt configures [Client.Subscribe] and [Client.SubscribePattern].
+// SubscribeOpt configures [Client.Run], [Client.Subscribe] and [Client.SubscribePattern].
 type SubscribeOpt func(*subscribeConfig) error
 
 type subscribeConfig struct {

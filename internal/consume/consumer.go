@@ -62,12 +62,14 @@ type Consumer struct {
 	topics map[string]*topic
 	// patterns has the presence that all subscriptions to one pattern share.
 	patterns map[pattern.Pattern]*presence
+	roster   roster
 }
 
 // New returns a consumer with no flushers. It starts nothing until it is used.
 func New(config Config) *Consumer {
 	c := &Consumer{
 		Config: config, topics: map[string]*topic{}, patterns: map[pattern.Pattern]*presence{},
+		roster:    newRoster(),
 		saving:    make(chan struct{}, 1),
 		scheduler: scheduler{plain: map[string][]*subscription{}},
 		poller:    poller{census: config.Census, log: config.Log, findsDelayed: !config.WakeUps.Enabled()},
@@ -83,7 +85,10 @@ func (c *Consumer) SetFlusher(name string, flusher delivery.Flusher) {
 	if c.topics[name] == nil {
 		c.topics[name] = c.newTopic(name)
 	}
-	c.topics[name].flusher.Store(&flusher)
+	if c.topics[name].flusher.Store(&flusher); flusher == nil {
+		c.roster.stopRun(name)
+	}
+	c.roster.announce()
 	c.mu.Unlock()
 	c.scheduler.flusherChanged(name, flusher != nil)
 }

@@ -13,6 +13,7 @@
 //	places.go        which topic gets a place that a detached call has left
 //	worker.go        making the passes, and taking in how they went
 //	subscription.go  a subscription's start and end
+//	run.go           a subscription for every topic that has a flusher
 //	pattern.go       which topics are a pattern's, and forgetting the idle ones
 //	settings.go      saving a subscription's ttl and archive for each of its topics
 //	poller.go        one round trip that looks for work for all idle plain subscriptions

@@ -193,7 +193,7 @@ func (c *Consumer) request(t *topic, order passOrder, plan rules.Plan, scope *pa
 	}
 	// Probation needs a policy to charge attempts under. And a client whose
 	// background work has stopped has no session whose crash would be noticed.
-	if c.policy(t, order.policy) != nil && c.Life.Background.Err() == nil {
+	if c.policy(t, order.policy) != nil && !c.Life.BackgroundStopped() {
 		request.ProbationRows = 1
 	}
 	return request

@@ -162,7 +162,7 @@ func (c *Consumer) register(ctx context.Context, order passOrder) {
 	}
 	p.registering.Lock()
 	defer p.registering.Unlock()
-	if p.registered || c.Life.Background.Err() != nil {
+	if p.registered || c.Life.BackgroundStopped() {
 		return
 	}
 	err := p.record.save(ctx)

@@ -48,7 +48,7 @@ func (c *Consumer) enterPass(ctx context.Context, order passOrder, hung bool) (*
 		// Once the session has lapsed, other clients take its messages. But a client
 		// whose background work was stopped ends it cleanly, and may go on flushing.
 		s.unlinks = append(s.unlinks, context.AfterFunc(s.term, func() {
-			if c.Life.Background.Err() == nil {
+			if !c.Life.BackgroundStopped() {
 				s.cancel(errLapsed)
 			}
 		}))

@@ -64,6 +64,11 @@ type subscription struct {
 
 // Subscribe keeps the topic drained until ctx ends, it is stopped or the client is closed.
 func (c *Consumer) Subscribe(ctx context.Context, name string, opts SubscribeOptions) error {
+	defer c.takeFromRun(ctx, name)()
+	return c.subscribe(ctx, name, opts)
+}
+
+func (c *Consumer) subscribe(ctx context.Context, name string, opts SubscribeOptions) error {
 	t, err := c.admit(name)
 	if err != nil {
 		return err

@@ -37,6 +37,7 @@ type Life struct {
 	// Background ends when the background work must stop: once Close has seen
 	// the last call out, or sooner if the context given to [New] ends. The
 	// second leaves the stage as it is, and such a client can still add and flush.
+	// To ask whether it has ended, use [Life.BackgroundStopped].
 	Background context.Context
 	// Closing and Aborting end when the stage of that name is reached. They let
 	// a goroutine wait for a stage, as it would for any context.
@@ -44,11 +45,17 @@ type Life struct {
 
 	stopBackground, enterClosing, enterAborting context.CancelFunc
 
+	// given is the context given to New, and unwatch stops waiting for its end.
+	given   context.Context
+	unwatch func() bool
+
 	calls      sync.WaitGroup
 	background sync.WaitGroup
 
 	mu    sync.RWMutex
 	stage Stage
+	// keeps counts the calls of KeepBackground that have not been undone.
+	keeps int
 	pins  int
 	// unpinned is signalled when pins falls to 0.
 	unpinned sync.Cond
@@ -56,12 +63,45 @@ type Life struct {
 
 // New returns a life that is [Open]. Its background work stops when ctx ends.
 func New(ctx context.Context) *Life {
-	l := &Life{}
+	l := &Life{given: ctx}
 	l.unpinned.L = &l.mu
-	l.Background, l.stopBackground = context.WithCancel(ctx)
+	l.Background, l.stopBackground = context.WithCancel(context.WithoutCancel(ctx))
 	l.Closing, l.enterClosing = context.WithCancel(context.Background())
 	l.Aborting, l.enterAborting = context.WithCancel(context.Background())
+	l.unwatch = context.AfterFunc(ctx, func() { l.BackgroundStopped() })
 	return l
+}
+
+// BackgroundStopped reports whether [Life.Background] has ended. That follows the context
+// given to New after a moment, so this first ends it if it is due to end.
+func (l *Life) BackgroundStopped() bool {
+	if l.given.Err() != nil {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.followGiven()
+	}
+	return l.Background.Err() != nil
+}
+
+// followGiven needs mu.
+func (l *Life) followGiven() {
+	if l.keeps == 0 && l.given.Err() != nil {
+		l.stopBackground()
+	}
+}
+
+// KeepBackground has the background work outlast the context given to New, until undo is
+// called. It does not hold up Close, and does not bring back work that has stopped.
+func (l *Life) KeepBackground() (undo func()) {
+	keep := func(change int) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.followGiven()
+		l.keeps += change
+		l.followGiven()
+	}
+	keep(1)
+	return func() { keep(-1) }
 }
 
 // Stage returns the present stage.
@@ -97,7 +137,7 @@ func (l *Life) Leave() { l.calls.Done() }
 func (l *Life) Pin() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.Background.Err() != nil {
+	if l.followGiven(); l.Background.Err() != nil {
 		return false
 	}
 	l.pins++
@@ -140,6 +180,7 @@ func (l *Life) Close(ctx context.Context, last func(context.Context)) error {
 	go func() {
 		defer close(stopped)
 		l.calls.Wait()
+		l.unwatch()
 		l.stopBackground()
 		l.background.Wait()
 	}()
