@@ -3,6 +3,7 @@ package pgoutbox
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -31,6 +32,7 @@ type config struct {
 	schema      *dbwrap.Schema
 	autoMigrate bool
 	log         zerolog.Logger
+	slog        *slog.Logger // where log leads, if WithSlog set it
 	workerPool  *pgxpool.Pool
 	pubSub      PubSub
 	observer    Observer
@@ -102,13 +104,6 @@ func WithSchema(name string) OutboxOpt {
 		c.schema = schema
 		return nil
 	}
-}
-
-// WithLogger sets where the client logs. By default it logs nothing, so set this
-// in any service that consumes: [Client.Subscribe] does not return the errors that
-// it retries, and the log is where you see them. Payloads are never logged.
-func WithLogger(log zerolog.Logger) OutboxOpt {
-	return func(c *config) error { c.log = log; return nil }
 }
 
 // WithWorkerPool gives everything but adding a pool of its own. By default it

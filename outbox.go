@@ -68,7 +68,8 @@ var errNilPool = errors.New("pgoutbox: the pool is nil")
 //
 // The client's background work, which keeps its leases and removes old messages,
 // runs until ctx ends or [Client.Close] is called. So pass a context that lasts as
-// long as your service, not one with a timeout for starting up.
+// long as your service, not one with a timeout for starting up. While [Client.Run]
+// is running, the work goes on even after ctx has ended.
 //
 // Besides the pool, a client that consumes or expires messages opens one
 // connection of its own, so that a full pool cannot cost it a lease.
@@ -99,6 +100,9 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) (*Client, e
 func (c *Client) assemble(producerDB, db *dbwrap.DB, setup *schema.Setup) {
 	config, log, observer := &c.config, c.config.log, engineObserver{c.config.observer}
 
+	if pubSub, ok := config.pubSub.(*pgPubSub); ok {
+		pubSub.clientLog.SetTarget(config.slog)
+	}
 	c.wakeUps = notify.NewRouter(db, log, transportOf(config.pubSub))
 	c.session = session.New(session.Config{
 		DB: db, Log: log, Lifetime: config.leaseDuration, Maintains: config.maintains, DefaultTTL: config.defaultTTL,

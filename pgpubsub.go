@@ -11,6 +11,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/notify"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
+	"github.com/pgoutbox/pgoutbox/internal/support/toslog"
 )
 
 // NewPGPubSub returns a [PubSub] on PostgreSQL's LISTEN and NOTIFY, for
@@ -29,7 +30,8 @@ import (
 // pass each call on with its context. That costs one more round trip per add. With
 // any other wrapper, or a database/sql transaction, an add needs a [Notifier].
 func NewPGPubSub(ctx context.Context, pool *pgxpool.Pool, opts ...PGPubSubOpt) (PubSub, error) {
-	p := &pgPubSub{config: notify.PostgresConfig{Pool: pool, Channel: notify.DefaultChannel, Log: zerolog.Nop()}}
+	p := &pgPubSub{}
+	p.config = notify.PostgresConfig{Pool: pool, Channel: notify.DefaultChannel, Log: zerolog.New(&p.clientLog)}
 	if err := apply(p, opts); err != nil {
 		return nil, err
 	}
@@ -43,6 +45,8 @@ func NewPGPubSub(ctx context.Context, pool *pgxpool.Pool, opts ...PGPubSubOpt) (
 type pgPubSub struct {
 	config   notify.PostgresConfig
 	postgres *notify.Postgres
+	// clientLog leads nowhere, until a client that has WithSlog is given this PubSub.
+	clientLog toslog.Writer
 }
 
 func (p *pgPubSub) Pub(ctx context.Context, topic string, payload []byte) error {
@@ -87,9 +91,9 @@ func WithNotifyChannel(name string) PGPubSubOpt {
 	}
 }
 
-// WithNotifyLogger sets where the PubSub logs. By default it logs nothing, even if
-// the client has a logger. Set it to learn of a lost connection, or of a pooler
-// that swallows the wake-ups.
+// WithNotifyLogger sets where the PubSub logs. By default it logs to the [WithSlog] of
+// the first client that has one, and otherwise nowhere. So set it beside [WithLogger], to
+// learn of a lost connection, or of a pooler that swallows the wake-ups.
 func WithNotifyLogger(log zerolog.Logger) PGPubSubOpt {
 	return func(p *pgPubSub) error { p.config.Log = log; return nil }
 }

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"strings"
 
@@ -18,6 +19,8 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/support/access"
+	"github.com/pgoutbox/pgoutbox/internal/support/errs"
+	"github.com/pgoutbox/pgoutbox/internal/support/toslog"
 )
 
 // Option configures [New].
@@ -63,6 +66,17 @@ func WithName(name string) Option {
 // even if it failed part of the way, and each other failure. The default is silent.
 func WithLogger(logger zerolog.Logger) Option {
 	return func(h *Handler) error { h.log = logger; return nil }
+}
+
+// WithSlog is [WithLogger] for a log/slog logger.
+func WithSlog(logger *slog.Logger) Option {
+	return func(h *Handler) error {
+		h.log = toslog.Logger(logger)
+		if logger == nil {
+			return errs.Option("WithSlog", "the value is nil")
+		}
+		return nil
+	}
 }
 
 // Handler serves the dashboard of one client.

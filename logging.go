@@ -1,0 +1,27 @@
+package pgoutbox
+
+import (
+	"log/slog"
+
+	"github.com/rs/zerolog"
+
+	"github.com/pgoutbox/pgoutbox/internal/support/toslog"
+)
+
+// WithSlog sets where the client logs. By default it logs nothing, so set this or
+// [WithLogger] in any service that consumes: [Client.Run] and [Client.Subscribe] do not
+// return the errors that they retry, and the log is where you see them. Payloads are never logged.
+//
+// The client's [NewPGPubSub] logs there too, unless it was given [WithNotifyLogger].
+func WithSlog(log *slog.Logger) OutboxOpt {
+	return func(c *config) error {
+		c.log, c.slog = toslog.Logger(log), log
+		return notNil("WithSlog", log != nil)
+	}
+}
+
+// WithLogger is [WithSlog] for a zerolog logger, which has only the client's own lines.
+// For those of [NewPGPubSub], use [WithNotifyLogger]. If both options are given, the later counts.
+func WithLogger(log zerolog.Logger) OutboxOpt {
+	return func(c *config) error { c.log, c.slog = log, nil; return nil }
+}
