@@ -43,16 +43,6 @@ func (c *Client) AddMessagesSQL(ctx context.Context, tx SQLTx, topic string, msg
 	return c.add(ctx, dbwrap.FromSQL(tx), topic, msgs, opts)
 }
 
-// ContextWithTx returns a context that carries tx, for [Client.AddFromContext].
-// Use it where one layer of your code begins the transaction and another, which
-// does not know of it, adds the messages.
-func ContextWithTx(ctx context.Context, tx pgx.Tx) context.Context { return dbwrap.WithTx(ctx, tx) }
-
-// ContextWithSQLTx is [ContextWithTx] for a database/sql transaction.
-func ContextWithSQLTx(ctx context.Context, tx SQLTx) context.Context {
-	return dbwrap.WithTx(ctx, dbwrap.FromSQL(tx))
-}
-
 // AddFromContext is [Client.AddMessages] in the transaction that ctx carries.
 // That is one put there by [ContextWithTx], [ContextWithSQLTx] or [Client.HandleOnce],
 // or in a flusher the flush's own. With none it returns [ErrNoTransaction].

@@ -17,7 +17,7 @@ import (
 // [Unavailable]. After Unavailable, no more of that topic's messages in the batch are tried. On a topic with no retry
 // policy, a failed message is retried under the zero [RetryPolicy].
 //
-// The context given to fn carries the flush's transaction, for
+// The context given to fn carries the flush's transaction, for [TxFromContext] and
 // [Client.AddFromContext]. If fn uses it and a message fails, the writes for the
 // whole batch are rolled back, and fn is called again for the others. A flush that
 // is only cut short, as by its timeout, keeps the calls that it made and their writes.
