@@ -17,14 +17,6 @@ import (
 //go:embed added.sql
 var addedQuery string
 
-// Option configures [Added] and [AddedSQL].
-type Option func(*config)
-
-type config struct{ schema string }
-
-// WithSchema names the outbox's schema, if it is not "outbox".
-func WithSchema(name string) Option { return func(c *config) { c.schema = name } }
-
 // Added returns the messages that the open transaction tx has added to topic, in order, delayed ones included.
 // It reads the tables, so it sees what hooks, dedup keys and triggers did, and nothing from other transactions.
 func Added(t testing.TB, tx pgx.Tx, topic string, opts ...Option) []*pgoutbox.Message {
@@ -40,15 +32,7 @@ func AddedSQL(t testing.TB, tx pgoutbox.SQLTx, topic string, opts ...Option) []*
 
 func added(t testing.TB, tx dbsqlc.DBTX, topic string, opts []Option) []*pgoutbox.Message {
 	t.Helper()
-	c := config{schema: "outbox"}
-	for _, apply := range opts {
-		apply(&c)
-	}
-	schema, ok := dbwrap.NewSchema(c.schema)
-	if !ok {
-		t.Fatalf("outboxtest: WithSchema: invalid schema name %q", c.schema)
-	}
-
+	schema := schemaOf(t, opts)
 	ctx, cancel := operationContext()
 	defer cancel()
 	var rows []struct {
@@ -62,7 +46,7 @@ func added(t testing.TB, tx dbsqlc.DBTX, topic string, opts []Option) []*pgoutbo
 		err = json.Unmarshal([]byte(encoded), &rows)
 	}
 	if err != nil {
-		t.Fatalf("outboxtest: read topic %q in schema %q: %v", topic, c.schema, err)
+		t.Fatalf("outboxtest: read topic %q in schema %q: %v", topic, schema.Name(), err)
 	}
 
 	var msgs []*pgoutbox.Message

@@ -11,10 +11,32 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 )
 
 // patience bounds every wait, so that a stuck helper fails its own test and not the whole run.
 const patience = time.Minute
+
+// Option configures [Added], [AddedSQL] and [MakeDue].
+type Option func(*config)
+
+type config struct{ schema string }
+
+// WithSchema names the outbox's schema, if it is not "outbox".
+func WithSchema(name string) Option { return func(c *config) { c.schema = name } }
+
+func schemaOf(t testing.TB, opts []Option) *dbwrap.Schema {
+	t.Helper()
+	c := config{schema: "outbox"}
+	for _, apply := range opts {
+		apply(&c)
+	}
+	schema, ok := dbwrap.NewSchema(c.schema)
+	if !ok {
+		t.Fatalf("outboxtest: WithSchema: invalid schema name %q", c.schema)
+	}
+	return schema
+}
 
 // operationContext is not derived from t.Context, which has already ended when a cleanup function runs.
 func operationContext() (context.Context, context.CancelFunc) {
@@ -22,7 +44,7 @@ func operationContext() (context.Context, context.CancelFunc) {
 }
 
 // Drain calls the topic's flusher until no message is ready, and returns what was delivered, in order. Messages that
-// are delayed or await a retry stay. A failed flush fails the test, and so does a drain of over a minute.
+// are delayed or await a retry stay, unless you call [MakeDue] first. A failed flush fails the test, and so does a drain of over a minute.
 // To test failures, call ProcessMessages.
 func Drain(t testing.TB, outbox pgoutbox.Outbox, topic string, opts ...pgoutbox.ProcessOpt) []*pgoutbox.Message {
 	t.Helper()
