@@ -51,7 +51,8 @@ CREATE TABLE outbox.troubles (
     failing_since timestamptz,
     failed_at     timestamptz, -- one of the latest failures
     last_error    text    NOT NULL DEFAULT '',
-    refusing      boolean NOT NULL DEFAULT false -- the failures have made several dead letters
+    refusing      boolean NOT NULL DEFAULT false, -- the failures have made several dead letters
+    no_policy     boolean NOT NULL DEFAULT false -- the same batch comes again and again, for want of a retry policy
 );
 
 -- When each paused topic was paused. A client of version 1 pauses and resumes without it.

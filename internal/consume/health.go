@@ -42,7 +42,9 @@ func (t *topic) trouble(threshold int) Trouble {
 	started, longErr := t.LongFlush()
 	switch {
 	case err != nil:
-		outage.Cause = err.Error()
+		if outage.Cause = err.Error(); outage.NoPolicy {
+			err = fmt.Errorf("the topic has no retry policy, so one bad message blocks it (see WithRetry): %w", err)
+		}
 		return Trouble{cmp.Or(longErr, err), diagnosis.OfOutage(outage)}
 	case longErr != nil:
 		return Trouble{longErr, diagnosis.OfLongFlush(started)}

@@ -49,6 +49,7 @@ func (c *Consumer) publishOutages(ctx context.Context, topics ...*topic) {
 			params.Ages = append(params.Ages, now.Sub(outage.Since))
 			params.LastErrors = append(params.LastErrors, c.DB.Storable(err.Error()))
 			params.Refusing = append(params.Refusing, outage.Refusing)
+			params.NoPolicy = append(params.NoPolicy, outage.NoPolicy)
 			params.Inherited = append(params.Inherited, outage.Inherited)
 		}
 	}

@@ -125,15 +125,17 @@ func (q *Queries) Place(ctx context.Context, arg PlaceParams) error {
 }
 
 const saveOutages = `-- name: SaveOutages :many
-INSERT INTO outbox.troubles AS t (topic, failing_since, failed_at, last_error, refusing)
-SELECT i.topic, least(old.failing_since, clock_timestamp() - i.age), clock_timestamp(), i.last_error, i.refusing OR old.refusing IS TRUE
+INSERT INTO outbox.troubles AS t (topic, failing_since, failed_at, last_error, refusing, no_policy)
+SELECT i.topic, least(old.failing_since, clock_timestamp() - i.age), clock_timestamp(), i.last_error, i.refusing OR old.refusing IS TRUE, i.no_policy
 FROM (SELECT unnest($1::text[]) COLLATE "C" AS topic, unnest($2::bigint[]) AS grace_lock, unnest($3::interval[]) AS age,
-             unnest($4::text[]) AS last_error, unnest($5::boolean[]) AS refusing, unnest($6::boolean[]) AS inherited) i
-LEFT JOIN outbox.troubles old ON old.topic = i.topic AND (i.inherited OR old.failed_at > clock_timestamp() - i.age - $7::interval)
+             unnest($4::text[]) AS last_error, unnest($5::boolean[]) AS refusing, unnest($6::boolean[]) AS inherited,
+             unnest($7::boolean[]) AS no_policy) i
+LEFT JOIN outbox.troubles old ON old.topic = i.topic AND (i.inherited OR old.failed_at > clock_timestamp() - i.age - $8::interval)
 WHERE pg_try_advisory_xact_lock(i.grace_lock)
 ORDER BY i.topic
 ON CONFLICT (topic) DO UPDATE SET
-    failing_since = excluded.failing_since, failed_at = excluded.failed_at, last_error = excluded.last_error, refusing = excluded.refusing
+    failing_since = excluded.failing_since, failed_at = excluded.failed_at, last_error = excluded.last_error, refusing = excluded.refusing,
+    no_policy = excluded.no_policy
 RETURNING t.topic
 `
 
@@ -144,6 +146,7 @@ type SaveOutagesParams struct {
 	LastErrors []string
 	Refusing   []bool
 	Inherited  []bool
+	NoPolicy   []bool
 	LongestGap time.Duration
 }
 
@@ -158,6 +161,7 @@ func (q *Queries) SaveOutages(ctx context.Context, arg SaveOutagesParams) ([]str
 		arg.LastErrors,
 		arg.Refusing,
 		arg.Inherited,
+		arg.NoPolicy,
 		arg.LongestGap,
 	)
 	if err != nil {

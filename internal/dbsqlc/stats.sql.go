@@ -449,6 +449,7 @@ const topicHistories = `-- name: TopicHistories :many
 SELECT n.topic::text AS topic, p.paused_at::timestamptz AS paused_at,
        x.failing_since::timestamptz AS failing_since, x.failed_at::timestamptz AS failed_at,
        coalesce(x.last_error, '')::text AS failing_with, coalesce(x.refusing, false)::boolean AS refusing,
+       coalesce(x.no_policy, false)::boolean AS no_policy,
        greatest((SELECT d.left_at FROM outbox.departures d WHERE NOT d.is_pattern AND d.name = n.topic),
                 (SELECT max(d.left_at) FROM outbox.departures d WHERE d.is_pattern AND n.topic LIKE d.name))::timestamptz AS left_at,
        -- With the topic as a range, only the index by topic has this order. Otherwise the planner may read every id.
@@ -467,6 +468,7 @@ type TopicHistoriesRow struct {
 	FailedAt     pgtype.Timestamptz
 	FailingWith  string
 	Refusing     bool
+	NoPolicy     bool
 	LeftAt       pgtype.Timestamptz
 	DeadSince    pgtype.Timestamptz
 	DeadWith     string
@@ -489,6 +491,7 @@ func (q *Queries) TopicHistories(ctx context.Context, topics []string) ([]TopicH
 			&i.FailedAt,
 			&i.FailingWith,
 			&i.Refusing,
+			&i.NoPolicy,
 			&i.LeftAt,
 			&i.DeadSince,
 			&i.DeadWith,

@@ -250,7 +250,7 @@ SELECT coalesce((SELECT e.value FROM outbox.current_epoch e), 0)::bigint AS epoc
             ORDER BY h.due_at LIMIT 1))::timestamptz[] AS dues
 FROM unnest($5::text[]) WITH ORDINALITY AS n (topic, i)
 LEFT JOIN LATERAL (SELECT name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation FROM outbox.topics y WHERE y.name = n.topic OFFSET 0) t ON true
-LEFT JOIN LATERAL (SELECT topic, grace_used, crashes, failing_since, failed_at, last_error, refusing FROM outbox.troubles y WHERE y.topic = n.topic OFFSET 0) x ON true
+LEFT JOIN LATERAL (SELECT topic, grace_used, crashes, failing_since, failed_at, last_error, refusing, no_policy FROM outbox.troubles y WHERE y.topic = n.topic OFFSET 0) x ON true
 ORDER BY n.i
 `
 

@@ -107,7 +107,7 @@ func (r *topicReading) setHistory(row dbsqlc.TopicHistoriesRow) {
 	r.noteDeparture(row.LeftAt.Time)
 	r.facts.PausedAt = row.PausedAt.Time
 	r.facts.Dead = diagnosis.Trouble{Count: r.Dead, Since: row.DeadSince.Time, Cause: row.DeadWith}
-	r.facts.Outage = diagnosis.Outage{Since: row.FailingSince.Time, Latest: row.FailedAt.Time, Cause: row.FailingWith, Refusing: row.Refusing}
+	r.facts.Outage = diagnosis.Outage{Since: row.FailingSince.Time, Latest: row.FailedAt.Time, Cause: row.FailingWith, Refusing: row.Refusing, NoPolicy: row.NoPolicy}
 }
 
 // diagnosed returns the finished statistics.

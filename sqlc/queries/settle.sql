@@ -61,15 +61,17 @@ WHERE t.topic = (SELECT x.topic FROM outbox.troubles x WHERE x.topic = @topic::t
 -- Records that the topics' destinations are failing, and returns those that it wrote. An outage
 -- keeps its first start, unless the record is left over from an earlier one. A claim that is using a
 -- topic's grace has its row locked and may want another, so that topic is left out, or the two could deadlock.
-INSERT INTO outbox.troubles AS t (topic, failing_since, failed_at, last_error, refusing)
-SELECT i.topic, least(old.failing_since, clock_timestamp() - i.age), clock_timestamp(), i.last_error, i.refusing OR old.refusing IS TRUE
+INSERT INTO outbox.troubles AS t (topic, failing_since, failed_at, last_error, refusing, no_policy)
+SELECT i.topic, least(old.failing_since, clock_timestamp() - i.age), clock_timestamp(), i.last_error, i.refusing OR old.refusing IS TRUE, i.no_policy
 FROM (SELECT unnest(@topics::text[]) COLLATE "C" AS topic, unnest(@grace_locks::bigint[]) AS grace_lock, unnest(@ages::interval[]) AS age,
-             unnest(@last_errors::text[]) AS last_error, unnest(@refusing::boolean[]) AS refusing, unnest(@inherited::boolean[]) AS inherited) i
+             unnest(@last_errors::text[]) AS last_error, unnest(@refusing::boolean[]) AS refusing, unnest(@inherited::boolean[]) AS inherited,
+             unnest(@no_policy::boolean[]) AS no_policy) i
 LEFT JOIN outbox.troubles old ON old.topic = i.topic AND (i.inherited OR old.failed_at > clock_timestamp() - i.age - @longest_gap::interval)
 WHERE pg_try_advisory_xact_lock(i.grace_lock)
 ORDER BY i.topic
 ON CONFLICT (topic) DO UPDATE SET
-    failing_since = excluded.failing_since, failed_at = excluded.failed_at, last_error = excluded.last_error, refusing = excluded.refusing
+    failing_since = excluded.failing_since, failed_at = excluded.failed_at, last_error = excluded.last_error, refusing = excluded.refusing,
+    no_policy = excluded.no_policy
 RETURNING t.topic;
 
 -- name: EndOutages :exec

@@ -170,6 +170,7 @@ ORDER BY s.started_at;
 SELECT n.topic::text AS topic, p.paused_at::timestamptz AS paused_at,
        x.failing_since::timestamptz AS failing_since, x.failed_at::timestamptz AS failed_at,
        coalesce(x.last_error, '')::text AS failing_with, coalesce(x.refusing, false)::boolean AS refusing,
+       coalesce(x.no_policy, false)::boolean AS no_policy,
        greatest((SELECT d.left_at FROM outbox.departures d WHERE NOT d.is_pattern AND d.name = n.topic),
                 (SELECT max(d.left_at) FROM outbox.departures d WHERE d.is_pattern AND n.topic LIKE d.name))::timestamptz AS left_at,
        -- With the topic as a range, only the index by topic has this order. Otherwise the planner may read every id.

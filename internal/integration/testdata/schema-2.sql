@@ -525,7 +525,8 @@ CREATE TABLE outbox.troubles (
     failing_since timestamp with time zone,
     failed_at timestamp with time zone,
     last_error text DEFAULT ''::text NOT NULL,
-    refusing boolean DEFAULT false NOT NULL
+    refusing boolean DEFAULT false NOT NULL,
+    no_policy boolean DEFAULT false NOT NULL
 );
 CREATE TABLE outbox.waiting (
     id bigint NOT NULL,
@@ -543,39 +544,39 @@ CREATE TABLE outbox.waiting (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false', toast.vacuum_truncate='false');
-INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-31 07:44:32.300597+00', '2026-12-31 07:44:32.304515+00', '01a2cb0e-c42a-7563-b730-4f47574da18a', 0, 'events', '', NULL, '\x6172636869766564');
-INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key, alive_until, detached_at) VALUES (2, 1, 1, '2026-12-31 07:44:32.490227+00', 32, 'events', 'stuck', NULL, '2026-12-31 07:44:32.490425+00');
-INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 2974458996793105323, 1, NULL, 1000, '', NULL);
-INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-31 07:44:32.471581+00');
-INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-31 07:44:32.270326+00', '2026-12-31 07:44:32.295553+00', '01a2cb0e-c40d-703f-968f-e328e3c6877b', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
-INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-31 07:44:32.300335+00');
-INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'events', '2026-12-31 07:44:32.314198+00');
-INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'orders', '2026-12-31 07:44:32.396724+00');
-INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (true, 'tenant.%', '2026-12-31 07:44:32.491426+00');
-INSERT INTO outbox.epoch (only_row, value) VALUES (true, 413309475025981925);
-INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-07 07:44:32.304895+00');
-INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-31 07:44:32.309472+00');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-31 07:44:32.308811+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-31 07:44:32.308821+00', NULL, '01a2cb0e-c431-77df-9278-06f67dfb47cb', 3, 'events', '', NULL, '\x757267656e74');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-31 07:44:32.312477+00', NULL, '01a2cb0e-c438-7061-9626-e4a72225e20c', 0, 'ledger', '', NULL, '\x6669727374');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-31 07:44:32.312491+00', NULL, '01a2cb0e-c438-7063-813b-a3bb4044dba6', 0, 'ledger', '', NULL, '\x7365636f6e64');
-INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-31 07:44:32.317029+00', NULL, '01a2cb0e-c43c-7a39-9ce5-7dad173295b0', 0, 'orders', '', NULL, '\x706f69736f6e');
-INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation, exceptions, last_error, failing_since) VALUES (2974458996793105323, 'tenant.*', 'tenant.%', 1, 100, '{}', '', NULL);
-INSERT INTO outbox.pauses (topic, paused_at) VALUES ('ledger', '2026-12-31 07:44:32.491094+00');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 07:44:32.184161');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 07:44:32.188334');
-INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 07:44:32.2158');
-INSERT INTO outbox.replace_keys (topic, key, messages) VALUES ('events', 'reminder', '{"(0,7,\"2026-12-31 07:44:32.307265+00\")"}');
-INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (2974458996793105323, 'vm', 22136, '2026-12-31 07:44:32.46159+00', '2026-12-31 07:44:32.464552+00', '2026-12-31 07:45:02.464552+00', true, true, '00:00:00');
+INSERT INTO outbox.archive (id, inserted_at, delivered_at, event_id, lane, topic, key, headers, payload) VALUES (4, '2026-12-31 10:42:33.791009+00', '2026-12-31 10:42:33.809286+00', '01a2cbb1-c0b8-7dbc-a0cd-58413326973f', 0, 'events', '', NULL, '\x6172636869766564');
+INSERT INTO outbox.calls (id, session_id, token, ends_at, lane, topic, key, alive_until, detached_at) VALUES (2, 1, 1, '2026-12-31 10:42:34.435844+00', 32, 'events', 'stuck', NULL, '2026-12-31 10:42:34.436115+00');
+INSERT INTO outbox.consumers (topic, session_id, workers, workers_until, probation, last_error, failing_since) VALUES ('orders', 1921292603303579605, 1, NULL, 1000, '', NULL);
+INSERT INTO outbox.crash_counts (topic, id, in_flight, crashes, on_trial, counted_at) VALUES ('orders', 10, false, 2, 0, '2026-12-31 10:42:34.355588+00');
+INSERT INTO outbox.dead (id, inserted_at, dead_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (1, '2026-12-31 10:42:33.70961+00', '2026-12-31 10:42:33.778726+00', '01a2cbb1-c068-7cbc-bddd-c467a9bc8319', 1, 0, 'events', '', 'boom', NULL, '\x64656164');
+INSERT INTO outbox.dedup (topic, key, added_at) VALUES ('events', 'archived', '2026-12-31 10:42:33.790612+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'events', '2026-12-31 10:42:33.838407+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (false, 'orders', '2026-12-31 10:42:34.168099+00');
+INSERT INTO outbox.departures (is_pattern, name, left_at) VALUES (true, 'tenant.%', '2026-12-31 10:42:34.441744+00');
+INSERT INTO outbox.epoch (only_row, value) VALUES (true, 6038352826866828171);
+INSERT INTO outbox.holds (topic, key, lane, from_id, message_id, due_at) VALUES ('events', 'stuck', 32, 2, 2, '2126-12-07 10:42:33.809747+00');
+INSERT INTO outbox.inbox (receiver, event_id, handled_at) VALUES ('billing', '0190a000-0000-7000-8000-000000000001', '2026-12-31 10:42:33.833217+00');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (5, '2026-12-31 10:42:33.827053+00', NULL, '0190a000-0000-7000-8000-000000000001', 6, 'events', 'k', '\x000000016800000002c3a9', '\x00ff');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (6, '2026-12-31 10:42:33.827067+00', NULL, '01a2cbb1-c0d5-720b-825e-784843bd4ad1', 3, 'events', '', NULL, '\x757267656e74');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (8, '2026-12-31 10:42:33.836799+00', NULL, '01a2cbb1-c0ec-736c-9b3f-d36f9ccb290c', 0, 'ledger', '', NULL, '\x6669727374');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (9, '2026-12-31 10:42:33.836819+00', NULL, '01a2cbb1-c0ec-736d-a8ce-93fd76ef36dd', 0, 'ledger', '', NULL, '\x7365636f6e64');
+INSERT INTO outbox.messages (id, inserted_at, queued_at, event_id, lane, topic, key, headers, payload) VALUES (10, '2026-12-31 10:42:33.852021+00', NULL, '01a2cbb1-c0fb-7ace-aedc-d30af08c4b0d', 0, 'orders', '', NULL, '\x706f69736f6e');
+INSERT INTO outbox.pattern_consumers (session_id, pattern, like_pattern, workers, probation, exceptions, last_error, failing_since) VALUES (1921292603303579605, 'tenant.*', 'tenant.%', 1, 100, '{}', '', NULL);
+INSERT INTO outbox.pauses (topic, paused_at) VALUES ('ledger', '2026-12-31 10:42:34.44137+00');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (1, 0, true, '2026-12-31 10:42:33.412913');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (2, 1, true, '2026-12-31 10:42:33.42487');
+INSERT INTO outbox.pgoutbox_migrations (id, version_id, is_applied, tstamp) VALUES (3, 2, true, '2026-12-31 10:42:33.51322');
+INSERT INTO outbox.replace_keys (topic, key, messages) VALUES ('events', 'reminder', '{"(0,7,\"2026-12-31 10:42:33.825284+00\")"}');
+INSERT INTO outbox.sessions (id, host, pid, started_at, seen_at, expires_at, locked, maintains, default_ttl) VALUES (1921292603303579605, 'vm', 7650, '2026-12-31 10:42:34.347448+00', '2026-12-31 10:42:34.354021+00', '2026-12-31 10:43:04.354021+00', true, true, '00:00:00');
 INSERT INTO outbox.settings (only_row, dedup_window, dead_retention, inbox_retention, max_payload, schema_version, oldest_client) VALUES (true, '876000:00:00', '876000:00:00', '876000:00:00', 67108864, 2, 1);
-INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-31 07:44:32.482598+00');
+INSERT INTO outbox.suspects (id, marked_at) VALUES (10, '2026-12-31 10:42:34.420105+00');
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('events', false, false, NULL, 0, false, '876000:00:00', false, 0, '876000:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('ledger', false, true, NULL, 1, false, '00:00:00', false, 0, '00:00:00', 0);
 INSERT INTO outbox.topics (name, paused, exclusive, holder, token, deposing, ttl, dead_on_expiry, expired, archive_for, probation) VALUES ('orders', false, false, NULL, 0, false, '00:00:00', false, 0, '00:00:00', 1000);
-INSERT INTO outbox.troubles (topic, grace_used, crashes, failing_since, failed_at, last_error, refusing) VALUES ('orders', false, 2, NULL, NULL, '', false);
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-31 07:44:32.300573+00', '2026-12-31 07:44:32.300573+00', NULL, '2026-12-31 07:44:32.305092+00', '01a2cb0e-c42a-755f-847d-7ba84cbf5197', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-31 07:44:32.300593+00', '2026-12-31 07:44:32.300593+00', NULL, NULL, '01a2cb0e-c42a-7562-9b3a-502522138503', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
-INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-31 07:44:32.307265+00', '2126-12-07 07:44:32.307189+00', '2126-12-07 07:44:32.307189+00', NULL, '01a2cb0e-c431-77e0-b8ee-b774ec485a8f', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
+INSERT INTO outbox.troubles (topic, grace_used, crashes, failing_since, failed_at, last_error, refusing, no_policy) VALUES ('orders', false, 2, NULL, NULL, '', false, false);
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (2, '2026-12-31 10:42:33.790994+00', '2026-12-31 10:42:33.790994+00', NULL, '2026-12-31 10:42:33.809904+00', '01a2cbb1-c0b8-7db6-ae1d-142a02166718', 1, 32, 'events', 'stuck', 'boom', NULL, '\x7265747279696e67');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (3, '2026-12-31 10:42:33.791006+00', '2026-12-31 10:42:33.791006+00', NULL, NULL, '01a2cbb1-c0b8-7dba-886f-ad7ce1e8ac00', 0, 32, 'events', 'stuck', '', NULL, '\x68656c64206261636b');
+INSERT INTO outbox.waiting (id, inserted_at, queued_at, due_at, failed_at, event_id, attempts, lane, topic, key, last_error, headers, payload) VALUES (7, '2026-12-31 10:42:33.825284+00', '2126-12-07 10:42:33.825221+00', '2126-12-07 10:42:33.825221+00', NULL, '01a2cbb1-c0d5-720c-b0a2-56e2ece4f43c', 0, 0, 'events', '', '', NULL, '\x64656c61796564');
 SELECT pg_catalog.setval('outbox.message_ids', 10, true);
 SELECT pg_catalog.setval('outbox.pgoutbox_migrations_id_seq', 3, true);
 ALTER TABLE ONLY outbox.archive

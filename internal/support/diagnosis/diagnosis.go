@@ -105,6 +105,8 @@ type Outage struct {
 	Cause         string
 	// Refusing says that several of its messages have died.
 	Refusing bool
+	// NoPolicy says that its latest failure was like that of [Failure].NoPolicy.
+	NoPolicy bool
 	// Inherited says that it began before the client that reports it did, and so before Since.
 	Inherited bool
 	// Host, if set, is the one consumer that has it, while others do not.

@@ -106,7 +106,11 @@ func OfOutage(o Outage) Finding {
 	if o.Host != "" {
 		found.Summary += " from the consumer on " + o.Host
 	}
-	if o.Refusing {
+	switch {
+	case o.NoPolicy:
+		found.Summary += ". The topic has no retry policy, so one bad message blocks it for good"
+		found.Advice = "Give the client WithRetry, which sets a bad message aside and delivers the rest. If the destination is down, repair it."
+	case o.Refusing:
 		found.Summary += ", and messages are becoming dead letters"
 		found.Advice = "Pause the topic, repair the destination or the flusher, resume it, and redrive the dead letters."
 	}

@@ -24,6 +24,9 @@ type Failure struct {
 	Firsts, Deaths int
 	// Detached says that it is one detached call.
 	Detached bool
+	// NoPolicy says that the batch was put back whole, where a retry policy would have looked for
+	// a bad message in it. So the cause may be one message, and the destination may be well.
+	NoPolicy bool
 	Err      error
 }
 
@@ -61,6 +64,8 @@ type run struct {
 	failures       int
 	firsts, deaths int
 	whole          bool
+	// noPolicy is that of the latest failure.
+	noPolicy bool
 	// inherited says that it began before this client did, with any number of messages.
 	inherited bool
 	// detached says that a detached call has failed. Its retry may be running, where no claim sees it.
@@ -122,6 +127,7 @@ func (t *Tracker) Failed(f Failure, record Record, now time.Time) {
 	}
 	r.latest, r.err, r.whole, r.detached = now, f.Err, r.whole || f.Whole, r.detached || f.Detached
 	r.failures, r.firsts, r.deaths = r.failures+max(f.Firsts, 1), r.firsts+f.Firsts, r.deaths+f.Deaths
+	r.noPolicy = f.NoPolicy
 	if !r.whole && f.Firsts == 0 {
 		return // A key that was stuck already has failed again.
 	}
@@ -159,7 +165,7 @@ func (t *Tracker) Outage(failures int, now time.Time) (Outage, error) {
 	if !r.isOutage(now) || r.failures < failures {
 		return Outage{}, nil
 	}
-	return Outage{Since: r.since, Latest: r.latest, Refusing: r.refusing()}, r.err
+	return Outage{Since: r.since, Latest: r.latest, Refusing: r.refusing(), NoPolicy: r.noPolicy}, r.err
 }
 
 // ToSave returns the outage and its last error if the record is due to be written. Otherwise
@@ -172,7 +178,7 @@ func (t *Tracker) ToSave(now time.Time) (Outage, error) {
 		return Outage{}, nil
 	}
 	r.savedAt, r.savedRefusing, t.staleRecord = now, r.refusing(), false
-	return Outage{Since: r.topicSince, Latest: r.latest, Refusing: r.refusing(), Inherited: r.inherited}, r.err
+	return Outage{Since: r.topicSince, Latest: r.latest, Refusing: r.refusing(), NoPolicy: r.noPolicy, Inherited: r.inherited}, r.err
 }
 
 // Saved follows the attempt to write the record. Another pass may have delivered meanwhile.
