@@ -13,11 +13,12 @@ import (
 )
 
 type options struct {
-	scenarios                []scenario.Scenario
-	contenders               []contender.Contender
-	rounds                   int
-	scale                    float64
-	cpuProfile, out, publish string
+	scenarios       []scenario.Scenario
+	contenders      []contender.Contender
+	rounds          int
+	scale           float64
+	cpuProfile, out string
+	publish, render bool
 }
 
 func parseFlags(args []string, usage io.Writer) (opts options, err error) {
@@ -33,7 +34,8 @@ func parseFlags(args []string, usage io.Writer) (opts options, err error) {
 	flags.Float64Var(&opts.scale, "scale", 1, "factor on every backlog and time box, up to 10")
 	flags.StringVar(&opts.cpuProfile, "cpuprofile", "", "write a CPU profile, tagged by measurement and contender, to this `file`")
 	flags.StringVar(&opts.out, "out", "results", "`directory` of results.md, results.svg and results.json")
-	flags.StringVar(&opts.publish, "publish", "", "measure nothing; rewrite the table and chart of this `page` from the results")
+	flags.BoolVar(&opts.publish, "publish", false, "after measuring, keep the results in published/, and write their figures into the manual")
+	flags.BoolVar(&opts.render, "render", false, "measure nothing; write the figures in published/ into the manual again")
 	if err := flags.Parse(args); err != nil {
 		return opts, err
 	}
@@ -44,6 +46,10 @@ func parseFlags(args []string, usage io.Writer) (opts options, err error) {
 		return opts, errors.New("-rounds must be at least 1")
 	case !(opts.scale > 0 && opts.scale <= 10):
 		return opts, errors.New("-scale must be above 0 and at most 10")
+	case opts.publish && opts.render:
+		return opts, errors.New("give -publish to measure or -render to reuse the published results, not both")
+	case opts.publish && opts.scale != 1:
+		return opts, errors.New("-publish needs -scale 1, since the manual names the full sizes")
 	}
 	if opts.scenarios, err = choose("scenario", *scenarios, scenario.All, scenarioName); err != nil {
 		return opts, err

@@ -34,12 +34,16 @@ func run(ctx context.Context, args []string, url string, stdout, stderr io.Write
 	if err != nil {
 		return err
 	}
+	if opts.render {
+		sheet, loadErr := published(repository)
+		if loadErr != nil {
+			return loadErr
+		}
+		return publish(repository, sheet)
+	}
 	results, err := report.Load(opts.out)
 	if err != nil {
 		return err
-	}
-	if opts.publish != "" {
-		return results.Publish(opts.publish, scenario.Rows(scenario.All))
 	}
 
 	if opts.cpuProfile != "" {
@@ -93,6 +97,8 @@ func measure(ctx context.Context, opts options, url string, results *report.Resu
 		}
 	}
 	fmt.Fprintf(stderr, "Every message is accounted for. The results are in %s, after %s.\n\n", opts.out, time.Since(runner.Started).Round(time.Second))
-	_, err = fmt.Fprint(stdout, runner.Sheet.Markdown(scenario.Rows(opts.scenarios)))
-	return err
+	if _, err := fmt.Fprint(stdout, runner.Sheet.Markdown(scenario.Rows(opts.scenarios))); err != nil || !opts.publish {
+		return err
+	}
+	return publish(repository, runner.Sheet)
 }

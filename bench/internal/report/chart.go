@@ -24,8 +24,8 @@ func (s *Sheet) charted(rows []Row) []Row {
 	return slices.DeleteFunc(slices.Clone(rows), func(row Row) bool { return !row.Charted || !s.has(row) })
 }
 
-// chart draws a panel of bars for each charted row. Every panel has its own linear scale from zero.
-func (s *Sheet) chart(rows []Row) string {
+// Chart draws a panel of bars for each charted row. Every panel has its own linear scale from zero.
+func (s *Sheet) Chart(rows []Row) string {
 	rows = s.charted(rows)
 	width, height := 2*margin+2*panelWidth, headHeight+(len(rows)+1)/2*panelHeight
 	server, _, _ := strings.Cut(s.Setup.Postgres, ",")

@@ -1,10 +1,7 @@
 package report
 
 import (
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -12,30 +9,42 @@ import (
 const (
 	otherRunMark = "†"
 	lineBreak    = "<br>"
-	beginMarker  = "<!-- results:begin -->\n"
-	endMarker    = "<!-- results:end -->"
 )
 
-// Publish rewrites the part of a page between its markers, and the chart beside it, from the full-size results.
-func (r *Results) Publish(page string, rows []Row) error {
-	sheets := slices.DeleteFunc(r.ranked(), func(s *Sheet) bool { return s.Setup.Scale != 1 })
-	if len(sheets) == 0 {
-		return errors.New("there are no results at -scale 1 to publish: run the benchmark first")
+// layout is one kind of table. The benchmark's report and the manual have the same columns of figures, and differ in what follows them.
+type layout struct {
+	title   string
+	columns []column
+	belongs func(Row) bool
+	// contrasts are the columns that the manual adds.
+	contrasts []remark
+}
+
+// remark is a column of words that follows the figures.
+type remark struct {
+	heading string
+	cell    func(*Sheet, Row) string
+}
+
+var layouts = []layout{
+	{"Beside the peers", columns, func(r Row) bool { return r.Compared }, []remark{againstBestPeer}},
+	{"What an add costs", wayColumns, func(r Row) bool { return r.ByWay }, []remark{againstRaw(Begin), againstRaw(Ordinary)}},
+	{"Commit to handler, with troubled neighbours", []column{columns[0], river}, func(r Row) bool { return r.BesideRiver }, []remark{againstBestPeer}},
+	{"pgoutbox alone", columns[:1], func(r Row) bool { return !r.Compared && !r.BesideRiver && !r.ByWay }, []remark{againstItself}},
+}
+
+// verdicts are the columns that the benchmark's report adds.
+var verdicts = []remark{
+	{"Target", func(s *Sheet, row Row) string { targets, _ := s.judgeAll(row); return targets }},
+	{"Result", func(s *Sheet, row Row) string { _, results := s.judgeAll(row); return results }},
+}
+
+func (s *Sheet) judgeAll(row Row) (targets, results string) {
+	bounds, outcomes := make([]string, len(row.Targets)), make([]string, len(row.Targets))
+	for i, target := range row.Targets {
+		bounds[i], outcomes[i] = s.judge(row, target)
 	}
-	text, err := os.ReadFile(page)
-	if err != nil {
-		return err
-	}
-	head, rest, _ := strings.Cut(string(text), beginMarker)
-	_, tail, ok := strings.Cut(rest, endMarker)
-	if !ok {
-		return fmt.Errorf("%s lacks the lines %s and %s", page, strings.TrimSpace(beginMarker), endMarker)
-	}
-	chart := strings.TrimSuffix(page, filepath.Ext(page)) + ".svg"
-	return errors.Join(
-		writeFile(page, head+beginMarker+document(sheets, rows, filepath.Base(chart))+endMarker+tail),
-		writeFile(chart, sheets[0].chart(rows)),
-	)
+	return strings.Join(bounds, "; "), strings.Join(outcomes, "; ")
 }
 
 func document(sheets []*Sheet, rows []Row, chart string) string {
@@ -52,57 +61,63 @@ func document(sheets []*Sheet, rows []Row, chart string) string {
 	return b.String()
 }
 
-// Markdown returns the sheet's setup and tables.
+// Markdown returns the benchmark's own report: the sheet's setup, and its figures beside their targets.
 func (s *Sheet) Markdown(rows []Row) string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "- Hardware: %s\n- Server: %s\n- Software: %s\n", s.Setup.Hardware, s.Setup.Postgres, s.Setup.Software)
-	if s.Setup.Scale != 1 {
-		fmt.Fprintf(&b, "- **Sizes and times are %g of those that the rows name**\n", s.Setup.Scale)
+	var tables string
+	for _, l := range layouts {
+		tables += s.table(l.title, l, rows, verdicts)
 	}
-	b.WriteString("\n")
-	tables := s.table("Beside the peers", columns, rows, func(r Row) bool { return r.Compared }) +
-		s.table("What an add costs", wayColumns, rows, func(r Row) bool { return r.ByWay }) +
-		s.table("Commit to handler, with troubled neighbours", []column{columns[0], river}, rows, func(r Row) bool { return r.BesideRiver }) +
-		s.table("pgoutbox alone", columns[:1], rows, func(r Row) bool { return !r.Compared && !r.BesideRiver && !r.ByWay })
-	b.WriteString(tables)
-	b.WriteString("Each figure is the median of the rounds, ± half their range.")
+	legend := "Each figure is the median of the rounds, ± half their range. A ratio is pgoutbox's figure divided by the one that it names."
 	if strings.Contains(tables, lineBreak) {
-		b.WriteString(" Under an end-to-end rate is the time from commit to flush at that rate, as p50 / p99.")
+		legend += " Under an end-to-end rate is the time from commit to flush at that rate, as p50 / p99."
 	}
 	if strings.Contains(tables, otherRunMark) {
-		b.WriteString(" " + otherRunMark + " marks a ratio of figures from different runs.")
+		legend += " " + otherRunMark + " marks a ratio of figures from different runs."
 	}
-	return b.String() + "\n\n"
+	return s.setup() + "\n" + tables + legend + "\n\n"
 }
 
-func (s *Sheet) table(title string, shown []column, rows []Row, belongs func(Row) bool) string {
-	var body string
+func (s *Sheet) setup() string {
+	list := fmt.Sprintf("- Hardware: %s\n- Server: %s\n- Software: %s\n", s.Setup.Hardware, s.Setup.Postgres, s.Setup.Software)
+	if s.Setup.Scale != 1 {
+		list += fmt.Sprintf("- **Sizes and times are %g of those that the rows name**\n", s.Setup.Scale)
+	}
+	return list
+}
+
+// table shows the measured rows that belong in a layout, or returns "" if there are none.
+func (s *Sheet) table(title string, l layout, rows []Row, remarks []remark) string {
+	rows = slices.DeleteFunc(slices.Clone(rows), func(row Row) bool { return !l.belongs(row) || !s.has(row) })
+	if len(rows) == 0 {
+		return ""
+	}
+	table := heading(title, l.columns, remarks)
 	for _, row := range rows {
-		if !belongs(row) || !s.has(row) {
-			continue
-		}
 		cells := []string{fmt.Sprintf("%s (%s)", row.Label, row.Unit)}
-		for _, c := range shown {
+		for _, c := range l.columns {
 			cell := s.series(row, c.name).cell()
 			if latency := s.latency(row, c.name); latency != "" {
 				cell += lineBreak + latency
 			}
 			cells = append(cells, cell)
 		}
-		targets, verdicts := make([]string, len(row.Targets)), make([]string, len(row.Targets))
-		for i, target := range row.Targets {
-			targets[i], verdicts[i] = s.judge(row, target)
+		for _, r := range remarks {
+			cells = append(cells, r.cell(s, row))
 		}
-		body += line(append(cells, strings.Join(targets, "; "), strings.Join(verdicts, "; ")))
+		table += line(cells)
 	}
-	if body == "" {
-		return ""
-	}
+	return table + "\n"
+}
+
+func heading(title string, figures []column, remarks []remark) string {
 	header, rule := []string{title}, []string{"---"}
-	for _, c := range shown {
+	for _, c := range figures {
 		header, rule = append(header, c.label), append(rule, "---:")
 	}
-	return line(append(header, "Target", "Result")) + line(append(rule, "---", "---")) + body + "\n"
+	for _, r := range remarks {
+		header, rule = append(header, r.heading), append(rule, "---")
+	}
+	return line(header) + line(rule)
 }
 
 func line(cells []string) string { return "| " + strings.Join(cells, " | ") + " |\n" }

@@ -12,8 +12,8 @@ var (
 	monday, tuesday = time.Unix(0, 0), time.Unix(86400, 0)
 
 	testRows = []Row{
-		{Label: "Add", Metric: "add", Unit: "msg/s", Compared: true, Charted: true, Targets: []Target{TimesBestPeer(2), TimesRaw(0.8)}},
-		{Label: "Claim", Metric: "claim", Unit: "ms", Cost: true, Targets: []Target{Absolute(5), TimesOwn(1.3, "clean", "clean")}},
+		{Label: "Add", Scenario: "add", Headline: "Adding", Metric: "add", Unit: "msg/s", Compared: true, Charted: true, Targets: []Target{TimesBestPeer(2), TimesRaw(0.8)}},
+		{Label: "Claim", Scenario: "claim", Metric: "claim", Unit: "ms", Cost: true, Targets: []Target{Absolute(5), TimesOwn(1.3, "clean", "clean")}},
 	}
 )
 
@@ -104,25 +104,4 @@ func TestLatencyStandsBesideItsOwnRate(t *testing.T) {
 	}
 	wantInFile(t, filepath.Join(dir, "results.md"), "| 3,000 ±10%<br>4.00 / 8.00 ms | 1,000 | 1,500<br>30.0 / 60.0 ms |", "as p50 / p99")
 	wantInFile(t, filepath.Join(dir, "results.svg"), ">4.00 / 8.00 ms<", ">30.0 / 60.0 ms<")
-}
-
-func TestPublishRewritesOnlyBetweenTheMarkers(t *testing.T) {
-	page := filepath.Join(t.TempDir(), "speed.md")
-	if err := writeFile(page, "no markers"); err != nil {
-		t.Fatal(err)
-	}
-	if err := measured(1).Publish(page, testRows); err == nil {
-		t.Error("published to a page without markers")
-	}
-	if err := writeFile(page, "before\n"+beginMarker+"old\n"+endMarker+"\nafter\n"); err != nil {
-		t.Fatal(err)
-	}
-	if err := measured(0.1).Publish(page, testRows); err == nil {
-		t.Error("published figures from a reduced run")
-	}
-	if err := measured(1).Publish(page, testRows); err != nil {
-		t.Fatal(err)
-	}
-	wantInFile(t, page, "before\n"+beginMarker+"![", "(speed.svg)", "3,000 ±10%", "range.\n\n"+endMarker+"\nafter\n")
-	wantInFile(t, strings.TrimSuffix(page, "md")+"svg", ">3,000<")
 }

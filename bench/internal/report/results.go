@@ -1,4 +1,5 @@
-// Package report stores measurements, judges them against their targets, and draws them.
+// Package report stores measurements, and shows them in two ways: beside their targets in the
+// benchmark's own report, and without them in the manual.
 package report
 
 import (
@@ -95,7 +96,7 @@ func (r *Results) Save(dir string, rows []Row) error {
 	return errors.Join(
 		writeFile(filepath.Join(dir, "results.json"), string(data)+"\n"),
 		writeFile(filepath.Join(dir, "results.md"), "# Benchmark results\n\n"+document(sheets, rows, "results.svg")),
-		writeFile(filepath.Join(dir, "results.svg"), sheets[0].chart(rows)),
+		writeFile(filepath.Join(dir, "results.svg"), sheets[0].Chart(rows)),
 	)
 }
 

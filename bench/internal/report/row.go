@@ -49,6 +49,12 @@ const (
 // Row is a line of the table.
 type Row struct {
 	Label, Metric, Unit string
+	// Scenario is the name by which a page of the manual asks for the row.
+	Scenario string
+	// Headline, if set, is the row's label in the short table that opens the manual's figures.
+	Headline string
+	// Describes says that the figure describes the load, and is no score to compare.
+	Describes bool
 	// Compared rows have a figure for every contender.
 	Compared bool
 	// BesideRiver rows have a figure for pgoutbox and River only, and a table of their own.
@@ -89,15 +95,17 @@ func Absolute(bound float64) Target { return Target{bound: bound} }
 
 // TimesBestPeer bounds the ratio to the best of the peers that were measured.
 func TimesBestPeer(bound float64) Target {
-	return Target{bound: bound, against: "the best peer", baseline: func(s *Sheet, row Row) (best Series, label string) {
-		for _, peer := range columns[1 : len(columns)-1] {
-			series := s.series(row, peer.name)
-			if series.Values != nil && (best.Values == nil || (Median(series.Values) < Median(best.Values)) == row.Cost) {
-				best, label = series, peer.label
-			}
+	return Target{bound: bound, against: "the best peer", baseline: (*Sheet).bestPeer}
+}
+
+func (s *Sheet) bestPeer(row Row) (best Series, label string) {
+	for _, peer := range columns[1 : len(columns)-1] {
+		series := s.series(row, peer.name)
+		if series.Values != nil && (best.Values == nil || (Median(series.Values) < Median(best.Values)) == row.Cost) {
+			best, label = series, peer.label
 		}
-		return best, label
-	}}
+	}
+	return best, label
 }
 
 // TimesRaw bounds the ratio to raw SQL.

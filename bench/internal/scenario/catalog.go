@@ -25,9 +25,9 @@ var All = []Scenario{
 			{"add-100" + begun, onlyOurs, add(8, 100, clientsTx)},
 		},
 		Rows: slices.Concat(
-			bothWays(rate("Add, 32 producers, 1 per tx", "add-1", report.TimesBestPeer(1.8))),
-			bothWays(rate("Add, 8 producers, 100 per tx", "add-100", report.TimesBestPeer(1.8))),
-			[]report.Row{wal("WAL to add, 100 per tx", "add-100")},
+			bothWays(rate("Add, 32 producers, 1 per transaction", "add-1", report.TimesBestPeer(1.8))),
+			bothWays(rate("Add, 8 producers, 100 per transaction", "add-100", report.TimesBestPeer(1.8))),
+			[]report.Row{wal("WAL to add, 100 per transaction", "add-100")},
 		),
 	},
 	{
@@ -40,9 +40,9 @@ var All = []Scenario{
 			{"add-cost-sql", onlyOurs, sqlAddCost},
 		},
 		Rows: []report.Row{
-			byWay("32 producers, 1 per tx", "add-cost-1", report.WayTimes(report.Begin, 1.05, report.Raw), report.WayTimes(report.Ordinary, 0.92, report.Raw)),
-			byWay("32 producers, 3 topics per tx", "add-cost-3", report.WayTimes(report.Begin, 1.25, report.Raw)),
-			byWay("8 producers, 100 per tx", "add-cost-100", report.WayTimes(report.Ordinary, 0.85, report.Raw)),
+			byWay("32 producers, 1 per transaction", "add-cost-1", report.WayTimes(report.Begin, 1.05, report.Raw), report.WayTimes(report.Ordinary, 0.92, report.Raw)),
+			byWay("32 producers, 3 topics per transaction", "add-cost-3", report.WayTimes(report.Begin, 1.25, report.Raw)),
+			byWay("8 producers, 100 per transaction", "add-cost-100", report.WayTimes(report.Ordinary, 0.85, report.Raw)),
 			byWay("One producer, 1 ms from the server", "add-cost-far", report.WayTimes(report.Begin, 0.9, report.NoOutbox)),
 			rate("32 producers, a raw INSERT and no consumer", "add-cost-sql.raw"),
 			rate("The same with `add_message` and a subscriber", "add-cost-sql.function", report.TimesOwn(0.7, "add-cost-sql.raw", "a raw INSERT")),
@@ -61,11 +61,11 @@ var All = []Scenario{
 			{"e2e-10x10" + begun, onlyOurs, endToEnd(10, 10, clientsTx)},
 		},
 		Rows: slices.Concat(
-			bothWays(withLatency(rate("End to end, 1 per tx, 1 topic", "e2e-1x1", report.TimesBestPeer(2)))),
-			bothWays(withLatency(rate("End to end, 10 per tx, 1 topic", "e2e-10x1", report.TimesBestPeer(2)))),
-			bothWays(withLatency(rate("End to end, 1 per tx, 10 topics", "e2e-1x10", report.TimesBestPeer(2)))),
-			bothWays(withLatency(rate("End to end, 10 per tx, 10 topics", "e2e-10x10", report.TimesBestPeer(2)))),
-			[]report.Row{wal("WAL end to end, 1 per tx", "e2e-1x1")},
+			bothWays(withLatency(rate("End to end, 1 per transaction, 1 topic", "e2e-1x1", report.TimesBestPeer(2)))),
+			bothWays(withLatency(rate("End to end, 10 per transaction, 1 topic", "e2e-10x1", report.TimesBestPeer(2)))),
+			bothWays(withLatency(rate("End to end, 1 per transaction, 10 topics", "e2e-1x10", report.TimesBestPeer(2)))),
+			bothWays(withLatency(rate("End to end, 10 per transaction, 10 topics", "e2e-10x10", report.TimesBestPeer(2)))),
+			[]report.Row{wal("WAL end to end, 1 per transaction", "e2e-1x1")},
 		),
 	},
 	{
@@ -86,8 +86,8 @@ var All = []Scenario{
 			{"drain-one-key", onlyOurs, drain(false, 1)},
 		},
 		Rows: []report.Row{
-			rate("Drain 1M, 10,000 keys", "drain-many-keys", report.TimesOwn(0.75, "drain-shared", "unkeyed")),
-			rate("Drain 1M, one key", "drain-one-key", report.TimesOwn(0.6, "drain-shared", "unkeyed")),
+			rate("Drain 1M, 10,000 keys", "drain-many-keys", report.TimesOwn(0.75, "drain-shared", "a drain with no keys")),
+			rate("Drain 1M, one key", "drain-one-key", report.TimesOwn(0.6, "drain-shared", "a drain with no keys")),
 		},
 	},
 	{
@@ -108,7 +108,7 @@ var All = []Scenario{
 			{"load-pattern", onlyOurs, tenantsUnderLoad},
 		},
 		Rows: []report.Row{
-			compared(rate("Offered a quarter of pgoutbox's top rate", "load")),
+			{Label: "Offered a quarter of pgoutbox's top rate", Metric: "load", Unit: "msg/s", Compared: true, Describes: true},
 			charted(cost("At that rate, commit to flush, p50", "load.p50", "ms", report.TimesOwn(2.5, "latency.p50", "idle"))),
 			charted(cost("At that rate, commit to flush, p99", "load.p99", "ms", report.TimesBestPeer(1))),
 			orElse("load.p50", compared(cost("At that rate with keys, p50", "load-keyed.p50", "ms", report.TimesOwn(3.5, "latency.p50", "idle")))),
@@ -160,9 +160,9 @@ var All = []Scenario{
 		},
 		Rows: []report.Row{
 			withLatency(rate("End to end, one busy subscription", "topics-1")),
-			withLatency(rate("End to end, 100 busy subscriptions", "topics-100", report.TimesOwn(0.6, "topics-1", "one"))),
+			withLatency(rate("End to end, 100 busy subscriptions", "topics-100", report.TimesOwn(0.6, "topics-1", "one subscription"))),
 			withLatency(rate("The same among 10,000 topics and 1,000 idle subscriptions", "topics-10000", report.TimesOwn(0.7, "topics-100", "the 100 alone"))),
-			cost("1,000 idle subscriptions, in all", "topics-idle", "statements per poll", report.Absolute(10)),
+			cost("1,000 idle subscriptions, queries", "topics-idle", "statements per poll", report.Absolute(10)),
 		},
 	},
 	{
@@ -182,18 +182,18 @@ var All = []Scenario{
 		Once:         true,
 		measurements: []measurement{{"pattern-idle", onlyOurs, idleTenants}},
 		Rows: []report.Row{
-			cost("100,000 idle topics under a pattern, running", "pattern-idle.goroutines", "goroutines", report.Absolute(100)),
+			cost("100,000 idle topics under a pattern", "pattern-idle.goroutines", "goroutines", report.Absolute(100)),
 			cost("100,000 idle topics under a pattern, heap", "pattern-idle.heap", "MiB", report.Absolute(64)),
-			cost("100,000 idle topics under a pattern, in all", "pattern-idle.statements", "statements per poll", report.Absolute(10)),
+			cost("100,000 idle topics under a pattern, queries", "pattern-idle.statements", "statements per poll", report.Absolute(10)),
 		},
 	},
 	{
 		Name:         "small-claim",
 		measurements: []measurement{{"small-claim", onlyOurs, smallClaims}},
 		Rows: []report.Row{
-			cost("A claim of two messages in bare SQL", "small-claim.bare", "ms"),
-			cost("A claim of two messages", "small-claim.unkeyed", "ms", report.TimesOwn(1.5, "small-claim.bare", "bare SQL")),
-			cost("A claim of two messages with keys", "small-claim.keyed", "ms", report.TimesOwn(2, "small-claim.bare", "bare SQL")),
+			cost("A claim of two messages in raw SQL", "small-claim.bare", "ms"),
+			cost("A claim of two messages", "small-claim.unkeyed", "ms", report.TimesOwn(1.5, "small-claim.bare", "raw SQL")),
+			cost("A claim of two messages with keys", "small-claim.keyed", "ms", report.TimesOwn(2, "small-claim.bare", "raw SQL")),
 		},
 	},
 	{
@@ -202,7 +202,7 @@ var All = []Scenario{
 		Rows: []report.Row{
 			cost("A claim of two in a clean database", "open-producer.clean", "ms"),
 			cost("The same behind an open producer and 300,000 delivered rows", "open-producer.behind", "ms",
-				report.TimesOwn(2, "open-producer.clean", "a clean one")),
+				report.TimesOwn(2, "open-producer.clean", "in a clean database")),
 		},
 	},
 	{
@@ -210,9 +210,9 @@ var All = []Scenario{
 		measurements: []measurement{{"snapshot", onlyOurs, oldSnapshot}},
 		Rows: []report.Row{
 			rate("Old snapshot held, first tenth of 2M", "snapshot.first"),
-			rate("Old snapshot held, last tenth of 2M", "snapshot.last", report.TimesOwn(0.9, "snapshot.first", "the first")),
-			cost("One claim before the snapshot", "snapshot.clean-claim", "ms"),
-			cost("One claim in the last tenth", "snapshot.claim", "ms", report.TimesOwn(2, "snapshot.clean-claim", "a clean one")),
+			rate("Old snapshot held, last tenth of 2M", "snapshot.last", report.TimesOwn(0.9, "snapshot.first", "the first tenth")),
+			cost("A claim of 1,000 before the snapshot", "snapshot.clean-claim", "ms"),
+			cost("A claim of 1,000 in the last tenth", "snapshot.claim", "ms", report.TimesOwn(2, "snapshot.clean-claim", "before the snapshot")),
 			cost("A new client's first claim, behind the 2M dead rows", "snapshot.new-client", "ms"),
 		},
 	},
@@ -230,11 +230,11 @@ var All = []Scenario{
 			})},
 		},
 		Rows: []report.Row{
-			cost("One claim, backlog of 1M", "claim-1m", "ms"),
-			cost("One claim, backlog of 10M", "claim-10m", "ms", report.TimesOwn(1.3, "claim-1m", "with 1M")),
-			cost("One claim, backlog of 60,000", "claim-alone", "ms"),
-			cost("The same beside another topic's 1M", "claim-other-topic", "ms", report.TimesOwn(1.3, "claim-alone", "without")),
-			cost("The same beside 1M delayed messages", "claim-delayed", "ms", report.TimesOwn(1.3, "claim-alone", "without")),
+			cost("A claim of 1,000, backlog of 1M", "claim-1m", "ms"),
+			cost("A claim of 1,000, backlog of 10M", "claim-10m", "ms", report.TimesOwn(1.3, "claim-1m", "with 1M")),
+			cost("A claim of 1,000, backlog of 60,000", "claim-alone", "ms"),
+			cost("The same beside another topic's 1M", "claim-other-topic", "ms", report.TimesOwn(1.3, "claim-alone", "without them")),
+			cost("The same beside 1M delayed messages", "claim-delayed", "ms", report.TimesOwn(1.3, "claim-alone", "without them")),
 		},
 	},
 	{
@@ -269,11 +269,24 @@ var All = []Scenario{
 	},
 }
 
+// headlines labels the rows of the short table, by metric.
+var headlines = map[string]string{
+	"add-1":           "Add, 1 message per transaction, on pgx's transaction",
+	"add-1" + begun:   "The same, with pgoutbox's `Begin`",
+	"add-100":         "Add, 100 messages per transaction",
+	"e2e-1x1" + begun: "Add and deliver, 1 per transaction, with `Begin`",
+	"drain-shared":    "Deliver a backlog",
+	"latency.p50":     "Median time from commit to handler, when idle",
+}
+
 // Rows returns the rows of the scenarios, in order.
 func Rows(scenarios []Scenario) []report.Row {
 	var rows []report.Row
 	for _, s := range scenarios {
-		rows = append(rows, s.Rows...)
+		for _, row := range s.Rows {
+			row.Scenario, row.Headline = s.Name, headlines[row.Metric]
+			rows = append(rows, row)
+		}
 	}
 	return rows
 }
@@ -330,7 +343,7 @@ func beside(troubled, measurement, calls string) []report.Row {
 	return besideRiver(
 		cost(label+", p50", measurement+".p50", "ms"),
 		cost(label+", p99", measurement+".p99", "ms", target),
-		report.Row{Label: label + ", in the window", Metric: measurement + ".calls", Unit: calls},
+		report.Row{Label: label + ", meanwhile", Metric: measurement + ".calls", Unit: calls, Describes: true},
 	)
 }
 
