@@ -19,7 +19,6 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/support/access"
-	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 	"github.com/pgoutbox/pgoutbox/internal/support/toslog"
 )
 
@@ -73,7 +72,7 @@ func WithSlog(logger *slog.Logger) Option {
 	return func(h *Handler) error {
 		h.log = toslog.Logger(logger)
 		if logger == nil {
-			return errs.Option("WithSlog", "the value is nil")
+			return errors.New("WithSlog: the logger is nil")
 		}
 		return nil
 	}

@@ -2,10 +2,11 @@ package main
 
 import (
 	"os"
-	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -26,10 +27,16 @@ func TestReadmeShowsThisProgram(t *testing.T) {
 	}
 }
 
-func TestProgramDeliversItsMessage(t *testing.T) {
-	run := exec.CommandContext(t.Context(), "go", "run", ".")
-	run.Env, run.Stderr = append(os.Environ(), "DATABASE_URL="+pgtest.Database(t)), t.Output()
-	if out, err := run.Output(); err != nil || string(out) != "order-1: paid\n" {
-		t.Fatalf("printed %q, ended with %v", out, err)
+func TestProgramDeliversItsMessageAndStopsCleanly(t *testing.T) {
+	const line = "order-1: paid 1250 cents\n"
+	program, env := clitest.Build(t, "./examples/quickstart"), []string{"DATABASE_URL=" + pgtest.Database(t)}
+	// The second run would print the first one's message too, had the shutdown left it behind.
+	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
+		process := clitest.StartProgram(t, program, "", env)
+		process.WaitFor(line)
+		process.Signal(signal)
+		if result := process.Wait(); result.Code != 0 || process.Output() != line {
+			t.Fatalf("printed %q, and exited with %d after %v", process.Output(), result.Code, signal)
+		}
 	}
 }
