@@ -1,73 +1,207 @@
 // Package pgoutbox is a transactional outbox for PostgreSQL.
 //
-// A service that changes its database and then tells another system can crash in
-// between, and the two then disagree. With an outbox it writes the message to a
-// table, in the same transaction as the change. Both commit or neither does, and the
-// message is delivered from the table afterwards, however many tries that takes.
+// A service that changes its database and then tells another system can crash in between,
+// and the two then disagree. With an outbox it writes the message to a table, in the same
+// transaction as the change. Both commit or neither does, and the message is delivered
+// from the table afterwards, however many tries that takes.
+//
+// # A service
+//
+// This is all the setup that most services need. ctx ends when the service is told to
+// stop, as one from [os/signal.NotifyContext] does.
+//
+//	func serve(ctx context.Context, pool *pgxpool.Pool) (err error) {
+//		wakeUps, err := pgoutbox.NewPGPubSub(ctx, pool)
+//		if err != nil {
+//			return err
+//		}
+//		outbox, err := pgoutbox.New(ctx, pool,
+//			pgoutbox.WithPubSub(wakeUps),               // deliver at once, not at the next poll
+//			pgoutbox.WithRetry(pgoutbox.RetryPolicy{}), // retry a bad message, then set it aside
+//			pgoutbox.WithSlog(slog.Default()),          // show the errors that are retried
+//		)
+//		if err != nil {
+//			return err
+//		}
+//		defer func() { err = errors.Join(err, outbox.Close(context.Background())) }()
+//
+//		outbox.AddFlusher("orders", pgoutbox.EachMessage(sendToWarehouse))
+//		return outbox.Run(ctx)
+//	}
+//
+// [New] creates the outbox's tables, in a schema of their own, and returns a [Client].
+// Any number of clients, in any number of processes, can share those tables. To create
+// them in a step of your deploy instead, see [Migrate].
 //
 // # Adding
 //
-// [New] creates the outbox's tables and returns a [Client]. [Client.AddMessages]
-// stores messages in your pgx transaction, under a topic: any name that you choose
-// for a stream of messages with one destination. [Client.AddMessagesSQL] does the
-// same for database/sql, and the SQL function add_message for any language.
-// [MessageOpts] sets a message's key, headers, delay, priority and dedup key.
+// A message is a payload of bytes. You add it to a topic, which is a queue with a name of
+// your choice, in the transaction that makes your own change:
 //
-// A delayed message can have a name, its ReplaceKey. Adding another with that name moves
-// it, and [Client.Cancel] removes it, both as part of your transaction.
+//	err := pgx.BeginFunc(ctx, outbox, func(tx pgx.Tx) error {
+//		if _, err := tx.Exec(ctx, "UPDATE orders SET paid = true WHERE id = $1", id); err != nil {
+//			return err
+//		}
+//		return outbox.AddMessages(ctx, tx, "orders", []pgoutbox.MessageOpts{{Key: id, Payload: payload}})
+//	})
 //
-// An add takes one round trip. In a transaction from [Client.Begin] it takes none,
-// since the messages go together with the COMMIT.
+// That transaction comes from [Client.Begin], and sends its messages together with the
+// COMMIT. [Client.AddMessages] works in any other pgx transaction too, at the cost of one
+// round trip. There is [Client.AddMessagesSQL] for database/sql, and the SQL function
+// add_message for other languages. [MessageOpts] has all that a message can carry.
 //
 // # Delivering
 //
-// A [Flusher] is the code that sends a topic's messages on. Give it to
-// [Client.AddFlusher]. [EachMessage] makes one from a function, and the packages
-// under destinations have ones for brokers and webhooks.
+// A [Flusher] is the code that sends a topic's messages on. [EachMessage] makes one from
+// a function:
 //
-// Delivery goes in passes. A pass claims a batch of messages, so that no other
-// consumer gets them, flushes it, and removes it, all in one transaction.
-// [Client.Subscribe] makes passes for as long as your service runs, and
-// [Client.ProcessMessages] makes one. [Client.SubscribePattern] serves every topic
-// whose name matches, as when each tenant has its own.
+//	func sendToWarehouse(ctx context.Context, msg *pgoutbox.Message) error {
+//		return warehouse.Ship(ctx, msg.EventID, msg.Payload)
+//	}
 //
-// After a crash in mid-pass the batch is simply still there, and is flushed again.
-// So delivery is at least once. Receivers recognize a repeat by its event id, and
-// [Client.HandleOnce] does that for one that has PostgreSQL.
+// [Client.Run] keeps delivering every topic that has a flusher. It takes a batch of
+// messages in a transaction, which keeps them from every other client, and calls the
+// flusher. That call is a flush. If it succeeds, the transaction removes the messages and
+// commits. [Client.Subscribe] does the same for one topic, and [Client.ProcessMessages]
+// for one batch.
 //
-// An idle subscriber polls for new messages. With [WithPubSub] and [NewPGPubSub],
-// each commit also sends it a wake-up, and it starts at once.
+// When a topic is empty, the client polls it every five seconds. With [WithPubSub], each
+// commit also sends a wake-up, and delivery starts within milliseconds.
+//
+// After a crash in the middle of a flush, the batch is still there, and is flushed again.
+// So delivery is at least once: nothing is lost, but a message can arrive twice. Each has
+// an event id, a UUID that never changes, by which a receiver can recognize the repeat.
+//
+// A topic has one flusher. To send it to several places, copy it with [Client.FanOut].
+//
+// # Typed events
+//
+// If a topic's payloads are JSON, declare their type once with a [JSONTopic]:
+//
+//	const payments pgoutbox.JSONTopic[OrderPaid] = "payments"
+//
+//	payments.Handle(outbox, func(ctx context.Context, paid OrderPaid, _ *pgoutbox.Message) error {
+//		return sendReceipt(ctx, paid)
+//	})
+//
+//	err := pgx.BeginFunc(ctx, outbox, func(tx pgx.Tx) error {
+//		return payments.Add(ctx, outbox, tx, OrderPaid{ID: id}, pgoutbox.MessageOpts{Key: id})
+//	})
 //
 // # Order
 //
-// Messages that have the same key are delivered in order, however many consumers
-// there are. Different keys go side by side.
+// A message's key says what it is about, such as one order or one customer. A topic's
+// messages with the same key are delivered in order, however many clients deliver it.
+// Those with different keys, or with none, may be delivered side by side.
 //
-// A topic can also be exclusive: see [WithExclusive]. One client then holds its lease
-// and delivers it in order across keys too, while the others stand by to take over.
+// If a whole topic must be in order, make it exclusive with [WithExclusive]. One client
+// then holds its lease, the right to deliver it, and the others stand by to take over.
 //
 // # Failure
 //
-// By default, an error for a whole batch leaves it in the topic, to be tried again.
-// With [WithRetry], or with [EachMessage], the failing message is singled out and
-// retried after growing delays. Its key waits for it. When it runs out of attempts
-// it becomes a dead letter, which is kept for a person to look at with
-// [Client.ListDead], and to send again with [Client.RedriveDead].
+// When a message fails, it is tried again after a delay that grows each time. The later
+// messages of its key wait for it, and other keys go on. After its last attempt it
+// becomes a dead letter: it is set aside with its error, and its key moves on.
+// [Client.ListDead] shows dead letters, and [Client.RedriveDead] sends them again.
 //
-// A flusher can say which messages failed with [Failures], and what kind of failure
-// it was with [Permanent], [RetryAfter], [Snooze] and [Unavailable].
+// A [RetryPolicy] sets the delays and the number of attempts. Do give one to [WithRetry].
+// Without it, a flusher that fails a whole batch gets that same batch for ever. A flusher
+// of whole batches can also say which messages failed, with [Failures].
 //
-// One key's trouble does not delay another. New messages go ahead of retries, however
-// many there are. For keys that are slow there is [WithDetachAfter], and for keys that
-// send bursts [WithFairKeys].
+// Wrap an error to say what kind of failure it is:
+//
+//	pgoutbox.Permanent(err)     // No retry can succeed: make a dead letter now.
+//	pgoutbox.RetryAfter(err, d) // Count the attempt, and wait at least d.
+//	pgoutbox.Snooze(err, d)     // Nothing is wrong: let this key wait d, and count no attempt.
+//	pgoutbox.Unavailable(err)   // The destination is down: let the topic wait, and count no attempt.
+//
+// # Many tenants
+//
+// One key's failures do not delay another key, because new messages go ahead of retries.
+// If your keys are tenants, [WithDetachAfter] also keeps a slow one from holding up the
+// rest, and [WithFairKeys] does so for one that adds a burst.
+//
+// Or give each tenant a topic, which can then be paused or limited ([WithRateLimit]) by
+// itself. One subscription delivers all the topics that match a pattern, new ones
+// included:
+//
+//	return outbox.SubscribePattern(context.WithoutCancel(ctx), "tenant.*", flusher,
+//		pgoutbox.WithStop(ctx.Done())) // When ctx ends, finish the flushes and return nil.
+//
+// # Scheduling
+//
+// A message with a Delay or a DeliverAt stays in the database until it is due:
+//
+//	reminder := pgoutbox.MessageOpts{Payload: payload, DeliverAt: dayBefore, ReplaceKey: bookingID}
+//
+// Its ReplaceKey is a name. Adding another message with that name replaces it, and
+// [Client.Cancel] removes it, both as part of your transaction. A message can also have a
+// Priority, and a topic a time after which its messages expire: see
+// [WithTopicExpiration].
+//
+// # Exactly-once writes
+//
+// A flusher that writes to the same database can use the transaction that removes its
+// messages. Both then commit together, so each write takes effect exactly once:
+//
+//	func countVote(ctx context.Context, msg *pgoutbox.Message) error {
+//		tx, err := pgoutbox.TxFromContext(ctx)
+//		if err != nil {
+//			return err
+//		}
+//		_, err = tx.Exec(ctx, "UPDATE polls SET votes = votes + 1 WHERE id = $1", msg.Key)
+//		return err
+//	}
+//
+// A receiver with a PostgreSQL of its own gets the same from [Client.HandleOnce], which
+// remembers the event ids that it has seen. And on the way in, a message's DedupKey keeps
+// a repeated request from adding it twice.
+//
+// # Shutting down
+//
+// When its context ends, Run starts no more flushes, and waits for those under way. So a
+// clean shutdown repeats no message. Then stop whatever still adds messages, call
+// [Client.Close], and close the pool last. Close also hands any exclusive topic over to
+// another client at once.
 //
 // # Operating
 //
-// [Client.Stats] shows what is waiting in each topic, with a [Finding] for whatever is
-// wrong, and [Client.Health] whether this client is working. [Client.Find] says where an
-// event is, and [Client.Erase] removes it for good. [WithObserver] feeds metrics and traces.
-// The command pgoutbox offers the same from a terminal, and as a dashboard.
+// Run retries errors and does not return them, so watch for trouble in these ways:
+//   - [Client.Stats] counts what is waiting in each topic, with a [Finding] for whatever
+//     is wrong and what to do about it.
+//   - [Client.Health] says whether this client is working, and [Client.HealthHandler]
+//     serves that as a readiness probe.
+//   - [WithObserver] feeds metrics and traces.
 //
-// Call [Client.Close] when your service stops, so that the flushes under way finish
-// and nothing is repeated.
+// [Client.Pause] stops a topic while its destination is repaired. [Client.Find] says
+// where an event is, and [Client.Erase] removes it for good. If a topic keeps its
+// delivered messages ([WithTopicArchive]), [Client.Replay] sends them again.
+//
+// # Testing
+//
+// Test against a real PostgreSQL. The package outboxtest shows what a transaction has
+// added, and delivers a topic with no subscriber and no sleep:
+//
+//	outboxtest.RequirePayloads(t, outboxtest.Drain(t, outbox, "orders"), `{"id":"order-1"}`)
+//
+// Code that must be tested with no database can take the interface [Outbox].
+//
+// # Other packages
+//
+// Under destinations are ready-made flushers, for [Kafka], [NATS], [RabbitMQ], [Redis]
+// and [webhooks]. The package [outboxotel] reports to OpenTelemetry, [dashboard] is a set
+// of web pages to mount on your server, and [outboxtest] has the helpers for tests.
+//
+// The [command] pgoutbox offers the same operations from a terminal. It also has a relay,
+// which delivers topics to those destinations with no Go to write.
+//
+// [Kafka]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/destinations/kafka
+// [NATS]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/destinations/nats
+// [RabbitMQ]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/destinations/rabbitmq
+// [Redis]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/destinations/redis
+// [webhooks]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/destinations/webhook
+// [outboxotel]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/outboxotel
+// [dashboard]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/dashboard
+// [outboxtest]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/outboxtest
+// [command]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/cmd/pgoutbox
 package pgoutbox
