@@ -7,7 +7,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/operate"
 )
 
-// MessageState says what a pending message is waiting for. A message is pending
+// MessageState says where a message is, and what it is waiting for. A message is pending
 // from its commit until it is delivered, dead or expired.
 type MessageState string
 
@@ -27,10 +27,11 @@ var messageStates = map[operate.State]MessageState{
 type PendingMessage struct {
 	Message
 	State MessageState `json:"state"`
-	// DueAt is when it, or its key, is next tried. It is zero if it has never had to wait.
+	// DueAt is when the message is next tried or, if it is held back, when the earlier
+	// message of its key is. It is zero if the message has never had to wait.
 	DueAt time.Time `json:"due_at,omitzero"`
-	// LastError is the text of its last failure, if it has had one. After a
-	// [Snooze] it is that error's text, behind "snoozed: ".
+	// LastError is the text of its last failure, if it has had one. After a [Snooze] it
+	// is "snoozed: " followed by that error's text.
 	LastError string `json:"last_error,omitempty"`
 }
 
@@ -47,8 +48,8 @@ type PeekFilter struct {
 	Limit int
 }
 
-// Peek returns a page of a topic's pending messages, in order of id. It claims and
-// locks nothing, so delivery goes on meanwhile.
+// Peek returns a page of a topic's pending messages, in order of id. It only reads them
+// and takes no lock, so delivery goes on meanwhile.
 func (c *Client) Peek(ctx context.Context, f PeekFilter) ([]*PendingMessage, error) {
 	pending, err := c.operator.Peek(ctx, operate.PeekFilter(f))
 	return convert(pending, func(p *operate.PendingMessage) *PendingMessage {
@@ -56,36 +57,42 @@ func (c *Client) Peek(ctx context.Context, f PeekFilter) ([]*PendingMessage, err
 	}), err
 }
 
-// Pause stops every client from delivering the topic, until [Client.Resume]. Use
-// it while a destination is being repaired, so that no message spends its attempts.
-// The pause is saved in the database, and outlasts a restart.
+// Pause stops every client from delivering the topic, until [Client.Resume]. Use it while
+// a destination is being repaired, so that no message uses up its attempts. The pause is
+// saved in the database, and outlasts a restart.
 //
 // Flushes under way finish. Producers can still add, and messages still expire.
 func (c *Client) Pause(ctx context.Context, topic string) error { return c.operator.Pause(ctx, topic) }
 
-// Resume undoes [Client.Pause], and wakes the topic's subscribers. On a topic that
-// is not paused it does no harm. Nothing is left of a pause, so a topic that was
-// paused under a mistyped name is gone again.
+// Resume undoes [Client.Pause], and wakes the topic's subscribers. On a topic that is not
+// paused it does no harm. If you paused a mistyped name, Resume also removes that name
+// from [Client.Stats].
 func (c *Client) Resume(ctx context.Context, topic string) error {
 	return c.operator.Resume(ctx, topic)
 }
 
-// RetryNow makes a stuck key's next attempt due at once, for when you have removed
-// the cause of its failure. With the key "", it does that for all the topic's failed
-// messages that have no key. It returns how many are now due, counting a key
-// once, and leaves the count of attempts as it is.
+// RetryNow ends the wait of a key whose message has failed, so that its next attempt is
+// due at once. Use it when you have removed the cause of the failure. With the key "", it
+// does that for all the topic's failed messages that have no key.
+//
+// It returns how many are now due, counting a key once. It leaves each message's count of
+// attempts as it is.
 func (c *Client) RetryNow(ctx context.Context, topic, key string) (int64, error) {
 	return c.operator.RetryNow(ctx, topic, key)
 }
 
 // RetryAll is [Client.RetryNow] for every stuck or snoozed key of the topic, and for its
-// messages that have no key. It commits in steps, so after an error the count says how far it came.
+// failed messages that have no key. Use it after an outage, so that they need not wait
+// out their delays.
+//
+// It works in several transactions. After an error, the count says how many were done.
 func (c *Client) RetryAll(ctx context.Context, topic string) (int64, error) {
 	return c.operator.RetryAll(ctx, topic)
 }
 
-// DeadLetter gives up on a pending message. It becomes a dead letter, and the later messages
-// of its key go on without it. Its LastError is reason, and then the error that it had, if any.
+// DeadLetter gives up on a pending message. It becomes a dead letter (see [DeadMessage]),
+// and the later messages of its key go on without it. Its LastError is reason, followed
+// by the error that it had, if any.
 //
 // If the message is being flushed, DeadLetter waits for that. It returns
 // [ErrMessageNotFound] if the message was delivered, or was never there.
@@ -106,10 +113,10 @@ func (c *Client) CountPending(ctx context.Context, topic string) (int64, error) 
 	return c.operator.CountPending(ctx, topic)
 }
 
-// Purge deletes the topic's pending messages for good, and says how many. It spares
+// Purge deletes the topic's pending messages for good, and returns how many. It leaves
 // dead letters, the messages being flushed, and those added after it began.
 //
-// It commits in steps, so after an error the count says how far it came.
+// It works in several transactions. After an error, the count says how many were deleted.
 func (c *Client) Purge(ctx context.Context, topic string) (total int64, err error) {
 	return c.operator.Purge(ctx, topic)
 }

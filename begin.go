@@ -10,24 +10,28 @@ import (
 // the pool's Begin, as in pgx.BeginFunc(ctx, outbox, …). It takes its connection from the pool
 // given to [New], and is in every other way that pool's transaction.
 //
-// On it, [Client.AddMessages] checks and copies the messages, and sends nothing. What has gathered,
-// for all topics, goes as one statement before the transaction's next statement, or in the same
-// round trip as its COMMIT. So order, savepoints and triggers work as on any transaction, and
-// the saving is greatest if you add last. That holds too if a type of yours wraps the transaction,
-// and for the adds of another client.
+// In this transaction, [Client.AddMessages] only checks and copies the messages. They are
+// sent later, for all topics in one statement: just before the transaction's next
+// statement, or in the same round trip as its COMMIT. So order, savepoints and triggers
+// work as in any transaction, and you save the most if you add last. All this also holds
+// if a type of yours wraps the transaction, or if another client adds in it.
 //
-// An error from the database therefore comes from that next call, and not from AddMessages, unless
-// that call rolls the add back. It aborts the transaction, as any does. From Commit it means that
-// the transaction, or the nested one, was rolled back.
+// If the database refuses the messages, the error therefore comes from that next call and
+// not from AddMessages. Like any error, it aborts the transaction. If it comes from
+// Commit, the transaction, or the nested one, has been rolled back. If the next call
+// itself rolls the add back, there is no error to report.
 //
-// Adds go at once, at the usual cost of a round trip:
+// Messages are sent at once, at the usual cost of a round trip:
 //   - with [WithAddedIDs];
 //   - if they are over 1 MiB;
-//   - after a call of Conn or LargeObjects, since the transaction cannot see the statements that
-//     you run there. Run none on a connection that you got in another way, such as from a tracer.
+//   - after a call of Conn or LargeObjects, since the transaction cannot see the
+//     statements that you run there, and could not send the messages ahead of them. For
+//     that reason, run no statement on its connection if you got that in another way,
+//     such as from a tracer.
 //
-// Wake-ups are sent in the background after the commit, with any [PubSub] and with no [Notifier].
-// [Client.Close] waits for them. If the process dies first, the messages wait for a poll.
+// Subscribers are woken in the background after the commit. That works with any [PubSub],
+// and needs no [Notifier]. [Client.Close] waits until those wake-ups are sent. If the
+// process dies first, the messages wait for the next poll.
 func (c *Client) Begin(ctx context.Context) (pgx.Tx, error) { return c.BeginTx(ctx, pgx.TxOptions{}) }
 
 // BeginTx is [Client.Begin] with options, such as the isolation level. With a CommitQuery,

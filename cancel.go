@@ -12,12 +12,14 @@ import (
 // and reports whether there was one. It does so in tx, the transaction of your own writes.
 // The message is not delivered while tx is open, and is back if tx rolls back.
 //
-// A message is waiting until a consumer takes it, even if it is overdue, and again between
-// retries. One that is being flushed counts as gone: Cancel does not wait for it, and reports
-// false. If that flush fails, the message is retried as usual, and a later call can remove it.
+// A message counts as waiting until a consumer takes it, even if it is overdue, and again
+// between retries. For one that is being flushed it is too late: Cancel does not wait for
+// it, and reports false. If that flush fails, the message is retried as usual, and a
+// later call can remove it.
 //
-// Cancel waits for any other open transaction that has used the key. Under REPEATABLE READ or
-// SERIALIZABLE it gets a serialization failure if another has added under the key since tx began.
+// If another open transaction has used the same replace key, Cancel waits for it to end.
+// Under REPEATABLE READ or SERIALIZABLE, Cancel gets a serialization failure if another
+// transaction has added a message with that key since tx began.
 //
 // Input is checked before tx is touched. A key that is empty, or that no message could have, gets
 // [ErrInvalidMessage]. With database/sql, call the SQL function cancel_message(topic, replace_key).

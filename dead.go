@@ -26,21 +26,23 @@ type DeadFilter struct {
 	Topic string
 	// IDs, if not nil, leaves out all other letters. So an empty list matches nothing.
 	IDs []int64
-	// AfterID leaves out the letters up to that id, in the order that NewestFirst
-	// chooses. For the next page, set it to the last id of this one.
+	// AfterID is for paging: set it to the last id of one page to get the next. It leaves
+	// out that id and all lower ones or, with NewestFirst, all higher ones.
 	AfterID int64
-	// Limit is the most letters to take. 0 means 100 for ListDead, and otherwise all.
+	// Limit is the most letters to take. For ListDead, 0 means 100. For the other methods
+	// it means all.
 	Limit int
 	// Key, if set, leaves out the letters of other keys.
 	Key string
 	// Since and Before bound DeadAt. Since is included, and a zero time is no bound.
 	Since, Before time.Time
-	// EventID, Headers and Error pick letters as those of [FindFilter] do.
+	// EventID, Headers and Error mean what they do in [FindFilter].
 	EventID uuid.UUID
 	Headers map[string]string
 	Error   string
-	// NewestFirst starts from the highest id, and not from the lowest. With a Limit it
-	// takes the newest letters. Those are still redriven in their original order.
+	// NewestFirst lists the highest id first, where the default is the lowest. With a
+	// Limit, it therefore picks the newest letters. [Client.RedriveDead] still sends
+	// those in their original order.
 	NewestFirst bool
 }
 
@@ -57,29 +59,29 @@ func (c *Client) CountDead(ctx context.Context, f DeadFilter) (int64, error) {
 	return c.operator.CountDead(ctx, operate.DeadFilter(f))
 }
 
-// RedriveDead puts the dead letters that match back in their topics, to be
-// delivered, and says how many. Use it once the cause of their failure is mended.
+// RedriveDead puts the dead letters that match back in their topics, to be delivered, and
+// returns how many. Use it once the cause of their failure is mended.
 //
-// They keep their event ids and their order among themselves, and get new ids and
-// fresh attempts. Each joins the end of its key, so it arrives after the messages
-// that went ahead while it was dead.
+// They keep their event ids and their order among themselves. They get new ids, and their
+// attempts count from 0 again. Each goes behind the pending messages of its key, so it
+// arrives after those that went ahead while it was dead.
 //
-// A filter that picks by nothing is refused with [ErrEmptyFilter]. The work commits
-// in steps, so after an error the count says how far it came.
+// A filter that would match every dead letter is refused with [ErrEmptyFilter]. The work
+// takes several transactions. After an error, the count says how many were done.
 func (c *Client) RedriveDead(ctx context.Context, f DeadFilter) (int64, error) {
 	return c.operator.RedriveDead(ctx, operate.DeadFilter(f))
 }
 
-// DeleteDead deletes the dead letters that match for good, and says how many.
+// DeleteDead deletes the dead letters that match for good, and returns how many.
 //
-// A filter that picks by nothing is refused with [ErrEmptyFilter]. The work commits
-// in steps, so after an error the count says how far it came.
+// A filter that would match every dead letter is refused with [ErrEmptyFilter]. The work
+// takes several transactions. After an error, the count says how many were deleted.
 func (c *Client) DeleteDead(ctx context.Context, f DeadFilter) (int64, error) {
 	return c.operator.DeleteDead(ctx, operate.DeadFilter(f))
 }
 
-// ReplayFilter picks messages from a topic's archive. See [WithTopicArchive].
-// To list them, use [Client.Find] with [StateArchived].
+// ReplayFilter picks messages from a topic's archive, which has the delivered messages
+// that [WithTopicArchive] keeps. To list them, use [Client.Find] with [StateArchived].
 type ReplayFilter struct {
 	// Topic is required.
 	Topic string
@@ -97,13 +99,13 @@ func (c *Client) CountArchived(ctx context.Context, f ReplayFilter) (int64, erro
 	return c.operator.CountArchived(ctx, operate.ReplayFilter(f))
 }
 
-// Replay adds copies of archived messages to their topic, in the order that they
-// were delivered, and says how many. Use it when a receiver has lost what it was sent.
+// Replay adds copies of archived messages to their topic, in the order that they were
+// delivered, and returns how many. Use it when a receiver has lost what it was sent.
 //
 // Each copy gets a new id and keeps its event id. So a receiver that still remembers
 // the event will drop it as a repeat.
 //
-// It commits in steps, so after an error the count says how far it came.
+// It works in several transactions. After an error, the count says how many were added.
 func (c *Client) Replay(ctx context.Context, f ReplayFilter) (total int64, err error) {
 	return c.operator.Replay(ctx, operate.ReplayFilter(f))
 }

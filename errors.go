@@ -5,8 +5,8 @@ import "github.com/pgoutbox/pgoutbox/internal/support/errs"
 // The library returns these wrapped, with the topic and the cause. Test for them
 // with [errors.Is].
 var (
-	// ErrExclusiveLeaseHeld says that the topic is exclusive, and another client
-	// holds its lease. See [Client.AcquireTopic].
+	// ErrExclusiveLeaseHeld says that the topic is exclusive, and another client holds
+	// its lease, the right to deliver it. See [Client.AcquireTopic].
 	ErrExclusiveLeaseHeld = errs.ErrLeaseHeld
 	// ErrExclusiveLeaseRequired says that the topic is exclusive, and nobody holds
 	// its lease. Acquire it, or end its exclusivity with [Client.MakeShared].
@@ -18,14 +18,14 @@ var (
 	ErrInvalidMessage = errs.ErrInvalidMessage
 	// ErrInvalidOption refuses an option or a filter. The text names it, and what is wrong.
 	ErrInvalidOption = errs.ErrInvalidOption
-	// ErrNoFlusher says that the topic cannot be consumed, because
-	// [Client.AddFlusher] has not been called for it.
+	// ErrNoFlusher says that the topic cannot be delivered, because [Client.AddFlusher]
+	// has not been called for it. From [Client.Run] it says that no topic has a flusher.
 	ErrNoFlusher = errs.ErrNoFlusher
 	// ErrNoTransaction says that the transaction was nil, or that the context carried none.
 	ErrNoTransaction = errs.ErrNoTransaction
-	// ErrClosed says that [Client.Close] has been called. It is how a subscription
-	// ends in a clean shutdown. A lease is also refused with it once the context
-	// given to [New] has ended.
+	// ErrClosed says that [Client.Close] has been called. A subscription that Close ends
+	// returns it, and that is no failure. A call that needs the lease of an exclusive
+	// topic also returns it once the context given to [New] has ended.
 	ErrClosed = errs.ErrClosed
 	// ErrEmptyFilter refuses to redrive, delete or erase with a filter that would
 	// match everything, as one does whose fields were left unset by mistake.

@@ -14,10 +14,13 @@ import (
 // A topic has one flusher, so this is how an event reaches several destinations,
 // each with its own retries and dead letters.
 //
-// The copies are added in the flush's own transaction, so exactly once. Each keeps
-// the payload, event id, key, headers and priority of its original. Add hooks have seen
-// the original, so they do not run again. The exception is a message whose payload a
-// middleware has changed, as by decrypting it: that is added like a new one.
+// The copies are added in the transaction that removes the original, so each is made
+// exactly once. Each keeps the payload, event id, key, headers and priority of its
+// original. Give each of the topics a flusher, as you would any other.
+//
+// The hooks of [WithAddHook] have seen the original, so they do not run on the copies.
+// The exception is a message whose payload a middleware has changed, as by decrypting it.
+// Its copies are added like new messages, so that a hook can encrypt them again.
 func (c *Client) FanOut(topics ...string) Flusher {
 	topics = slices.Compact(slices.Sorted(slices.Values(topics)))
 	return FlusherFunc(func(ctx FlushContext, msgs []*Message) error {

@@ -27,18 +27,20 @@ type FindFilter struct {
 	Key string
 	// Headers must all be on the message, with exactly these names and values.
 	Headers map[string]string
-	// Error is a part of the text of the message's last error, in upper or lower case.
-	// Space around it is ignored. The archive keeps no errors.
+	// Error is text that the message's last error must contain. Case, and space around
+	// the text, are ignored. The archive keeps no errors, so this matches nothing there.
 	Error string
 	// States, if not nil, leaves out all other states. So an empty list matches nothing.
 	States []MessageState
-	// After says where to go on: the Cursor of the last message of a page, or a cursor
-	// that Progress was given. The rest of the filter must be as it was then.
+	// After is for paging. Set it to the Cursor of one page's last message to get the
+	// next page, or to a cursor that Progress was given. The rest of the filter must stay
+	// the same.
 	After string
 	// Limit is the most messages that Find returns. 0 means 100.
 	Limit int
-	// Progress, if set, is called after each statement of a search, with the number of rows
-	// read so far. If the search is cut short, the last cursor as After makes it go on from there.
+	// Progress, if set, is called now and then during a search, with the number of rows
+	// read so far. If the search times out, pass the last cursor as After to go on from
+	// there.
 	Progress func(scanned int64, cursor string)
 }
 
@@ -64,7 +66,8 @@ type FoundMessage struct {
 	DeliveredAt time.Time `json:"delivered_at,omitzero"`
 	// LastError is the text of its last failure, if it has had one.
 	LastError string `json:"last_error,omitempty"`
-	// Cursor, as a filter's After, makes a search go on after this message.
+	// Cursor marks this message's place in the search. Pass it as [FindFilter.After] to
+	// get the messages that follow.
 	Cursor string `json:"cursor"`
 }
 
@@ -77,13 +80,15 @@ type FoundMessage struct {
 // no topic, key or event id, the archive is listed one topic at a time. A page shorter
 // than Limit is the last.
 //
-// Dead letters and the archive have indexes for event ids and keys. Every other search
-// reads its way through the messages in short statements, which takes a while behind a
-// large backlog. If ctx ends first, Find returns what it has found beside the error.
+// A search of dead letters or the archive by event id or key uses an index, and is quick.
+// Every other search reads through the messages, in many short statements, which takes a
+// while if there is a large backlog. If ctx ends first, Find returns both the error and
+// what it has found so far.
 //
-// A message that moves during a search is listed once in a page, but may be on a later page
-// too. One that gets a new id can be missed: a copy made meanwhile, or a letter that is
-// redriven between two pages.
+// Messages go on being delivered during a search. One that changes its state is listed
+// only once in a page, but may be on a later page too. One that gets a new id can be
+// missed: a copy that is made meanwhile, or a dead letter that is redriven between two
+// pages.
 func (c *Client) Find(ctx context.Context, f FindFilter) ([]*FoundMessage, error) {
 	matches, err := c.operator.Find(ctx, f.internal())
 	return convert(matches, func(m scan.Match) *FoundMessage {

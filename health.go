@@ -12,33 +12,47 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
-// Health says whether a client's loops are working. They retry their errors and
-// never return them, so this is how a service finds out. A field is set once its
-// loop has failed several times in a row (see [WithHealthThreshold]), and one
-// success clears it. A loop that has stopped, because the context given to [New] or
-// [NewPGPubSub] has ended, is reported at once.
+// Health says whether a client's background work is succeeding. That work retries its
+// errors and never returns them, so this is how a service finds out. A field is set once
+// its work has failed several times in a row (see [WithHealthThreshold]), and one success
+// clears it. Work that has stopped, because the context given to [New] or [NewPGPubSub]
+// has ended, is reported at once.
 type Health struct {
-	// Consume is a failure of the database while claiming, committing or polling.
+	// Consume is a failure of the database while taking a batch, committing it or
+	// polling.
 	Consume error
-	// Heartbeat is a failure to renew the client's session, which its leases depend on.
+	// Heartbeat is a failure of the regular write that shows other clients that this one
+	// is alive. If it lasts, they take over its exclusive topics: see
+	// [WithLeaseDuration].
 	Heartbeat error
-	// Maintenance is a failure of expiry or retention, or tables that are not there yet.
+	// Maintenance is a failure to expire messages or delete old records (see
+	// [WithMaintenance]), or says that the outbox's tables are not there yet.
 	Maintenance error
 	// Listener says that the wake-ups of [NewPGPubSub] are not arriving. Polling
 	// still delivers, but later.
 	Listener error
-	// Destinations has an error for each topic that this client is not delivering: one that is
-	// [TopicFailing], has a flush that has run for a minute or half its timeout, or is exclusive
-	// with no holder while this client subscribes to it as shared. A pattern whose batches all
-	// fail is listed too. Restarting the process would not help, so Err leaves them out.
+	// Destinations has an error for each topic that this client is not delivering.
+	// Restarting the process would not help, so Err leaves them out. A topic is listed
+	// if:
+	//   - it is [TopicFailing];
+	//   - one of its flushes has run for a minute, or for half its timeout; or
+	//   - it is exclusive and has no holder, while this client subscribes to it as
+	//     shared.
+	//
+	// A pattern whose batches all fail is listed too.
 	Destinations map[string]error
-	// Findings has the diagnosis of each topic in Destinations, as far as this client can see
-	// without the database. So its Since does not go back to before the client started.
+	// Findings says, for each topic in Destinations, what is wrong and what to do. It
+	// comes from what this client has seen itself, so Since is never before the client
+	// started.
 	Findings map[string]Finding
 }
 
-// Err joins the errors of the client's own loops. It is nil if the client is ready. It leaves
-// out a listener that hears nothing behind a pooler: polling delivers, and no restart would help.
+// Err joins the errors in Consume, Heartbeat, Maintenance and Listener. It is nil if the
+// client is ready for work.
+//
+// It leaves out one kind of Listener error: that of a connection which works but hears no
+// wake-ups, as behind a pooler in transaction mode. Polling still delivers then, and no
+// restart would help.
 func (h Health) Err() error {
 	if errors.Is(h.Listener, notify.ErrDeaf) {
 		h.Listener = nil
@@ -53,7 +67,7 @@ func (h Health) Err() error {
 		named("maintenance", h.Maintenance), named("listener", h.Listener))
 }
 
-// Health reports on this client's loops. It does not touch the database, so it is
+// Health reports whether this client is working. It does not touch the database, so it is
 // cheap, and answers during an outage. For the topics themselves, see [Client.Stats].
 func (c *Client) Health() Health {
 	threshold := c.config.healthThreshold
@@ -78,9 +92,10 @@ func (c *Client) Health() Health {
 var errContextEnded = errors.New("the context given to New has ended, which stopped the client's background work: " +
 	"pass one that lasts as long as the client")
 
-// HealthHandler serves [Client.Health] in plain text, for a readiness probe. The
-// status is 200 while [Health.Err] is nil and the client is open, and 503 otherwise.
-// Failing destinations, and a listener that hears nothing, are listed either way.
+// HealthHandler serves [Client.Health] in plain text, for a readiness probe. The status
+// is 200 while [Health.Err] is nil and the client is open, and 503 otherwise. Whatever
+// the status, the body lists the topics that are not being delivered, and says if
+// wake-ups are not being heard.
 func (c *Client) HealthHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		h := c.Health()
@@ -120,9 +135,9 @@ func listFindings(h Health) (text string) {
 	return text
 }
 
-// WithHealthThreshold sets how many failures in a row make a loop unhealthy. The
-// default is 5. Lower it to hear of trouble sooner, and raise it if a brief outage
-// of the database should not take your service out of rotation.
+// WithHealthThreshold sets how many failures in a row it takes for [Client.Health] to
+// report one. The default is 5. Lower it to hear of trouble sooner, and raise it if a
+// brief outage of the database should not take your service out of rotation.
 func WithHealthThreshold(failures int) OutboxOpt {
 	return func(c *config) error {
 		c.healthThreshold = failures

@@ -16,8 +16,8 @@ import (
 // effect once, however often the event arrives within the time of
 // [WithInboxRetention]. The result says whether fn ran.
 //
-// receiver is a name of your choice, so that several handlers can each see an
-// event once. The context given to fn carries tx, for [Client.AddFromContext].
+// receiver is a name of your choice, so that several handlers can each see an event once.
+// The context given to fn carries tx, for [TxFromContext] and [Client.AddFromContext].
 //
 // If fn fails, its writes and the record are undone, its error is returned, and
 // tx still works. A second call for the same event waits for the first one's

@@ -9,9 +9,9 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
-// WithMaintenance says whether this client takes part in maintenance: expiring
-// messages, and removing dead letters, archived messages, dedup keys and inbox
-// entries that have outlived their retention. By default it does.
+// WithMaintenance says whether this client takes part in maintenance, the background work
+// that expires messages and deletes old dead letters, archived messages, dedup keys and
+// records of [Client.HandleOnce]. By default it does.
 //
 // Turn it off for a database role that may only add messages, or for a short-lived
 // tool. At least one client of the outbox must leave it on, or those tables only grow.
@@ -19,15 +19,16 @@ func WithMaintenance(on bool) OutboxOpt {
 	return func(c *config) error { c.maintains = on; return nil }
 }
 
-// WithMaintenanceInterval sets the longest gap between two rounds of maintenance.
-// The default is 30 seconds. Rounds come sooner when a ttl or a retention that the
-// client knows of calls for it.
+// WithMaintenanceInterval sets the longest gap between two rounds of maintenance (see
+// [WithMaintenance]). The default is 30 seconds. A round comes sooner if the client knows
+// that something will expire or be due for deletion before then.
 //
-// Lower it to notice sooner a ttl that another client has set. Raise it if very
+// Lower it to notice sooner a time to live that another client has set. Raise it if very
 // many clients make too many idle queries.
 //
-// A consumer also looks this often, and about once a minute at least, for messages that came
-// by another road than an add, such as logical replication.
+// Messages can also get into the table without being added, as through logical
+// replication, and a consumer may overlook those at first. It searches for them at this
+// interval, or about once a minute if that is sooner.
 func WithMaintenanceInterval(d time.Duration) OutboxOpt {
 	return func(c *config) error {
 		c.maintenanceInterval = d
@@ -35,10 +36,11 @@ func WithMaintenanceInterval(d time.Duration) OutboxOpt {
 	}
 }
 
-// WithTopicExpiration gives a topic a time to live: a message that has not been
-// delivered after ttl is removed. By default a topic follows [WithDefaultExpiration],
-// and with neither nothing expires. Use it for messages that are worthless when
-// late. Expired messages are counted and logged, and [WithDeadLetterOnExpiry] keeps them.
+// WithTopicExpiration gives a topic a time to live, or ttl: a message that has not been
+// delivered after that long expires, and is removed. By default a topic follows
+// [WithDefaultExpiration], and with neither nothing expires. Use it for messages that are
+// worthless when late. Expired messages are counted and logged, and
+// [WithDeadLetterOnExpiry] keeps them.
 //
 // The time counts from when a message was added, first due or redriven, whichever
 // is latest. A ttl of 0 goes back to the default, and a negative one means never,
@@ -59,9 +61,10 @@ func (c *Client) SetExpiration(ctx context.Context, topic string, ttl time.Durat
 	return c.operator.SetExpiration(ctx, topic, ttl)
 }
 
-// WithDefaultExpiration sets the ttl of every topic that has none of its own. By
-// default, or with 0 or less, there is none. Use it as a limit on growth where
-// topics can be abandoned, and only if losing their messages is acceptable.
+// WithDefaultExpiration sets the time to live of every topic that has none from
+// [WithTopicExpiration]. By default, or with 0 or less, there is none. Use it as a limit
+// on growth where topics can be abandoned, and only if losing their messages is
+// acceptable.
 //
 // It is not saved in the database. But while this client does maintenance, it expires
 // the messages of all the outbox's topics, including those that other clients use.

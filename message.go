@@ -25,8 +25,8 @@ type MessageOpts struct {
 	// topic and key are delivered in order, and one that fails holds back those
 	// after it. Messages with no key have no order on a shared topic.
 	//
-	// A key is up to 1,024 bytes of UTF-8, with no NUL. It cannot be combined with
-	// Delay, DeliverAt or Priority, since those take a message out of its order.
+	// A key is up to 1,024 bytes of UTF-8, with no NUL. It cannot be combined with Delay,
+	// DeliverAt or Priority, since those would take a message out of its key's order.
 	Key string
 	// Headers travel with the message, and the destinations pass them on. Names and
 	// values may be 64 KiB in all. A name must not be empty or start with "pgoutbox-".
@@ -36,19 +36,23 @@ type MessageOpts struct {
 	Delay time.Duration
 	// DeliverAt keeps the message back until the database's clock reaches it.
 	DeliverAt time.Time
-	// Priority is 0 to 3. A message goes ahead of all those with a lower one.
+	// Priority is 0 to 3, and 0 by default. A message goes ahead of all those in its
+	// topic that have a lower one.
 	Priority int
-	// DedupKey makes the add safe to repeat: a later message with the same topic
-	// and DedupKey is dropped without error, for the time of [WithDedupWindow]. It
-	// has the limits of Key. If two open transactions use the same one, the second
-	// waits for the first to end.
-	DedupKey string
-	// ReplaceKey names a message that has a Delay or DeliverAt, and needs one of them. The
-	// message takes the place of the topic's waiting one with that name, as for a moved
-	// reminder or a debounce. [Client.Cancel] removes it by that name, and says which
-	// messages count as waiting.
+	// DedupKey makes the add safe to repeat, as when a request is sent twice. A later
+	// message with the same topic and DedupKey is dropped without error, for the time of
+	// [WithDedupWindow].
 	//
-	// It has the limits of Key. If two open transactions use the same one, the second waits
-	// for the first to end, and wins. A message that its DedupKey drops replaces nothing.
+	// It is up to 1,024 bytes of UTF-8, with no NUL. If two open transactions use the
+	// same one, the second waits for the first to end.
+	DedupKey string
+	// ReplaceKey gives a delayed message a name, so it needs Delay or DeliverAt. If the
+	// topic already has a waiting message with that name, this one takes its place. Use
+	// it to move a reminder, or to debounce. [Client.Cancel] removes a message by its
+	// name, and says which messages count as waiting.
+	//
+	// It is up to 1,024 bytes of UTF-8, with no NUL. If two open transactions use the
+	// same one, the second waits for the first to end, and its message is the one that
+	// stays. A message that is dropped for its DedupKey replaces nothing.
 	ReplaceKey string
 }

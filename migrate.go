@@ -26,15 +26,18 @@ func WithAutoMigrate(on bool) OutboxOpt {
 // Migrate creates or upgrades the outbox's tables, in the schema of [WithSchema].
 // [New] does the same, so call this only to do it separately, as under another role.
 //
-// Many processes may call it at once: one migrates, and the others wait. If a lock
-// that it needs is taken, it steps back after 100 ms and tries again, so producers
-// do not queue behind it. It also restores the schema's own rows, if its tables were
-// truncated or came from a schema-only dump. With nothing to do it runs no DDL. It returns
+// Many processes may call it at once: one migrates, and the others wait. If it needs a
+// lock that is taken, it gives up after 100 ms and tries again, so that your transactions
+// do not queue behind it. With nothing to do it runs no DDL. It returns
 // [ErrForeignSchema] or [ErrSchemaTooNew] for a schema that it must leave alone.
 //
-// If there are many dead letters or archived messages, an upgrade leaves out the indexes
-// for [Client.Find]. Migrate then builds them concurrently, which holds up no producer or
-// flush, but waits for the database's open transactions. New does that in the background.
+// The outbox keeps a few rows of its own, such as its settings. Migrate puts those back
+// if the tables were truncated, or came from a schema-only dump.
+//
+// An upgrade may add indexes for [Client.Find]. If there are many dead letters or
+// archived messages, Migrate builds those last, with CREATE INDEX CONCURRENTLY. That
+// holds up no add or flush, but it does wait for the database's open transactions. New
+// builds them in the background.
 func Migrate(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) error {
 	config, migrations, err := configureOn(pool, opts)
 	if err != nil {
@@ -69,10 +72,10 @@ func MigrationStatus(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt)
 	return SchemaStatus{Current: state.Version, Latest: migrations.Latest()}, errs.Schema(config.schema.Name(), err)
 }
 
-// MigrationSQL returns the migrations as a script, for psql or for your own
-// migration tool. The script takes the schema from version after to the latest, so
-// pass 0 for a new database. It records each version as [Migrate] does, and the two
-// can be mixed.
+// MigrationSQL returns the migrations as a script, for psql or for your own migration
+// tool. after is the version that the database has now, or 0 for a new one, and the
+// script takes it to the latest. It records each version as [Migrate] does, so you can
+// use the script for one upgrade and Migrate for the next.
 //
 // Each version has its own BEGIN and COMMIT. For a tool that wraps the script in a
 // transaction, use "pgoutbox migrate sql" with --no-transaction or --format goose.

@@ -9,18 +9,20 @@ import "context"
 // must be quick. Any function or context that they return may be nil. The interface
 // never gains a method: new facts come as new kinds of [Event].
 type Observer interface {
-	// AddStarted is called before messages are stored, and finished after. The
-	// caller's transaction may still roll back then. In one from [Client.Begin], finished
-	// is called when the messages are sent, or with 0 if they are rolled back first.
+	// AddStarted is called before messages are stored, and the function that it returns
+	// is called after. The caller's transaction may still roll back then. In a
+	// transaction from [Client.Begin], the messages are sent later, and finished is
+	// called at that time. It gets 0 if they are rolled back before they are sent.
 	//
 	// The headers that it returns, such as a trace context, are added to each message
 	// that lacks them and has room for them.
 	AddStarted(ctx context.Context, topic string, count int) (headers map[string]string, finished func(added int, err error))
-	// FlushStarted is called before each call of a flusher, and finished after. The
-	// flusher gets the context that it returns. A batch that is split after a
-	// failure makes several calls.
+	// FlushStarted is called before each call of a flusher, and the function that it
+	// returns is called after. The flusher gets the context that it returns. A batch that
+	// is split after a failure makes several calls.
 	FlushStarted(ctx context.Context, topic string, msgs []*Message) (_ context.Context, finished func(err error))
-	// Observe is called once what the event tells of has been committed.
+	// Observe is called for each [Event], once the change that it tells of has been
+	// committed.
 	Observe(ctx context.Context, event Event)
 }
 
@@ -44,8 +46,9 @@ type Event struct {
 // observer should ignore those that it does not know.
 type EventKind string
 
-// The kinds of event. One message can be in two events: its last failure is also
-// its death, and so is its expiry under [WithDeadLetterOnExpiry].
+// The kinds of event. One message can be counted in two. Its last attempt is both an
+// EventFailed and an EventDead, and an expiry under [WithDeadLetterOnExpiry] is both an
+// EventExpired and an EventDead.
 const (
 	EventDelivered     EventKind = "delivered"      // delivered and removed
 	EventFailed        EventKind = "failed"         // stored with an error, to be retried or as dead; not a snooze

@@ -10,21 +10,23 @@ import (
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
-// ProcessMessages makes one pass over the topic. It claims a batch, gives it to
-// the topic's flusher, and removes what was delivered, all in one transaction. Use it
-// to drive delivery yourself, from a scheduled job or a test. [Client.Subscribe] does
-// it for you, continuously.
+// ProcessMessages delivers one batch of the topic, and returns. That is called a pass: it
+// claims the batch so that no other consumer gets it, gives it to the topic's flusher,
+// and removes what was delivered, all in one transaction. Use it to drive delivery
+// yourself, from a scheduled job or a test. [Client.Run] and [Client.Subscribe] make
+// passes for you, continuously.
 //
-// The batch is filled by priority. Within one, delayed messages that are due go
-// first, and then the oldest. Retries get the room that is left, and a flush of their own.
+// Messages of a higher priority are taken first. Within a priority, delayed messages that
+// are due go first, and then the oldest. Messages to be retried fill the room that is
+// left, and go to the flusher in a separate call.
 //
 // It returns the messages that were delivered, and an error if any failed, so it
 // can return both. With nothing to deliver it returns nil and no error. That is
 // also so for a paused topic, and when other callers have claimed all there is.
 // Several callers can work on one topic at once, and each gets a different batch.
 //
-// With no retry policy, a panic or an error that names no message leaves the whole
-// batch for the very next call.
+// If the topic has no retry policy, and the flusher panics or fails the batch as a whole,
+// nothing is recorded: the very next call gets the same batch. See [WithRetry].
 func (c *Client) ProcessMessages(ctx context.Context, topic string, opts ...ProcessOpt) ([]*sqlc.Message, error) {
 	config, err := newProcessConfig(opts)
 	if err != nil {
@@ -67,12 +69,12 @@ func WithBatchSize(n int) ProcessOpt {
 	}
 }
 
-// WithBatchBytes sets the most bytes of payload and headers in a batch. The default
-// is 16 MiB, and more than 256 MiB counts as that. A message that does not fit gets a
-// flush of its own.
+// WithBatchBytes sets the most bytes of payload and headers in a batch. The default is 16
+// MiB, and more than 256 MiB counts as that. A message that is larger than the limit is
+// still delivered, by itself.
 //
-// Lower it to save memory, as a pass holds its payloads twice, or to stay within
-// what your destination takes in one request.
+// Lower it to stay within what your destination takes in one request, or to save memory:
+// a batch's payloads are in memory twice while it is flushed.
 func WithBatchBytes(n int) ProcessOpt {
 	return func(c *processConfig) error {
 		c.pass.BatchBytes = int64(min(n, limits.LargestPayload)) // A failed batch is stored again in one statement.
@@ -80,23 +82,29 @@ func WithBatchBytes(n int) ProcessOpt {
 	}
 }
 
-// WithFairKeys shares each batch among the key slots that have work. By default a
-// batch takes the oldest messages, so a burst on one key goes ahead of all that is
-// added after it. Use this when keys are tenants, and one's burst must not delay the rest.
+// WithFairKeys shares each batch among the keys that have messages. By default a batch
+// takes the oldest messages, so a burst on one key goes ahead of all that is added after
+// it. Use this when keys are tenants, and one's burst must not delay the rest. Each key
+// keeps its order.
 //
-// Each key keeps its order. Keys are spread over 32 slots, so one key in 32 shares
-// the burst's slot and still waits for it. It costs a round trip per batch. An
-// exclusive topic at concurrency 1 keeps its whole order, and ignores this.
+// The sharing is not exact. Keys are hashed into 32 groups, called slots, and it is the
+// slots that get equal shares. So one key in 32 is in the same slot as the burst, and
+// still waits for it.
+//
+// It costs a round trip per batch. An exclusive topic at concurrency 1 must keep its
+// order across keys, and ignores this option.
 func WithFairKeys() ProcessOpt {
 	return func(c *processConfig) error { c.pass.FairKeys = true; return nil }
 }
 
-// WithFlushTimeout sets how long one call of the flusher may take. The default is
-// 5 minutes. Then its context ends. If the flusher ignores that, the server ends its
-// transaction once that has been idle for 5 seconds longer, which frees the batch.
+// WithFlushTimeout sets how long one call of the flusher may take. The default is 5
+// minutes, after which the flusher's context ends. If the flusher ignores that,
+// PostgreSQL ends the flush's transaction once it has been idle for 5 seconds longer, so
+// that the batch can be delivered again.
 //
-// No other consumer can have a batch, or the keys stored beside it, while its flush
-// hangs. So lower this to a little more than your slowest healthy flush.
+// While a flush hangs, no other consumer can take its batch, or any key in the same slots
+// (see [WithConcurrency]). So lower this to a little more than your slowest healthy
+// flush.
 func WithFlushTimeout(d time.Duration) ProcessOpt {
 	return func(c *processConfig) error {
 		c.pass.FlushTimeout = min(d, math.MaxInt64/2) // The engine adds to it, which must not overflow.
@@ -104,12 +112,13 @@ func WithFlushTimeout(d time.Duration) ProcessOpt {
 	}
 }
 
-// WithAsyncAck lets a pass end before the batch's removal has reached the disk.
-// By default it waits. Use it when commits are slow, as with a synchronous standby,
-// and batches are small.
+// WithAsyncAck commits the removal of a batch without waiting for it to reach the disk,
+// as synchronous_commit = off does. By default the commit waits. Use it when commits are
+// slow, as with a synchronous standby, and batches are small.
 //
-// Nothing is lost. But a crash of the database repeats the last few batches, and
-// their writes through Tx() are undone and made again.
+// No message is lost. But after a crash of the database the last few batches are
+// delivered again, and what their flushers wrote through [FlushContext]'s Tx is undone
+// and written again.
 func WithAsyncAck() ProcessOpt {
 	return func(c *processConfig) error { c.pass.AsyncAck = true; return nil }
 }
@@ -118,9 +127,9 @@ func WithAsyncAck() ProcessOpt {
 // it with [WithAddedIDs], to deliver what a request has just committed before you
 // answer that request. It is for ProcessMessages only.
 //
-// A message is skipped, without error, if it is gone, claimed by another pass or
-// delayed, or if it would overtake one that must come before it. So keep a
-// subscription running for those.
+// A message is skipped, without error, if it is gone, is delayed or is being delivered by
+// another consumer. It is also skipped if an earlier message must go first to keep their
+// order. So keep a subscription running, which delivers those.
 func WithMessageIDs(ids ...int64) ProcessOpt {
 	return func(c *processConfig) error {
 		if c.pass.IDs == nil {
@@ -131,8 +140,9 @@ func WithMessageIDs(ids ...int64) ProcessOpt {
 	}
 }
 
-// Outcome counts what one pass did. A claimed message that is in none of the
-// other counts stays in the topic, and has been charged no attempt.
+// Outcome counts what one call of [Client.ProcessMessages] did. If Claimed is more than
+// the other three together, the remaining messages stay in the topic, and have used up no
+// attempt.
 type Outcome struct {
 	// Claimed is the size of the batch.
 	Claimed int

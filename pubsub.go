@@ -12,10 +12,13 @@ import (
 // a topic may have work. The messages themselves stay in the database, and
 // subscribers also poll, so a PubSub may lose or repeat wake-ups without harm.
 //
-// [NewPGPubSub] returns one that needs only PostgreSQL. One of your own must either
-// be a [TxPublisher] too, or be used with a [Notifier] or with [Client.Begin]. It is never asked about the
-// topics of a pattern, so a subscription to one finds its messages by polling, unless your
-// PubSub passes Sub and its context on to ours.
+// [NewPGPubSub] returns one that needs only PostgreSQL, and most services need no other.
+//
+// If you write your own, mind that a wake-up is of no use before its transaction has
+// committed. So either make it a [TxPublisher] too, or add with a [Notifier], or in a
+// transaction from [Client.Begin]. [Client.SubscribePattern] cannot listen through a
+// PubSub of your own, and finds its messages by polling. The exception is a wrapper that
+// passes Sub, with its context, on to the result of NewPGPubSub.
 type PubSub interface {
 	// Pub wakes the topic's subscribers.
 	Pub(ctx context.Context, topic string, payload []byte) error
@@ -28,9 +31,9 @@ type PubSub interface {
 // wake-up goes out when that commits. It gets one call for each call of
 // [Client.AddMessages] that has messages to add, and its error becomes that call's.
 //
-// It takes a pgx.Tx, so it is not called for a database/sql transaction. Use a
-// [Notifier] there. Nor is it called for a transaction from [Client.Begin], after
-// whose commit Pub is.
+// It takes a pgx.Tx, so it is not called for a database/sql transaction. Use a [Notifier]
+// there. Nor is it called for a transaction from [Client.Begin], which calls Pub after
+// its commit instead.
 type TxPublisher interface {
 	PubInTx(ctx context.Context, tx pgx.Tx, topic string, payload []byte) error
 }
@@ -44,8 +47,9 @@ type PubSubMessage struct {
 
 // WithPubSub turns wake-ups on, so that a subscriber starts on a message within
 // milliseconds of its commit. By default, or with nil, there are none, and a message
-// waits for the next poll. Turn them on unless that wait is of no concern.
-// Producers and subscribers both need the option.
+// waits for the next poll: see [WithPollInterval]. Turn them on, with [NewPGPubSub],
+// unless that wait is of no concern. The clients that add and the clients that deliver
+// both need the option.
 func WithPubSub(pubSub PubSub) OutboxOpt {
 	return func(c *config) error { c.pubSub = pubSub; return nil }
 }

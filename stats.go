@@ -27,18 +27,21 @@ func (c Count) String() string {
 // TopicStats describes a topic as the database has it, across all clients.
 type TopicStats struct {
 	Topic string
-	// Findings is the diagnosis: all that is worth knowing of the topic, the worst first.
-	// It is never empty, and the first gives the topic's state.
+	// Findings says what is wrong with the topic, the worst first. It is never empty: a
+	// topic with no trouble has [TopicHealthy] or [TopicIdle]. The first finding gives
+	// the topic's state.
 	Findings []Finding
 	// At is when the statistics were read, by the database's clock.
 	At time.Time
-	// These count the pending messages in each [MessageState]. Ready includes those
-	// being flushed. It also includes a stuck key's later messages, until a claim
-	// meets them and they become HeldBack.
+	// These count the pending messages in each [MessageState]. Ready includes those being
+	// flushed. A message that is added to a stuck key also counts as Ready at first, and
+	// as HeldBack once a consumer has come across it.
 	Ready, Delayed, Retrying, HeldBack Count
-	// Snoozed counts those of Retrying that wait because of [Snooze], and have not failed.
+	// Snoozed counts the messages in Retrying that have not failed, but wait because of
+	// [Snooze].
 	Snoozed Count
-	// Detached counts the slow calls that are running by themselves. See [WithDetachAfter].
+	// Detached counts the slow calls that are still running after their batch has
+	// committed. See [WithDetachAfter].
 	Detached int64
 	// Dead counts the dead letters.
 	Dead Count
@@ -47,22 +50,27 @@ type TopicStats struct {
 	// OldestReadyAge is how long the oldest ready message has waited, which is the
 	// best sign of a topic falling behind. It is 0 when nothing is ready.
 	OldestReadyAge time.Duration
-	// Stuck counts the keys that wait behind a failing message, and so not the snoozed ones.
+	// Stuck counts the keys that wait behind a failing message. Snoozed keys are not
+	// counted.
 	Stuck Count
 	// StuckKeys lists up to 20 stuck keys, the longest stuck first, and snoozed keys
 	// last. [Client.ListStuckKeys] has them all.
 	StuckKeys []StuckKey
-	// TTL is the topic's own or a live client's default, and 0 if nothing expires.
+	// TTL is how long a message may wait before it expires: the topic's own time to live,
+	// or else a running client's [WithDefaultExpiration]. It is 0 if nothing expires.
 	TTL time.Duration
-	// See [Client.Pause] and [WithExclusive].
+	// Paused says that [Client.Pause] has stopped the topic, and Exclusive that one
+	// client at a time delivers it: see [WithExclusive].
 	Paused, Exclusive bool
-	// Holder is the live client that holds the topic's lease, or nil.
+	// Holder is the running client that delivers an exclusive topic, or nil if there is
+	// none.
 	Holder *Consumer
 	// Consumers are the live clients that subscribe to the topic, or have called
 	// ProcessMessages on it.
 	Consumers []Consumer
-	// Standby says that the server is a standby. All of this is then as old as its
-	// lag, and a client that has crashed counts as live until its session lapses.
+	// Standby says that the statistics were read from a PostgreSQL replica. They are then
+	// as old as its replication lag, and a client that has crashed is listed until its
+	// heartbeat is overdue: see [WithLeaseDuration].
 	Standby bool
 }
 
@@ -85,22 +93,24 @@ type StuckKey struct {
 type StuckFilter struct {
 	// Topic is required.
 	Topic string
-	// AfterID leaves out the keys whose MessageID is up to that. For the next page,
-	// set it to the last MessageID of this one.
+	// AfterID is for paging: set it to the last MessageID of one page to get the next.
 	AfterID int64
 	// Limit is the most keys to return. 0 means 100.
 	Limit int
 }
 
-// Consumer is a live client, as it describes itself to the others.
+// Consumer is a running client that delivers a topic, as it has described itself in the
+// database.
 type Consumer struct {
 	// Host and PID identify its process.
 	Host string
 	PID  int
-	// StartedAt is when its session began, and SeenAt its last heartbeat.
+	// StartedAt is when it began to send its heartbeat, the regular write that shows it
+	// is alive. SeenAt is its latest heartbeat.
 	StartedAt, SeenAt time.Time
 	// LastError and FailingSince are set while nothing that it sends gets through: see
-	// [TopicFailing]. FailingSince goes back to before a restart, if that mended nothing.
+	// [TopicFailing]. If the failures began before the client was restarted, FailingSince
+	// is still when they began.
 	LastError    string
 	FailingSince time.Time
 }
@@ -133,9 +143,9 @@ func (c *Client) ListStuckKeys(ctx context.Context, f StuckFilter) ([]StuckKey, 
 
 func newStuckKey(k operate.StuckKey) StuckKey { return StuckKey(k) }
 
-// HasWork reports whether the topic has a message that is ready or due. It is far
-// cheaper than [Client.Stats], for deciding whether to start a worker at all. It
-// takes no account of a pause or a lease.
+// HasWork reports whether the topic has a message that is ready or due. It is far cheaper
+// than [Client.Stats], for deciding whether to start a worker at all. It does not look at
+// whether the topic is paused, or is exclusive and held by another client.
 func (c *Client) HasWork(ctx context.Context, topic string) (bool, error) {
 	return c.operator.HasWork(ctx, topic)
 }

@@ -11,23 +11,27 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
-// Subscribe keeps the topic drained, through the flusher given to
-// [Client.AddFlusher]. It blocks, so run it in a goroutine. It makes passes until
-// the topic is empty, and then sleeps until a wake-up comes, a delayed message is
-// due, or a poll finds work. Several clients can subscribe to one topic, and share
-// its messages.
+// Subscribe keeps delivering one topic, through the flusher given to [Client.AddFlusher],
+// and blocks while it does. Most services call [Client.Run] instead, which does this for
+// all their topics. Use Subscribe for a topic that needs options of its own.
 //
-// There are three ways to stop it. [Client.Close] lets the flushes under way finish,
-// and Subscribe then returns [ErrClosed]. [WithStop] does so for this subscription alone,
-// and it returns nil. The end of ctx cancels the flushes, and it returns ctx.Err().
-// Prefer the first two, since a cancelled flush may be repeated.
+// It delivers batch after batch until the topic is empty. Then it sleeps until a wake-up
+// comes (see [WithPubSub]), a delayed message is due, or a poll finds work. Several
+// clients can subscribe to one topic, and each message goes to one of them.
 //
-// Otherwise it returns only if it cannot start: for a bad topic or option, no
-// flusher, a failed [PubSub.Sub], [TopicSettings] that it cannot save, or a failed first
-// try at the lease. Every later
-// error, the database's or the flusher's, is logged and retried with backoff.
-// [Client.Health] shows those that persist. An exclusive subscription also ends,
-// with ErrClosed, when the context given to [New] does.
+// There are three ways to stop it. Prefer the first two, since a cancelled flush may be
+// repeated.
+//   - [Client.Close] lets the flushes under way finish, and Subscribe returns
+//     [ErrClosed].
+//   - [WithStop] does so for this subscription alone, and Subscribe returns nil.
+//   - The end of ctx cancels the flushes, and Subscribe returns ctx.Err().
+//
+// Otherwise it returns only if it cannot start: for a bad topic or option, no flusher, a
+// failed [PubSub.Sub], [TopicSettings] that it cannot save, or an error in its first try
+// at an exclusive topic's lease. Every later error, the database's or the flusher's, is
+// logged (see [WithSlog]) and retried after a growing wait. [Client.Health] shows those
+// that persist. An exclusive subscription also ends, with ErrClosed, when the context
+// given to [New] does.
 func (c *Client) Subscribe(ctx context.Context, topic string, opts ...SubscribeOpt) error {
 	options, err := topicOptions(opts)
 	if err != nil {
@@ -41,24 +45,31 @@ func (c *Client) Subscribe(ctx context.Context, topic string, opts ...SubscribeO
 // any run of characters, and nothing else is special. An idle topic costs no goroutine,
 // and is soon forgotten, so there may be any number.
 //
-// A batch may mix topics, and gives each a fair share, so the flusher must go by
-// [Message.Topic]. Each topic keeps its own order, pause, ttl, archive, retry policy, backoff
-// and rate limit. The other options are for the subscription as a whole. [Middleware] is given the
-// pattern as its topic, and so is [Observer.FlushStarted] for a batch that mixes topics.
+// A batch may mix topics, and gives each a fair share, so the flusher must look at each
+// message's Topic. Each topic keeps its own order, pause, time to live, archive, retry
+// policy and rate limit, and backs off by itself. The other options are for the
+// subscription as a whole. [Middleware] is given the pattern as its topic, and so is
+// [Observer.FlushStarted] for a batch that mixes topics.
 //
-// A flusher should name the messages that failed, as [EachMessage] does. After any other
-// error it is unknown which topic is the cause, so all of the batch comes again, with fewer
-// topics in each. The same key in two topics is two keys. But a flusher of your own may skip
-// the rest of a key after a failure without looking at topics. So the batch's messages with that
-// key in other topics come again too.
+// The flusher should say which messages failed, as [EachMessage] does. If it fails a
+// batch as a whole, the outbox cannot tell which topic is the cause. It then flushes all
+// those messages again, in batches of fewer topics.
 //
-// A topic that has a flusher of its own on this client is left to that flusher. Of two
-// patterns on one client that match a topic, the longer gets it, for as long as it is
-// subscribed to. [WithExcept] keeps the shorter away at all times. [WithExclusive] is refused,
-// and an exclusive topic that matches is skipped, and logged once.
+// The same key in two topics is two keys, with no order between them. But after a
+// failure, a flusher of your own may skip the rest of that key without looking at topics.
+// To be safe, the outbox therefore flushes again the batch's messages that have that key
+// in other topics.
+//
+// A topic that has a flusher of its own on this client is left to that flusher. If two
+// patterns on one client match a topic, the longer pattern gets it, but only while it is
+// subscribed to: see [WithExcept]. A pattern cannot be exclusive, so [WithExclusive] is
+// refused. An exclusive topic that matches is skipped, and logged once.
 //
 // New topics are found by the wake-ups of [NewPGPubSub], and by polling. A [PubSub] of your
 // own cannot listen to a pattern, so with one of those lower [WithPollInterval].
+//
+// It stops and returns as Subscribe does. [Client.Run] does not include patterns, so to
+// stop one together with Run, give it [WithStop].
 func (c *Client) SubscribePattern(ctx context.Context, pattern string, flusher Flusher, opts ...SubscribeOpt) error {
 	parsed, err := patterns.Parse(pattern)
 	if err != nil {
@@ -123,9 +134,9 @@ func WithPollInterval(d time.Duration) SubscribeOpt {
 	}
 }
 
-// WithProcessOpts applies opts to each of the subscription's passes, which by
-// default are like a call of [Client.ProcessMessages] with no options. Use it to set
-// the size of a batch or the flush timeout.
+// WithProcessOpts gives a subscription the options of [Client.ProcessMessages], and
+// applies them to each of its batches. Use it to set the size of a batch, the flush
+// timeout or [WithFairKeys], which otherwise have their defaults.
 func WithProcessOpts(opts ...ProcessOpt) SubscribeOpt {
 	return func(c *subscribeConfig) error { c.processOpts = append(c.processOpts, opts...); return nil }
 }
@@ -135,9 +146,9 @@ func WithProcessOpts(opts ...ProcessOpt) SubscribeOpt {
 // only. Use this when all its messages must be in order, or when the destination
 // takes one writer only.
 //
-// The subscription waits for the topic's lease, takes it again if it is lost, and
-// releases it on return. The topic stays exclusive for every client until
-// [Client.MakeShared].
+// The right to deliver the topic is called its lease. The subscription waits until it
+// gets the lease, takes it again if it is lost, and releases it on return. The topic
+// stays exclusive for every client until [Client.MakeShared].
 func WithExclusive() SubscribeOpt {
 	return func(c *subscribeConfig) error { c.options.Exclusive = true; return nil }
 }
@@ -145,10 +156,12 @@ func WithExclusive() SubscribeOpt {
 // WithConcurrency runs up to n flushes at once. The default is 1. Raise it when a
 // topic falls behind because its flusher is waiting for the destination.
 //
-// Each flush takes a connection, and flushes leave one free in any pool of two or
-// more, so size the pool to match. Order per key holds at any n. Keys are spread over 32
-// slots, so no more than 32 flushes of keyed messages run at once. An exclusive
-// topic keeps its order across keys only at 1.
+// Each flush takes a connection, so size the pool to match. In a pool of two or more,
+// flushes always leave one connection free for other work.
+//
+// Order per key holds at any n. For that, keys are hashed into 32 groups, called slots,
+// and one flush at a time has each slot. So no more than 32 flushes of keyed messages run
+// at once. An exclusive topic keeps its order across keys only if n is 1.
 func WithConcurrency(n int) SubscribeOpt {
 	return func(c *subscribeConfig) error { c.options.Workers = n; return limits.AtLeast("WithConcurrency", n, 1) }
 }
@@ -157,9 +170,10 @@ func WithConcurrency(n int) SubscribeOpt {
 // burst at once after a quiet spell. By default there is no limit. Use it to stay
 // within a destination's quota. Retries count too, and no batch is larger than burst.
 //
-// The limit is for the topic in this client, so divide it among your processes.
-// Subscriptions of one topic that give the same limit share it. While a topic waits
-// for its turn it holds no transaction, and its messages stay in the table.
+// The limit is per topic, and for this client alone, so divide the quota among your
+// processes. Subscriptions of one topic that give the same limit share it. A topic that
+// has reached its limit holds no transaction while it waits, and its messages stay in the
+// table.
 func WithRateLimit(perSecond float64, burst int) SubscribeOpt {
 	return func(c *subscribeConfig) error {
 		c.options.PerSecond, c.options.Burst = perSecond, burst
@@ -170,22 +184,27 @@ func WithRateLimit(perSecond float64, burst int) SubscribeOpt {
 	}
 }
 
-// WithStop ends the subscription when stop is closed, without repeating any message: it
-// starts no more flushes, waits for those under way and for its detached calls, and returns
-// nil. By default only [Client.Close] stops it in that way, along with all others. Use this
-// to remove or replace one subscription while the client goes on.
+// WithStop ends the subscription when stop is closed, without repeating any message. It
+// starts no more flushes, waits for those under way and for its detached calls (see
+// [WithDetachAfter]), and returns nil. By default only [Client.Close] stops a Subscribe
+// in that way, along with all others. Use this to remove or replace one subscription
+// while the client goes on.
 //
-// A context's Done channel will do, if it is not that of the subscription's own context.
+// stop can be a context's Done channel. Give the subscription itself another context
+// then, such as [context.WithoutCancel] of that one, since the end of its own context
+// cancels its flushes.
 func WithStop(stop <-chan struct{}) SubscribeOpt {
 	return func(c *subscribeConfig) error { c.options.Stop = stop; return notNil("WithStop", stop != nil) }
 }
 
-// WithExcept has [Client.SubscribePattern] leave alone the topics that match any of these
-// patterns. By default it takes every topic that no other flusher of this client has just then.
+// WithExcept makes [Client.SubscribePattern] leave alone the topics that match any of
+// these patterns. By default it takes every matching topic that no other flusher of this
+// client has at that moment.
 //
-// Use it where a narrower pattern, such as "tenant.vip.*" beside "tenant.*", goes to another
-// destination. The wider one would otherwise deliver those topics until the narrower one has
-// started, and after it has stopped. That costs one match per exception for each batch's topics.
+// Use it where a narrower pattern, such as "tenant.vip.*" beside "tenant.*", goes to
+// another destination. The wider one would otherwise deliver those topics until the
+// narrower one has started, and after it has stopped. The cost is small: each topic in a
+// batch is compared with each exception.
 func WithExcept(except ...string) SubscribeOpt {
 	return func(c *subscribeConfig) error {
 		for _, text := range except {

@@ -9,8 +9,9 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
-// TopicSettings are what a subscription sets for each of its topics: see [WithTopicSettings].
-// A nil field sets nothing. To fill one, write new(time.Hour).
+// TopicSettings are what a subscription sets for each of its topics: see
+// [WithTopicSettings]. A nil field leaves that setting as it is. To fill a field, write
+// for example new(time.Hour).
 type TopicSettings struct {
 	// Retry takes the place of the policy given to [WithRetry], in this subscription.
 	// A topic that was given its own with [WithTopicRetry] keeps that.
@@ -23,17 +24,19 @@ type TopicSettings struct {
 	Archive *time.Duration
 }
 
-// WithTopicSettings sets the retry policy, ttl and archive of the subscription's topics. By
-// default they are what the options of [New] say. Use this for topics whose names you do not
-// know by then, such as those of a pattern.
+// WithTopicSettings sets the retry policy, time to live and archive of the subscription's
+// topics. By default they are what the options of [New] say. Those options need each
+// topic's name, so use this one for topics that you do not know at the start, such as
+// those of a pattern.
 //
-// All but the retry policy are saved in the database, where they apply to every client and
-// outlast the subscription. [Client.Subscribe] saves them as it starts. [Client.SubscribePattern]
-// does so for those of its topics that are paused or have settings already, and for each other one
-// before its first flush. That takes a row for each topic, and it remembers each one's name.
+// All but the retry policy are saved in the database, where they apply to every client
+// and outlast the subscription. [Client.Subscribe] saves them as it starts.
+// [Client.SubscribePattern] does so only for topics that are paused or have settings
+// already, and for each other topic just before its first flush. That costs a row for
+// each topic, and the memory for its name.
 //
-// Until they are saved, maintenance goes by the old values. So to rescue a backlog from a ttl
-// that is too short, call [Client.SetExpiration] first.
+// Until the new values are saved, messages expire by the old ones. So if a backlog is
+// about to expire and you want to give it longer, call [Client.SetExpiration] first.
 func WithTopicSettings(s TopicSettings) SubscribeOpt {
 	s = TopicSettings{Retry: clone(s.Retry), TTL: clone(s.TTL), DeadLetterOnExpiry: clone(s.DeadLetterOnExpiry), Archive: clone(s.Archive)}
 	return func(c *subscribeConfig) error {

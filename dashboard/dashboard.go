@@ -1,10 +1,27 @@
-// Package dashboard is a web page for an outbox: what is waiting, what is stuck
-// and why, where an event is, and the actions that get it moving. It judges nothing
-// itself: a topic's state is what [pgoutbox.Client.Stats] says it is.
+// Package dashboard is a set of web pages for an outbox. They show what is waiting, what
+// is stuck and why, and where an event is. They also have the actions that get a topic
+// moving again, such as retrying a key or sending dead letters again. A topic's state
+// there is the one that [pgoutbox.Client.Stats] reports.
 //
-// A [Handler] works under any path prefix that ends in a slash, stripped or
-// not, and carries its own assets. It shows payloads, so by default it answers
-// only requests from this machine. See [WithToken] and [WithAuthorizer].
+// Mount a [Handler] on your own server:
+//
+//	pages, err := dashboard.New(outbox, dashboard.WithToken(token))
+//	if err != nil {
+//		return err
+//	}
+//	mux.Handle("/admin/outbox/", pages)
+//
+// It works under any path that ends in a slash, with or without [http.StripPrefix], and
+// serves its own scripts and styles. Run [Handler.Record] beside it, so that the charts
+// have a history. The command "pgoutbox serve" serves the same pages with no Go to
+// write.
+//
+// # Access
+//
+// The pages show payloads and can delete messages, so by default they answer only
+// requests from this machine. [WithToken] admits anyone who has a token, and
+// [WithAuthorizer] leaves the decision to your own login. [WithReadOnly] turns the
+// actions off.
 package dashboard
 
 import (
@@ -51,12 +68,14 @@ func WithAuthorizer(allow func(*http.Request) bool) Option {
 	}
 }
 
-// WithReadOnly hides every action, and refuses them.
+// WithReadOnly hides every action, and refuses them. By default anyone who may see the
+// dashboard may also change things. The pages still show payloads.
 func WithReadOnly() Option {
 	return func(h *Handler) error { h.readOnly = true; return nil }
 }
 
-// WithName shows a name on every page, to tell one outbox from another.
+// WithName shows a name on every page, such as "production". By default there is none.
+// Set it if people use the dashboards of several outboxes.
 func WithName(name string) Option {
 	return func(h *Handler) error { h.name = name; return nil }
 }

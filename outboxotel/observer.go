@@ -1,10 +1,29 @@
-// Package outboxotel reports an outbox's work to OpenTelemetry, under its
-// messaging conventions.
+// Package outboxotel reports an outbox's work to OpenTelemetry, as traces and metrics
+// that follow its conventions for messaging. Make an [Observer], and give it to the
+// client:
 //
-// Pass an [Observer] to [pgoutbox.WithObserver] for traces and for the metrics
-// of this process. The trace context travels in each message's headers, so a
-// delivery links to the request that caused it. [Observer.Watch] adds gauges of
-// what the database holds. Payloads and keys are never recorded.
+//	observer, err := outboxotel.New()
+//	if err != nil {
+//		return err
+//	}
+//	outbox, err := pgoutbox.New(ctx, pool, pgoutbox.WithObserver(observer))
+//	if err != nil {
+//		return err
+//	}
+//
+// # Traces
+//
+// Each add gets a span, and so does each call of a flusher. The trace context is stored
+// in the message's headers, so the span of a delivery links to the request that caused
+// it, even in another process. Payloads and keys are never recorded.
+//
+// # Metrics
+//
+// The observer counts what this process adds, delivers and gives up on, and measures how
+// long that takes. What is still waiting is known only to the database: [Observer.Watch]
+// adds gauges for that, such as each topic's backlog.
+//
+// Each topic has its own series. If you have a topic per tenant, use [WithTopicGroups].
 package outboxotel
 
 import (
@@ -41,9 +60,10 @@ func WithTracerProvider(p trace.TracerProvider) Option { return func(c *config) 
 // WithMeterProvider replaces the global meter provider.
 func WithMeterProvider(p metric.MeterProvider) Option { return func(c *config) { c.meters = p } }
 
-// WithPropagator sets what is written to a message's headers and read from
-// them. The default is W3C trace context alone, not the global propagator:
-// headers are stored and sent on to destinations, so baggage goes only by request.
+// WithPropagator sets what is written to a message's headers, and read from them. The
+// default is W3C trace context alone, and not the global propagator. That one may add
+// baggage, which would be stored with each message and sent on to its destination. Use
+// this option if you want that, or another format.
 func WithPropagator(p propagation.TextMapPropagator) Option {
 	return func(c *config) { c.propagator = p }
 }
@@ -137,7 +157,8 @@ func (o *Observer) FlushStarted(ctx context.Context, topic string, msgs []*pgout
 	}
 }
 
-// Observe counts what was committed.
+// Observe counts the messages that were delivered, failed, became dead letters or
+// expired, and the changes of leases.
 func (o *Observer) Observe(ctx context.Context, event pgoutbox.Event) {
 	count, ofTopic := int64(event.Count), o.ofTopic(event.Topic)
 	leaseChanged := func(change string) {

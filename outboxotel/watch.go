@@ -16,10 +16,13 @@ import (
 // statsTimeout leaves room in Prometheus's default scrape timeout of 10 s.
 const statsTimeout = 5 * time.Second
 
-// Watch reports the client's health, and gauges of each topic as the database
-// has it: its findings, depth, oldest age and more. Each collection calls
-// [pgoutbox.Client.Stats] once. Every process sees the same topics, so one or
-// two watchers per outbox are enough. Call stop before closing the client.
+// Watch adds gauges of the client's health, and of each topic as the database has it:
+// what is wrong with it, how many messages it has, how long the oldest has waited, and
+// more.
+//
+// Each collection of the metrics calls [pgoutbox.Client.Stats] once. Every process sees
+// the same topics, so it is enough to call Watch in one or two per outbox. Call stop
+// before closing the client.
 func (o *Observer) Watch(client *pgoutbox.Client) (stop func() error, err error) {
 	if client == nil {
 		return nil, errors.New("outboxotel: Watch needs a client")

@@ -1,7 +1,28 @@
-// Package outboxtest helps to test code that uses pgoutbox, against a real PostgreSQL.
+// Package outboxtest helps you test code that uses pgoutbox. It works against a real
+// PostgreSQL, and needs no running subscriber and no sleeps. Each helper fails the test
+// itself if something goes wrong.
 //
-// [Added] shows what a transaction added, [Drain] delivers a topic without a subscriber, and a [Recorder] keeps what a
-// flusher got. Each yields messages that [RequirePayloads] can check.
+// # Testing code that adds
+//
+// [Added] returns the messages that an open transaction has added, and [RequirePayloads]
+// compares them with what you expect:
+//
+//	outboxtest.RequirePayloads(t, outboxtest.Added(t, tx, "mail"), "welcome")
+//
+// # Testing code that delivers
+//
+// [Drain] runs a topic's flusher until no message is ready, and returns what was
+// delivered. Messages that are delayed, or wait for a retry, stay until [MakeDue] ends
+// their wait:
+//
+//	outboxtest.MakeDue(t, pool, "mail")
+//	outboxtest.RequirePayloads(t, outboxtest.Drain(t, outbox, "mail"), "reminder")
+//
+// A [Recorder] is a flusher that keeps what it is given. Use it in place of a real
+// destination, or around your own flusher.
+//
+// Tests that run in parallel should each have their own outbox. Give each a schema with
+// [pgoutbox.WithSchema], and pass the same name to [WithSchema] here.
 package outboxtest
 
 import (

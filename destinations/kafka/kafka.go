@@ -1,14 +1,35 @@
-// Package kafka delivers outbox messages to Kafka, through franz-go: to one topic with
-// [New], or to a topic chosen for each message with [NewRouted].
+// Package kafka delivers outbox messages to Kafka, through your own franz-go client.
+// [New] returns a flusher for one Kafka topic, and [NewRouted] one that chooses a topic
+// for each message. Give it to the outbox:
 //
-// The message's key is the record's key. The headers pgoutbox-event-id and
-// pgoutbox-topic go with the message's own. With an idempotent client, which is
-// franz-go's default, the messages of a key are pipelined.
+//	flusher, err := kafka.New(client, "order-events")
+//	if err != nil {
+//		return err
+//	}
+//	outbox.AddFlusher("orders", flusher)
 //
-// Kafka refuses a whole record batch, and the client then fails all that it holds
-// for the partition. So a refusal is not held against a message until it has been
-// sent in a request of its own. A record above the client's limit for a batch goes
-// that way too, which leaves it to the topic to say what is too large.
+// # What a receiver gets
+//
+// The payload is the record's value, and the message's key is the record's key. The
+// record has the message's own headers, and two more: pgoutbox-event-id and
+// pgoutbox-topic. A record can arrive twice, so use the event id to recognize a repeat.
+//
+// # Order
+//
+// A message counts as delivered once Kafka has acknowledged it. With an idempotent
+// client, which is franz-go's default, the messages of a key are sent without waiting for
+// each other, and Kafka keeps their order. Otherwise each waits for the one before.
+//
+// # Failure
+//
+// If the brokers are down, or the topic is missing or forbidden, the error is
+// [pgoutbox.Unavailable]. The outbox then waits and tries again, and no message uses up
+// an attempt. A record that Kafka finds too large or invalid becomes a dead letter.
+//
+// Kafka refuses a whole batch of records for one bad one, and the client then fails all
+// that it holds for that partition. So the flusher blames a message only after Kafka has
+// refused it in a request of its own. A record above the client's limit for a batch is
+// sent by itself too, so it is the topic's limit that decides what is too large.
 package kafka
 
 import (
@@ -38,7 +59,9 @@ type Flusher struct {
 // Option adjusts a [Flusher].
 type Option func(*Flusher)
 
-// WithTimeout sets how long to wait for the brokers to acknowledge: 30 s by default.
+// WithTimeout sets how long a flush waits for the brokers to acknowledge. The default is
+// 30 seconds. Lower it to notice an outage sooner. A message whose acknowledgement comes
+// too late is sent again, and may then be stored twice.
 func WithTimeout(d time.Duration) Option { return func(f *Flusher) { f.timeout = d } }
 
 // New returns a flusher that produces to topic. It does not contact the
@@ -53,14 +76,17 @@ func New(client *kgo.Client, topic string, opts ...Option) (*Flusher, error) {
 	return newFlusher(client, send.Fixed(topic), opts)
 }
 
-// NewRouted is [New] with a Kafka topic for each message, which the function chooses.
-// It may be called from several goroutines at once, and again for each retry.
+// NewRouted is [New] with a Kafka topic for each message, which the function chooses. The
+// function may be called from several goroutines at once, and again for each retry.
 //
 // A key's order holds across its topics: a message is stored only after the one before
-// it. An error or a panic of the function fails that message alone, and may be marked,
-// as by [pgoutbox.Permanent]. A name that no topic can have makes a dead letter. A topic
-// that is missing, forbidden or without a leader snoozes only its own messages, until
-// it is repaired.
+// it.
+//
+// If the function returns an error or panics, only that message fails. The error may be
+// wrapped, as by [pgoutbox.Permanent]. If it returns a name that Kafka does not allow,
+// the message becomes a dead letter. If the topic is missing, forbidden or without a
+// leader, its messages wait until it is repaired, as after [pgoutbox.Snooze], and those
+// for other topics go on.
 func NewRouted(client *kgo.Client, topic func(*pgoutbox.Message) (string, error), opts ...Option) (*Flusher, error) {
 	if topic == nil {
 		return nil, errors.New("kafka: the topic function is nil")
@@ -96,7 +122,8 @@ func (f *Flusher) batchMaxBytes(topic string) int32 {
 	return limitOf(topic)
 }
 
-// Flush produces msgs, and names those that Kafka did not acknowledge.
+// Flush implements [pgoutbox.Flusher]. Its error says which messages Kafka did not
+// acknowledge.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 	return send.Plan{
 		Targets:   f.topics,

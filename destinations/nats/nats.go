@@ -1,15 +1,39 @@
-// Package nats delivers outbox messages to NATS JetStream: to one subject with
-// [New], or to a subject chosen for each message with [NewRouted].
+// Package nats delivers outbox messages to NATS JetStream, through your own connection.
+// [New] returns a flusher for one subject, and [NewRouted] one that chooses a subject for
+// each message. Give it to the outbox:
 //
-// The event id is the Nats-Msg-Id, so the stream drops a resend within its
-// duplicate window. Another copy of the same event, from a fan-out or a replay,
-// gets an id of its own, so that it is stored too. The headers pgoutbox-event-id,
-// pgoutbox-copy-id, pgoutbox-topic and pgoutbox-key go with the message's own.
+//	flusher, err := nats.New(js, "order-events")
+//	if err != nil {
+//		return err
+//	}
+//	outbox.AddFlusher("orders", flusher)
 //
-// Different keys are pipelined. Within a key, each message waits for the
-// acknowledgement of the one before. JetStream's Nats-Expected headers could guard
-// a pipeline, but they stay on the stored message. A stream that later gets it,
-// by republishing or as a source, checks them again and silently drops it.
+// # What a receiver gets
+//
+// The payload is the data. The message has its own headers, and pgoutbox-event-id,
+// pgoutbox-copy-id, pgoutbox-topic and pgoutbox-key. Use pgoutbox-event-id to recognize a
+// repeat.
+//
+// The event id is also sent as the Nats-Msg-Id. So if a message is sent twice within the
+// stream's duplicate window, the stream drops the second. A fan-out or a replay makes a
+// copy of an event on purpose. Such a copy gets another Nats-Msg-Id, so that it is stored
+// too.
+//
+// # Order
+//
+// A message counts as delivered once a stream has acknowledged it. Messages with
+// different keys are sent without waiting for each other. Within a key, each waits for
+// the acknowledgement of the one before, so one key gets one message per round trip.
+//
+// JetStream's Nats-Expected headers could keep the order without that wait. The flusher
+// does not use them, because they stay on the stored message. A stream that later gets
+// it, by republishing or as a source, would check them again and silently drop it.
+//
+// # Failure
+//
+// If the server is down, or the stream is missing or full, the error is
+// [pgoutbox.Unavailable]. The outbox then waits and tries again, and no message uses up
+// an attempt. A message that is too large becomes a dead letter.
 package nats
 
 import (
@@ -36,7 +60,9 @@ type Flusher struct {
 // Option adjusts a [Flusher].
 type Option func(*Flusher)
 
-// WithTimeout sets how long to wait for the stream to acknowledge: 30 s by default.
+// WithTimeout sets how long a flush waits for the stream to acknowledge. The default is
+// 30 seconds. Lower it to notice an outage sooner. A message whose acknowledgement comes
+// too late is sent again.
 func WithTimeout(d time.Duration) Option { return func(f *Flusher) { f.timeout = d } }
 
 // New returns a flusher that publishes to subject, which some stream must
@@ -51,14 +77,15 @@ func New(js jetstream.JetStream, subject string, opts ...Option) (*Flusher, erro
 	return newFlusher(js, send.Fixed(subject), opts)
 }
 
-// NewRouted is [New] with a subject for each message, which the function chooses. It
-// may be called from several goroutines at once, and again for each retry.
+// NewRouted is [New] with a subject for each message, which the function chooses. The
+// function may be called from several goroutines at once, and again for each retry. A
+// key's order holds across its subjects.
 //
-// A key's order holds across its subjects. An error or a panic of the function fails
-// that message alone, and may be marked, as by [pgoutbox.Permanent]. A subject that is
-// malformed, or belongs to the server (such as any that starts with $), makes a dead
-// letter. One that has no stream, a full one or no permission snoozes only its own
-// messages, until it is repaired.
+// If the function returns an error or panics, only that message fails. The error may be
+// wrapped, as by [pgoutbox.Permanent]. If it returns a subject that is malformed, or
+// belongs to the server (such as any that starts with $), the message becomes a dead
+// letter. If the subject has no stream or a full one, or is forbidden, its messages wait
+// until that is repaired, as after [pgoutbox.Snooze], and those for other subjects go on.
 func NewRouted(js jetstream.JetStream, subject func(*pgoutbox.Message) (string, error), opts ...Option) (*Flusher, error) {
 	if subject == nil {
 		return nil, errors.New("nats: the subject function is nil")
@@ -90,7 +117,8 @@ func (f *Flusher) check() error {
 	return send.CheckTimeout(f.timeout)
 }
 
-// Flush publishes msgs, and names those that no stream acknowledged.
+// Flush implements [pgoutbox.Flusher]. Its error says which messages no stream
+// acknowledged.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 	return send.Plan{
 		Targets: f.subjects,

@@ -1,14 +1,37 @@
-// Package rabbitmq delivers outbox messages to a RabbitMQ exchange, as
-// persistent, mandatory publishes with confirms. They have one routing key with
-// [New], or one chosen for each message with [NewRouted].
+// Package rabbitmq delivers outbox messages to a RabbitMQ exchange. [New] returns a
+// flusher for one routing key, and [NewRouted] one that chooses a routing key for each
+// message. Give it to the outbox:
 //
-// The event id is the message id. The headers pgoutbox-topic and pgoutbox-key
-// go with the message's own. Different keys are pipelined. RabbitMQ can refuse
-// one publish and accept the next, so within a key each waits for the confirm
-// of the one before.
+//	dial := func(context.Context) (*amqp.Connection, error) { return amqp.Dial(url) }
+//	flusher, err := rabbitmq.New(dial, "events", "order.placed")
+//	if err != nil {
+//		return err
+//	}
+//	outbox.AddFlusher("orders", flusher)
 //
-// A message that one full queue refuses is still kept by the exchange's other
-// queues. So refused messages are tried again one at a time, until one is confirmed.
+// The flusher opens its own connection, so call [Flusher.Close] after closing the outbox.
+//
+// # What a receiver gets
+//
+// The payload is the body. The message has its own headers, and pgoutbox-topic and
+// pgoutbox-key. Its message id is the event id: use that to recognize a repeat.
+//
+// # Order
+//
+// Messages are published as persistent and mandatory, and count as delivered once the
+// broker has routed and confirmed them. Those with different keys are sent without
+// waiting for each other. RabbitMQ can refuse one message and accept the next, so within
+// a key each waits for the confirm of the one before.
+//
+// # Failure
+//
+// If the broker is down, no queue is bound, or a queue is full, the error is
+// [pgoutbox.Unavailable]. The outbox then waits and tries again, and no message uses up
+// an attempt. A message that is too large becomes a dead letter.
+//
+// When one full queue refuses a message, the exchange's other queues still keep it, and
+// each retry would give them another copy. So refused messages are tried again one at a
+// time, until one is confirmed.
 package rabbitmq
 
 import (
@@ -38,15 +61,18 @@ type Flusher struct {
 // Option adjusts a [Flusher].
 type Option func(*Flusher)
 
-// WithTimeout sets how long to wait for the broker to confirm: 30 s by default.
+// WithTimeout sets how long a flush waits for the broker to confirm. The default is 30
+// seconds. Lower it to notice an outage sooner. A message whose confirm comes too late is
+// sent again, and may then be stored twice.
 func WithTimeout(d time.Duration) Option { return func(f *Flusher) { f.timeout = d } }
 
 // DialFunc opens a new connection, which the flusher then owns. Leave
 // [amqp.Config.Recovery] off: the flusher reconnects by itself.
 type DialFunc func(ctx context.Context) (*amqp.Connection, error)
 
-// New returns a flusher that publishes to exchange with routingKey. With an
-// empty exchange, routingKey is the name of a queue. It declares nothing.
+// New returns a flusher that publishes to exchange with routingKey. With an empty
+// exchange, routingKey is the name of a queue. It creates no exchange, queue or binding,
+// so declare those yourself.
 //
 // It calls dial at the first flush, and again whenever the connection has been
 // lost. [Flusher.Close] closes the connection.
@@ -57,13 +83,15 @@ func New(dial DialFunc, exchange, routingKey string, opts ...Option) (*Flusher, 
 	return newFlusher(dial, exchange, send.Fixed(routingKey), opts)
 }
 
-// NewRouted is [New] with a routing key for each message, which the function chooses.
-// It may be called from several goroutines at once, and again for each retry.
+// NewRouted is [New] with a routing key for each message, which the function chooses. The
+// function may be called from several goroutines at once, and again for each retry.
+// Messages with the same outbox key keep their order across routing keys.
 //
-// A key's order holds across its routing keys. An error or a panic of the function fails
-// that message alone, and may be marked, as by [pgoutbox.Permanent]. A routing key that
-// is empty or above 255 bytes makes a dead letter. One that reaches no queue or a full
-// one, or is forbidden, snoozes only its own messages, until it is repaired.
+// If the function returns an error or panics, only that message fails. The error may be
+// wrapped, as by [pgoutbox.Permanent]. If it returns a routing key that is empty or above
+// 255 bytes, the message becomes a dead letter. If the routing key reaches no queue or a
+// full one, or is forbidden, its messages wait until that is repaired, as after
+// [pgoutbox.Snooze], and those for other routing keys go on.
 func NewRouted(dial DialFunc, exchange string, routingKey func(*pgoutbox.Message) (string, error), opts ...Option) (*Flusher, error) {
 	if routingKey == nil {
 		return nil, errors.New("rabbitmq: the routing key function is nil")
@@ -110,7 +138,8 @@ func (f *Flusher) check() error {
 	return send.CheckTimeout(f.timeout)
 }
 
-// Flush publishes msgs, and names those that the broker did not route and confirm.
+// Flush implements [pgoutbox.Flusher]. Its error says which messages the broker did not
+// route and confirm.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 	return send.Plan{
 		Targets: f.routingKeys,
@@ -123,6 +152,6 @@ func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) err
 	}.Flush(ctx, msgs)
 }
 
-// Close closes the connection. Close the outbox first: later flushes fail. It
-// may be called twice.
+// Close closes the connection. Any later flush fails, so close the outbox first. It may
+// be called twice.
 func (f *Flusher) Close() error { return f.channels.close() }

@@ -1,9 +1,32 @@
-// Package redis delivers outbox messages to Redis: to one stream with [New], or to a
-// stream chosen for each message with [NewRouted].
+// Package redis delivers outbox messages to Redis streams, through your own go-redis
+// client. [New] returns a flusher for one stream, and [NewRouted] one that chooses a
+// stream for each message. Give it to the outbox:
 //
-// An entry has the fields event_id, topic and payload, key if the message has
-// one, and a field "header:NAME" for each header. A batch is appended in a
-// MULTI transaction, so one key is as fast as many.
+//	flusher, err := redis.New(client, "order-events")
+//	if err != nil {
+//		return err
+//	}
+//	outbox.AddFlusher("orders", flusher)
+//
+// # What a receiver gets
+//
+// Each message is one entry, with the fields event_id, topic and payload. It also has key
+// if the message has one, and a field "header:NAME" for each header. An entry can be
+// appended twice, so use event_id to recognize a repeat.
+//
+// # Order
+//
+// A batch is appended in order, in a MULTI transaction. So the messages of a key need not
+// wait for each other, and one busy key is as fast as many.
+//
+// # Failure
+//
+// Every error from Redis is [pgoutbox.Unavailable]. The outbox then waits and tries
+// again, and no message uses up an attempt.
+//
+// A message counts as delivered once Redis has answered, and is then only as safe as
+// Redis keeps it. Turn on appendonly, and use no allkeys eviction policy, under which
+// Redis may delete a whole stream.
 package redis
 
 import (
@@ -35,12 +58,16 @@ type Flusher struct {
 // Option adjusts a [Flusher].
 type Option func(*Flusher)
 
-// WithTimeout sets how long to wait for Redis to answer: 30 s by default. The
-// client's own read and write timeouts apply too.
+// WithTimeout sets how long a flush waits for Redis to answer. The default is 30 seconds,
+// and the client's own read and write timeouts apply too. Lower it to notice an outage
+// sooner. A message whose answer comes too late is sent again, and may then be stored
+// twice.
 func WithTimeout(d time.Duration) Option { return func(f *Flusher) { f.timeout = d } }
 
-// WithMaxLen trims the stream to about n entries, whether or not they have been
-// read. The default, 0, never trims.
+// WithMaxLen trims the stream to about n entries. The default, 0, never trims, so the
+// stream grows until your readers trim it. Set it to bound Redis's memory. The oldest
+// entries are dropped whether or not they have been read, so a reader that falls further
+// behind than n loses messages.
 func WithMaxLen(n int64) Option { return func(f *Flusher) { f.maxLen = n } }
 
 // New returns a flusher that appends to stream. It does not contact the server,
@@ -52,14 +79,16 @@ func New(client goredis.UniversalClient, stream string, opts ...Option) (*Flushe
 	return newFlusher(client, send.Fixed(stream), opts)
 }
 
-// NewRouted is [New] with a stream for each message, which the function chooses. It
-// may be called from several goroutines at once, and again for each retry. Redis
-// creates a stream at its first entry, so the function decides how many there are.
+// NewRouted is [New] with a stream for each message, which the function chooses. The
+// function may be called from several goroutines at once, and again for each retry. Redis
+// creates a stream at its first entry, so the function decides how many there are. A
+// key's order holds across its streams.
 //
-// A key's order holds across its streams. An error or a panic of the function fails
-// that message alone, and may be marked, as by [pgoutbox.Permanent]. An empty name makes
-// a dead letter. A name that holds another type, or that the user may not write to,
-// snoozes only its own messages, until it is repaired.
+// If the function returns an error or panics, only that message fails. The error may be
+// wrapped, as by [pgoutbox.Permanent]. If it returns an empty name, the message becomes a
+// dead letter. If Redis has something other than a stream under that name, or the user
+// may not write to it, its messages wait until that is repaired, as after
+// [pgoutbox.Snooze], and those for other streams go on.
 func NewRouted(client goredis.UniversalClient, stream func(*pgoutbox.Message) (string, error), opts ...Option) (*Flusher, error) {
 	if stream == nil {
 		return nil, errors.New("redis: the stream function is nil")
@@ -97,7 +126,8 @@ func (f *Flusher) check() error {
 	return send.CheckTimeout(f.timeout)
 }
 
-// Flush appends msgs, and names those that Redis did not acknowledge.
+// Flush implements [pgoutbox.Flusher]. Its error says which messages Redis did not
+// acknowledge.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 	return send.Plan{
 		Targets: f.streams,

@@ -30,28 +30,32 @@ type Endpoint struct {
 	// Headers are set on the request, under the rules of [WithHeader], and replace
 	// those of the same name that it has set. No message can override them.
 	Headers map[string]string
-	// ID says which messages share an endpoint, and so its limit on requests and its
-	// Retry-After. Without one, they do if their URL, Secrets and Headers are all
-	// equal. Set it, to the customer's id for instance, if any of those changes from
-	// message to message. It is not sent.
+	// ID says which messages go to the same endpoint. Those share its limit on requests,
+	// and all wait when it answers with Retry-After. With no ID, messages go to the same
+	// endpoint if their URL, Secrets and Headers are all equal. So set it, to the
+	// customer's id for instance, if any of those changes from message to message. It is
+	// not sent.
 	ID string
 }
 
 // NewPerCustomer returns a flusher that asks lookup where each message goes. Use it
 // to send webhooks to URLs that your customers have registered.
 //
-// One endpoint's trouble touches only its own messages, whatever their keys and
-// topics are. If it cannot be reached, or answers 401, 405, 407, 410, 429 or 503,
-// its messages are snoozed: they keep their order and their attempts, and the
-// endpoint is left alone for a while. So those of an endpoint that is gone for good
-// wait until the topic's ttl, or until lookup gives up on it. A URL, secret or header
-// that cannot be used costs an attempt. For slow endpoints, the defaults differ from
-// those of [New]: [WithDetachAfter] is 250 ms, [WithConcurrency] is 256, and
-// [WithEndpointConcurrency] lets one endpoint have 8 of those.
+// One endpoint's trouble touches only its own messages, whatever their keys and topics
+// are. If it cannot be reached, or answers 401, 405, 407, 410, 429 or 503, it is left
+// alone for a while, and its messages are snoozed: they wait in order, and use up no
+// attempt. So if an endpoint is gone for good, its messages wait until they expire (see
+// [pgoutbox.WithTopicExpiration]), or until lookup returns [pgoutbox.Permanent] for them.
+// A URL, secret or header that cannot be used costs an attempt.
 //
-// The flusher connects only to public addresses, unless [WithAllowedNetworks] says
-// otherwise. It checks each address as it connects, uses no proxy, and follows no
-// redirect. That is why it takes no client: see [WithTLSConfig] for certificates.
+// Some customers will be slow, so the defaults differ from those of [New].
+// [WithDetachAfter] is 250 ms, [WithConcurrency] is 256, and [WithEndpointConcurrency]
+// lets one endpoint have 8 of those.
+//
+// A customer could register a URL that leads into your own network. So the flusher
+// connects only to public addresses, unless [WithAllowedNetworks] says otherwise. It
+// checks each address as it connects, uses no proxy, and follows no redirect. That is why
+// it takes no client: see [WithTLSConfig] for certificates.
 //
 // Lookup is called each time that a message is tried, so a new URL or secret also
 // applies to those that are waiting. It is called from many goroutines at once, with

@@ -16,9 +16,10 @@ import (
 // Option adjusts a [Flusher].
 type Option func(*Flusher) error
 
-// WithSecret signs each request as Standard Webhooks describes. The secret is
-// "whsec_" and the base64 of at least 24 random bytes. To rotate a secret, give
-// the option twice: requests then carry both signatures.
+// WithSecret signs each request as Standard Webhooks describes, so that the receiver can
+// tell that it came from you. By default requests are not signed. The secret is "whsec_"
+// followed by the base64 of at least 24 random bytes. To rotate a secret, give the option
+// twice: requests then carry both signatures.
 func WithSecret(secret string) Option {
 	return func(f *Flusher) error {
 		if err := f.common.addSecret(secret); err != nil {
@@ -28,13 +29,14 @@ func WithSecret(secret string) Option {
 	}
 }
 
-// WithTimeout bounds one request, from connecting to the end of the response:
-// 30 s by default. A request that gets no response in that time costs an attempt.
+// WithTimeout sets how long one request may take, from connecting to the end of the
+// response. The default is 30 seconds. A request that gets no response in that time costs
+// an attempt, so keep it above the receiver's slowest healthy answer.
 //
-// A flush starts a request only while it has d left before its own timeout. The
-// other messages go in the next batch. So that a short flush timeout still lets
-// work through, requests always start in the first quarter of a flush. The flush's
-// deadline is then their timeout, if it comes sooner.
+// The flush has a timeout too, [pgoutbox.WithFlushTimeout], and starts a request only
+// while it has d left. The other messages go in the next batch. If the flush timeout is
+// shorter than d, that would let nothing through, so requests may always start in the
+// first quarter of a flush. They then end at the flush's deadline, if that comes sooner.
 func WithTimeout(d time.Duration) Option {
 	return func(f *Flusher) error {
 		f.timeout = d
@@ -42,9 +44,13 @@ func WithTimeout(d time.Duration) Option {
 	}
 }
 
-// WithConcurrency sets how many requests one flush has under way. The default is 8
-// under [New], 32 under [NewRouted] and 256 under [NewPerCustomer].
-// Those of one key, and all of an exclusive topic, go one at a time.
+// WithConcurrency sets how many requests one flush may have under way. The default is 8
+// under [New], 32 under [NewRouted] and 256 under [NewPerCustomer]. Raise it if a topic
+// falls behind while it waits for responses, and lower it if the receiver cannot take so
+// many at once.
+//
+// To keep their order, the messages of one key go one at a time whatever n is, and so do
+// all those of an exclusive topic.
 func WithConcurrency(n int) Option {
 	return func(f *Flusher) error {
 		if n < 1 {
@@ -158,8 +164,12 @@ func WithHeader(name, value string) Option {
 	}
 }
 
-// WithCloudEvents adds the headers of a binary-mode CloudEvent. The source is a
-// URI reference, such as "/shop/orders". An empty eventType means the message's topic.
+// WithCloudEvents makes each request a CloudEvent, in binary mode: the body stays as it
+// is, and the event's attributes go in ce- headers. By default those are not sent. Use it
+// for a receiver that expects CloudEvents.
+//
+// The source is a URI reference, such as "/shop/orders". An empty eventType means the
+// message's topic.
 func WithCloudEvents(source, eventType string) Option {
 	return func(f *Flusher) error {
 		if _, err := url.Parse(source); err != nil || source == "" {

@@ -32,9 +32,9 @@ const routedConcurrency = 4 * defaultConcurrency
 // function is called from several goroutines at once.
 //
 // A path that is throttled, down or slow holds back only its own messages. So the
-// statuses that are [Unavailable] under New are [Snooze] here, and one path can
-// have only a part of the concurrency: see [WithEndpointConcurrency]. If the host
-// cannot be reached at all, the topic backs off. As under New, a batch waits for its
+// statuses that mean [Unavailable] under New mean [Snooze] here, and one path gets only a
+// part of the concurrency: see [WithEndpointConcurrency]. If the host cannot be reached
+// at all, the whole topic waits and tries again. As under New, a batch waits for its
 // slowest request, so give [WithDetachAfter] if a path may hang.
 func NewRouted(client *http.Client, endpoint string, path func(*pgoutbox.Message) (string, error), opts ...Option) (*Flusher, error) {
 	base, err := parseEndpoint(endpoint)

@@ -1,8 +1,11 @@
-// Package webhook delivers outbox messages as HTTP POST requests, in the form
-// of the Standard Webhooks specification.
+// Package webhook delivers outbox messages as HTTP POST requests, in the form of the
+// Standard Webhooks specification. Make a flusher, and give it to the outbox:
 //
-// The payload is the body, and the event id is the webhook-id. A 2xx status counts
-// as delivered; [WithStatus] lists what the others mean. Redirects are not followed.
+//	flusher, err := webhook.New(nil, "https://example.com/hooks", webhook.WithSecret(secret))
+//	if err != nil {
+//		return err
+//	}
+//	outbox.AddFlusher("orders", flusher)
 //
 // Choose the constructor by where the messages go:
 //
@@ -10,6 +13,23 @@
 //   - [NewRouted] posts each to a path of its own, on one host that you trust.
 //   - [NewPerCustomer] looks up a URL, secrets and headers for each, and does not
 //     trust the URL.
+//
+// # What a receiver gets
+//
+// The payload is the body, and the message's headers are sent as HTTP headers. The header
+// webhook-id has the event id, by which the receiver can recognize a repeat. With
+// [WithSecret] each request is signed, and with [WithCloudEvents] it is a CloudEvent too.
+//
+// # Order
+//
+// Requests for different keys are sent side by side: see [WithConcurrency]. Within a key,
+// each waits for the response to the one before.
+//
+// # Failure
+//
+// A 2xx status counts as delivered. Most others cost the message an attempt, and it is
+// retried under the topic's [pgoutbox.RetryPolicy]. [WithStatus] lists the exceptions,
+// and changes them. Redirects are not followed.
 package webhook
 
 import (
@@ -65,9 +85,10 @@ type Flusher struct {
 	contentTypeHeader, eventTypeHeader string
 }
 
-// New returns a flusher that posts to endpoint through a copy of client, which
-// follows no redirect. A nil client means one with a transport of its own. With
-// another, set the transport's MaxIdleConnsPerHost to the concurrency or more.
+// New returns a flusher that posts every message to the URL endpoint. It uses a copy of
+// client that follows no redirect. If client is nil, it makes one with a transport of its
+// own. If you pass one, set its transport's MaxIdleConnsPerHost to the value of
+// [WithConcurrency] or more, so that connections are reused.
 //
 // The endpoint is trusted: nothing stops it from naming a private address. For
 // URLs that your customers supply, use [NewPerCustomer].
@@ -144,10 +165,12 @@ func (f *Flusher) newTransport() *http.Transport {
 	}
 }
 
-// Flush posts msgs, and names those that were not delivered. It may leave some
-// unsent, at no cost to them: when its time runs short (see [WithTimeout]), after
-// a run of requests that got no response, or when their endpoint is busy or has
-// asked for a rest.
+// Flush implements [pgoutbox.Flusher]. Its error says which messages were not delivered.
+//
+// It may leave some unsent, to go in a later batch, which costs them no attempt. That
+// happens when the flush is running out of time (see [WithTimeout]), after several
+// requests in a row got no response, or when their endpoint is busy or has asked the
+// sender to wait.
 func (f *Flusher) Flush(ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
 	concurrency := f.concurrency
 	if send.Exclusive(ctx) {
