@@ -21,7 +21,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/examples/internal/scratch"
 )
 
-const topic = "payments"
+const topic pgoutbox.JSONTopic[payment] = "payments"
 
 type payment struct {
 	Account string `json:"account"`
@@ -60,7 +60,7 @@ func run(ctx context.Context, s *servers) (err error) {
 	}
 	payments := []payment{{"ada", 1000}, {"ada", 250}, {"ada", 40}}
 	for _, p := range payments {
-		if err := pay(ctx, s.pool, client, p); err != nil {
+		if err := pay(ctx, client, p); err != nil {
 			return err
 		}
 	}

@@ -2,12 +2,10 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/pgoutbox/pgoutbox"
@@ -15,13 +13,9 @@ import (
 )
 
 // pay adds the event. The sender's own writes would share the transaction.
-func pay(ctx context.Context, pool *pgxpool.Pool, outbox *pgoutbox.Client, p payment) error {
-	payload, err := json.Marshal(p)
-	if err != nil {
-		return err
-	}
-	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-		return outbox.AddMessages(ctx, tx, topic, []pgoutbox.MessageOpts{{Key: p.Account, Payload: payload}})
+func pay(ctx context.Context, outbox *pgoutbox.Client, p payment) error {
+	return pgx.BeginFunc(ctx, outbox, func(tx pgx.Tx) error {
+		return topic.Add(ctx, outbox, tx, p, pgoutbox.MessageOpts{Key: p.Account})
 	})
 }
 
@@ -31,13 +25,8 @@ func relay(ctx context.Context, outbox *pgoutbox.Client, client *goredis.Client,
 	if err != nil {
 		return err
 	}
-	outbox.AddFlusher(topic, loseFirstAck(flusher))
-	err = outbox.Subscribe(ctx, topic,
-		pgoutbox.WithPollInterval(100*time.Millisecond), pgoutbox.WithProcessOpts(pgoutbox.WithBatchSize(1)))
-	if errors.Is(err, context.Canceled) {
-		return nil
-	}
-	return err
+	outbox.AddFlusher(string(topic), loseFirstAck(flusher))
+	return outbox.Run(ctx, pgoutbox.WithPollInterval(100*time.Millisecond), pgoutbox.WithProcessOpts(pgoutbox.WithBatchSize(1)))
 }
 
 // loseFirstAck stages the accident that makes duplicates: the broker stores a message, and the sender never hears.

@@ -19,7 +19,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/examples/internal/scratch"
 )
 
-const topic = "orders"
+const topic pgoutbox.JSONTopic[order] = "orders"
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -70,25 +70,22 @@ func run(ctx context.Context, pool *pgxpool.Pool, schema string) (err error) {
 	return receive(ctx, outbox, committed)
 }
 
-// receive prints events until want of them have arrived. A real service would subscribe for as long as it runs.
+// receive prints events until want of them have arrived. A real service would run until a signal stops it.
 func receive(ctx context.Context, outbox *pgoutbox.Client, want int) error {
-	subscription, unsubscribe := context.WithCancel(ctx)
-	defer unsubscribe()
+	running, stop := context.WithCancel(ctx)
+	defer stop()
 
 	received := 0
-	outbox.AddFlusher(topic, pgoutbox.FlusherFunc(func(_ pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
-		for _, msg := range msgs {
-			fmt.Printf("received %s %s\n", msg.Headers["type"], msg.Payload)
+	topic.Handle(outbox, func(_ context.Context, _ order, msg *pgoutbox.Message) error {
+		fmt.Printf("received %s %s\n", msg.Headers["type"], msg.Payload)
+		if received++; received == want {
+			stop()
 		}
-		if received += len(msgs); received >= want {
-			unsubscribe()
-		}
-		return nil // the batch is delivered; after an error it would come again
-	}))
+		return nil // The message is delivered. After an error it would come again.
+	})
 
 	// Only one instance at a time holds an exclusive topic, so its events arrive in order.
-	err := outbox.Subscribe(subscription, topic, pgoutbox.WithExclusive())
-	if received < want {
+	if err := outbox.Run(running, pgoutbox.WithExclusive()); err != nil {
 		return err
 	}
 	fmt.Printf("%d orders committed, %d events received\n", want, received)

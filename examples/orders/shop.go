@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -23,31 +22,26 @@ type order struct {
 }
 
 type shop struct {
-	pool   *pgxpool.Pool
-	outbox pgoutbox.Outbox
+	outbox *pgoutbox.Client
 	table  string
 }
 
-func openShop(ctx context.Context, pool *pgxpool.Pool, outbox pgoutbox.Outbox, schema string) (*shop, error) {
+func openShop(ctx context.Context, pool *pgxpool.Pool, outbox *pgoutbox.Client, schema string) (*shop, error) {
 	table := pgx.Identifier{schema, "orders"}.Sanitize()
 	if _, err := pool.Exec(ctx, "CREATE TABLE "+table+" (id int PRIMARY KEY, item text, cents int)"); err != nil {
 		return nil, fmt.Errorf("create the orders table: %w", err)
 	}
-	return &shop{pool: pool, outbox: outbox, table: table}, nil
+	return &shop{outbox: outbox, table: table}, nil
 }
 
 // place stores the order and its event in one transaction: both are committed, or neither is.
 func (s *shop) place(ctx context.Context, o order) error {
-	payload, err := json.Marshal(o)
-	if err != nil {
-		return err
-	}
-	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+	return pgx.BeginFunc(ctx, s.outbox, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, "INSERT INTO "+s.table+" VALUES ($1, $2, $3)", o.ID, o.Item, o.Cents); err != nil {
 			return err
 		}
-		event := pgoutbox.MessageOpts{Payload: payload, Headers: map[string]string{"type": "order.placed"}}
-		if err := s.outbox.AddMessages(ctx, tx, topic, []pgoutbox.MessageOpts{event}); err != nil {
+		event := pgoutbox.MessageOpts{Headers: map[string]string{"type": "order.placed"}}
+		if err := topic.Add(ctx, s.outbox, tx, o, event); err != nil {
 			return err
 		}
 		// This fails after the event was added, and takes the event with it.

@@ -59,7 +59,7 @@ func run(ctx context.Context, pool *pgxpool.Pool, schema string) (err error) {
 			}
 		}
 	}
-	go func() { cancel(outbox.Subscribe(ctx, topic)) }()
+	go func() { cancel(outbox.Run(ctx)) }()
 
 	fmt.Println("while initech is slow and hooli is throttled:")
 	if err := showWhen(ctx, outbox, customers, func(pending []*pgoutbox.PendingMessage) bool {
