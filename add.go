@@ -18,9 +18,10 @@ import (
 // delivered if it commits, and never seen if it rolls back. A topic needs no
 // declaration: it exists once a message is added to it.
 //
-// The call takes one round trip, or one for each 32 MiB. It waits for no consumer,
-// and for no other producer unless both use the same DedupKey or ReplaceKey. In a
-// transaction from [Client.Begin] it takes none, and an error from the database comes later.
+// The call takes one round trip to the database, or one for each 32 MiB. In a transaction
+// from [Client.Begin] it takes none, and an error from the database comes later. It never
+// waits for a client that is delivering. It waits for another transaction that adds only
+// if both use the same DedupKey or ReplaceKey.
 //
 // Input is checked before tx is touched. After [ErrInvalidTopic], [ErrInvalidMessage]
 // or a hook's error, none of msgs was added and tx still works. After an error
@@ -43,9 +44,10 @@ func (c *Client) AddMessagesSQL(ctx context.Context, tx SQLTx, topic string, msg
 	return c.add(ctx, dbwrap.FromSQL(tx), topic, msgs, opts)
 }
 
-// AddFromContext is [Client.AddMessages] in the transaction that ctx carries.
-// That is one put there by [ContextWithTx], [ContextWithSQLTx] or [Client.HandleOnce],
-// or in a flusher the flush's own. With none it returns [ErrNoTransaction].
+// AddFromContext is [Client.AddMessages] in the transaction that ctx carries. That is one
+// put there by [ContextWithTx], [ContextWithSQLTx] or [Client.HandleOnce]. In a flusher
+// it is the flush's own transaction, so the new messages are added exactly once. If ctx
+// carries none, it returns [ErrNoTransaction].
 func (c *Client) AddFromContext(ctx context.Context, topic string, msgs []MessageOpts, opts ...AddOpt) error {
 	return c.add(ctx, dbwrap.TxFrom(ctx), topic, msgs, opts)
 }
@@ -74,8 +76,9 @@ func WithAddedIDs(ids *[]int64) AddOpt {
 	return func(c *addConfig) error { c.options.IDs = ids; return notNil("WithAddedIDs", ids != nil) }
 }
 
-// AddHook sees a message on its way in. It may change msg, or drop it by
-// returning false. An error refuses the whole call.
+// AddHook is called for each message that is about to be added: see [WithAddHook]. It may
+// change msg, or drop it by returning false. If it returns an error, none of that call's
+// messages is added.
 //
 // msg is a copy, with a Headers map of its own that is never nil. But its Payload
 // is still the caller's bytes, so replace that and do not write into it.

@@ -7,8 +7,9 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/limits"
 )
 
-// Finding is one thing that is worth knowing about a topic. [Client.Stats] and [Client.Health]
-// return findings, and the command, the dashboard and the metrics all show these same ones.
+// Finding is one thing that is worth knowing about a topic, such as that it has no
+// consumer, or that a key is stuck. [Client.Stats] and [Client.Health] return findings,
+// and the command, the dashboard and the metrics all show these same ones.
 type Finding struct {
 	State    TopicState
 	Severity Severity
@@ -26,40 +27,49 @@ func newFinding(f diagnosis.Finding) Finding {
 	return Finding{State: TopicState(f.State), Severity: Severity(f.Severity), Since: f.Since, Summary: f.Summary, Advice: f.Advice, Cause: f.Cause}
 }
 
-// TopicState names a [Finding]. Later versions may add states.
+// TopicState says which kind of [Finding] one is. Later versions may add states.
 type TopicState string
 
 // The states, the worst first. The first three are critical.
 const (
-	// TopicNoHolder has messages waiting, is exclusive, and nobody holds its lease.
+	// TopicNoHolder says that an exclusive topic has messages waiting, and no client
+	// holds the lease to deliver them. See [WithExclusive].
 	TopicNoHolder TopicState = "no_holder"
-	// TopicNoConsumer has messages waiting, and nothing subscribes to it.
+	// TopicNoConsumer says that messages are waiting, and no client delivers the topic.
 	TopicNoConsumer TopicState = "no_consumer"
-	// TopicFailing gets nothing through. Its flusher says [Unavailable], fails whole batches
-	// or hangs; or three messages have failed in one client, as [Permanent] or not, since its last delivery.
-	// It ends with a delivery, or once nothing is waiting. If the messages have all become
-	// dead letters, it lasts for 15 minutes after the last of them.
+	// TopicFailing says that nothing gets through. Either the flusher returns
+	// [Unavailable], fails whole batches or hangs. Or three different messages have
+	// failed in one client, as [Permanent] or not, since its last delivery.
+	//
+	// It ends with a delivery, or once nothing is waiting. But if nothing is waiting
+	// because the messages have all become dead letters, it lasts for 15 minutes after
+	// the last of them.
 	TopicFailing TopicState = "failing"
-	// TopicUnknown has messages waiting, and is seen from a standby that cannot tell
-	// whether its consumer is alive.
+	// TopicUnknown says that messages are waiting, and the statistics were read from a
+	// PostgreSQL replica that cannot tell whether their consumer is alive.
 	TopicUnknown TopicState = "unknown"
-	// TopicPaused has been given to [Client.Pause].
+	// TopicPaused says that [Client.Pause] has stopped the topic.
 	TopicPaused TopicState = "paused"
-	// TopicBehind has a consumer, and yet a ready message has waited too long. See [WithBehindAfter].
+	// TopicBehind says that the topic has a consumer, and yet a ready message has waited
+	// too long. See [WithBehindAfter].
 	TopicBehind TopicState = "behind"
-	// TopicStuck has keys that wait behind a failing message.
+	// TopicStuck says that some keys wait behind a failing message. See [StuckKey].
 	TopicStuck TopicState = "stuck"
-	// TopicRetrying has failed messages with no key. It is a warning once it has lasted.
+	// TopicRetrying says that messages with no key have failed, and will be retried. It
+	// becomes a warning after the time of [WithBehindAfter].
 	TopicRetrying TopicState = "retrying"
-	// TopicSnoozed has keys or messages that wait because of [Snooze]. It too is a warning once it has lasted.
+	// TopicSnoozed says that keys or messages wait because of [Snooze]. It too becomes a
+	// warning after that time.
 	TopicSnoozed TopicState = "snoozed"
-	// TopicDeadLetters has dead letters.
+	// TopicDeadLetters says that the topic has dead letters. See [Client.ListDead].
 	TopicDeadLetters TopicState = "dead_letters"
-	// TopicSlow has detached calls running, which is no problem. See [WithDetachAfter].
+	// TopicSlow says that slow calls are running apart from their batches, which is no
+	// problem. See [WithDetachAfter].
 	TopicSlow TopicState = "slow"
-	// TopicHealthy has a consumer, and no other finding.
+	// TopicHealthy says that the topic has a consumer, and no other finding.
 	TopicHealthy TopicState = "healthy"
-	// TopicIdle has no consumer, and no message that wants one yet.
+	// TopicIdle says that the topic has no consumer, and no message that is ready for
+	// one.
 	TopicIdle TopicState = "idle"
 )
 
@@ -85,10 +95,10 @@ func (s Severity) String() string {
 	}
 }
 
-// WithBehindAfter sets how long a message may wait before this client's [Client.Stats] calls
-// that a problem: a ready message makes the topic [TopicBehind], and a retry or a snooze
-// becomes a warning. The default is one minute. Set it to the delay that your topics promise.
-// It changes only what is reported.
+// WithBehindAfter sets how long a message may wait before this client's [Client.Stats]
+// calls that a problem. After that time, a ready message makes its topic [TopicBehind],
+// and a retry or a snooze becomes a warning. The default is one minute. Set it to the
+// longest delay that your receivers can accept. It changes only what is reported.
 func WithBehindAfter(d time.Duration) OutboxOpt {
 	return func(c *config) error {
 		c.behindAfter = d

@@ -12,17 +12,22 @@ import (
 // the easiest way to write one, since it tells the outbox exactly which messages
 // failed.
 //
-// An error or a panic in fn fails that message only, and the later messages of its
-// key are not tried. The error may be [Permanent], [RetryAfter], [Snooze] or
-// [Unavailable]. After Unavailable, no more of that topic's messages in the batch are tried. On a topic with no retry
-// policy, a failed message is retried under the zero [RetryPolicy].
+// An error or a panic in fn fails that message only, and the later messages of its key
+// wait for it. It is retried under the topic's [RetryPolicy], or under the zero policy if
+// the topic has none. The error may be wrapped by [Permanent], [RetryAfter], [Snooze] or
+// [Unavailable]. After Unavailable, the batch's remaining messages of that topic are not
+// tried.
 //
 // The context given to fn carries the flush's transaction, for [TxFromContext] and
-// [Client.AddFromContext]. If fn uses it and a message fails, the writes for the
-// whole batch are rolled back, and fn is called again for the others. A flush that
-// is only cut short, as by its timeout, keeps the calls that it made and their writes.
-// But not if a [Middleware] used the transaction too, or changed the context or the
-// list of messages, since the writes could then be for any message.
+// [Client.AddFromContext]. The whole batch shares that transaction. So if fn uses it and
+// one message fails, the writes for all of them are rolled back, and fn is called again
+// for the others.
+//
+// A flush can also be cut short with no message failing, as by its timeout. The messages
+// that fn has finished then count as delivered, and their writes are kept. The exception
+// is a [Middleware] that used the transaction too, or changed the context or the list of
+// messages. The outbox cannot tell then which message a write was for, so it rolls the
+// batch back and flushes it again.
 //
 // With a bad option or a nil fn, every flush fails with [ErrInvalidOption], and
 // costs no attempt.
@@ -53,30 +58,35 @@ type EachOpt func(*eachFlusher) error
 // different key. The default is 1. Raise it when a call mostly waits, as for an HTTP
 // response. Unlike [WithConcurrency], it takes no more database connections.
 //
-// Above 1, an exclusive topic keeps its order per key only. And the function must
-// not use the flush's transaction, which serves one goroutine at a time.
+// With n above 1, the function must not use the flush's transaction, which serves one
+// goroutine at a time. And an exclusive topic then keeps its order only within each key.
 func WithEachConcurrency(n int) EachOpt {
 	return func(e *eachFlusher) error { e.each.Concurrency = n; return limits.AtLeast("WithEachConcurrency", n, 1) }
 }
 
-// WithDetachAfter lets a call that is still running after d go on by itself, while
-// the rest of its batch commits. By default a batch waits for its slowest call, and
-// so does every message after it. Use this when some keys can be far slower than
-// others, as customers' endpoints are. Set d a little above your usual slowest call.
+// WithDetachAfter keeps one slow call from holding up its topic. A call that is still
+// running after d is detached: it goes on by itself, while the rest of its batch commits.
+// By default a batch waits for its slowest call, and so does every message after it. Use
+// this when some keys can be far slower than others, as customers' endpoints are. Set d a
+// little above your usual slowest call.
 //
 // A detached call holds back only its own key, and holds no transaction and no
-// connection. It ends at the flush timeout, and [Client.Close] waits for it. After a
-// crash its message comes again.
+// connection. It ends at the flush timeout, and a clean shutdown waits for it. After a
+// crash its message is delivered again. Since any call may outlast its flush, the
+// function is never given the flush's transaction.
 //
-// It still counts against [WithEachConcurrency], which the workers of a subscription
-// then pool, so raise that too. A key whose last
-// call was slow is detached at once, and such keys leave a quarter of the concurrency
-// free for the others.
+// Detached calls still count against [WithEachConcurrency], so raise that above the
+// number of keys that may be slow at once. Under [WithConcurrency], a subscription's
+// flushes add their limits together and share the total. A key whose last call was slow
+// is detached at once, and such keys together get at most three quarters of the limit, so
+// that there is room for the others.
 //
-// The function gets no transaction. Calls are detached only under [Client.Subscribe] and
-// [Client.SubscribePattern], on a shared topic. Elsewhere the flush waits for them. A [Middleware] sees a
-// detached call as a named failure, and must return that error. If it hides the error
-// or uses Tx(), that batch comes again, and the subscription stops detaching.
+// Calls are detached only on a topic that is not exclusive, under [Client.Run],
+// [Client.Subscribe] or [Client.SubscribePattern]. Elsewhere the flush waits for them.
+//
+// To a [Middleware], a detached call looks like a message named in [Failures], and it
+// must return that error. If it hides the error, or uses the flush's transaction, that
+// batch is flushed again and the subscription stops detaching.
 func WithDetachAfter(d time.Duration) EachOpt {
 	return func(e *eachFlusher) error {
 		e.each.DetachAfter = d

@@ -9,10 +9,12 @@ import (
 )
 
 // WithSlog sets where the client logs. By default it logs nothing, so set this or
-// [WithLogger] in any service that consumes: [Client.Run] and [Client.Subscribe] do not
-// return the errors that they retry, and the log is where you see them. Payloads are never logged.
+// [WithLogger] in any service that delivers messages. [Client.Run] and [Client.Subscribe]
+// do not return the errors that they retry, and the log is where you see them. Payloads
+// are never logged.
 //
-// The client's [NewPGPubSub] logs there too, unless it was given [WithNotifyLogger].
+// If the client has a PubSub from [NewPGPubSub], that logs there too, unless it was given
+// [WithNotifyLogger].
 func WithSlog(log *slog.Logger) OutboxOpt {
 	return func(c *config) error {
 		c.log, c.slog = toslog.Logger(log), log
@@ -20,8 +22,9 @@ func WithSlog(log *slog.Logger) OutboxOpt {
 	}
 }
 
-// WithLogger is [WithSlog] for a zerolog logger, which has only the client's own lines.
-// For those of [NewPGPubSub], use [WithNotifyLogger]. If both options are given, the later counts.
+// WithLogger is [WithSlog] for a zerolog logger. It does not reach the PubSub from
+// [NewPGPubSub], so give that the same logger with [WithNotifyLogger]. If a client is
+// given both WithSlog and WithLogger, the later one counts.
 func WithLogger(log zerolog.Logger) OutboxOpt {
 	return func(c *config) error { c.log, c.slog = log, nil; return nil }
 }

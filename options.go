@@ -20,12 +20,14 @@ import (
 // The options that concern the client as a whole are here. Each of the others is
 // in the file of its feature.
 
-// OutboxOpt configures [New]. [Migrate], [MigrationStatus] and [MigrationSQL]
-// take the same options, and use only [WithSchema].
+// OutboxOpt configures [New]. [Migrate], [MigrationStatus] and [MigrationSQL] take the
+// same options, so that you can pass them one list. They use only [WithSchema], and
+// Migrate also the logger.
 //
-// Most options concern one client. Some are saved in the database, and say so.
-// Unless they say otherwise, those apply to every client of the outbox. The client started last decides each
-// value, and a client that does not give the option leaves the value as it is.
+// Most options concern one client. Some are saved in the database, and their comments say
+// so. Such a value applies to every client of the outbox, unless its comment says
+// otherwise. If clients give different values, the one that started last decides. A
+// client that does not give the option leaves the saved value as it is.
 type OutboxOpt func(*config) error
 
 type config struct {
@@ -106,8 +108,9 @@ func WithSchema(name string) OutboxOpt {
 	}
 }
 
-// WithWorkerPool gives everything but adding a pool of its own. By default it
-// all shares the pool given to [New].
+// WithWorkerPool gives the client a second pool, for delivery and all its other work.
+// Only [Client.Begin] and adding then use the pool given to [New]. By default everything
+// shares that one.
 //
 // A flush holds a connection for as long as it runs. So use this when slow or
 // many flushes would leave your requests waiting for a connection. Both pools must

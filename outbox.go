@@ -25,9 +25,9 @@ import (
 	"github.com/pgoutbox/pgoutbox/sqlc"
 )
 
-// Outbox is the core of [Client], as an interface for code that wants to put a
-// fake in its place. It never gains a method, so a fake keeps compiling. Newer
-// features are on Client only.
+// Outbox has the core methods of [Client], as an interface for code that wants to put a
+// fake in its place. It never gains a method, so a fake keeps compiling. Newer features,
+// such as [Client.Run] and [Client.Begin], are on Client only.
 type Outbox interface {
 	AddFlusher(topic string, flusher Flusher)
 	AddMessages(ctx context.Context, tx pgx.Tx, topic string, msgs []MessageOpts, opts ...AddOpt) error
@@ -62,17 +62,19 @@ type Client struct {
 
 var errNilPool = errors.New("pgoutbox: the pool is nil")
 
-// New returns a client of the outbox in the pool's database. It first creates or
-// upgrades the outbox's tables, unless [WithAutoMigrate] says not to. It reports
-// every bad option at once, as [ErrInvalidOption].
+// New returns a client of the outbox in the pool's database. It first creates or upgrades
+// the outbox's tables, unless [WithAutoMigrate] says not to. It reports every bad option
+// at once, as [ErrInvalidOption]. A service that delivers messages usually wants the
+// options [WithRetry], [WithSlog] and [WithPubSub].
 //
-// The client's background work, which keeps its leases and removes old messages,
-// runs until ctx ends or [Client.Close] is called. So pass a context that lasts as
-// long as your service, not one with a timeout for starting up. While [Client.Run]
-// is running, the work goes on even after ctx has ended.
+// The client works in the background, to remove old messages and to show other clients
+// that it is alive. That goes on until ctx ends or [Client.Close] is called. So pass a
+// context that lasts as long as your service, not one with a timeout for starting up.
+// While [Client.Run] is running, the work goes on even after ctx has ended.
 //
-// Besides the pool, a client that consumes or expires messages opens one
-// connection of its own, so that a full pool cannot cost it a lease.
+// A client that delivers or expires messages opens one connection of its own, besides the
+// pool. It shows there that it is alive, so a full pool cannot make it look dead to the
+// others.
 func New(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) (*Client, error) {
 	config, migrations, err := configureOn(pool, opts)
 	if err != nil {
@@ -155,14 +157,15 @@ func NewOutbox(ctx context.Context, pool *pgxpool.Pool, opts ...OutboxOpt) (Outb
 	return c, nil
 }
 
-// Close shuts the client down without repeating any message. It ends the
-// subscriptions, waits for the flushes under way, gives up the client's leases so
-// that a standby takes over at once, and sends the wake-ups that are still owed.
-// It leaves the pool open, and may be called again.
+// Close shuts the client down without repeating any message. It ends the subscriptions,
+// and waits for the flushes under way. It then gives up the client's exclusive topics, so
+// that another client takes them over at once, and sends any wake-ups that have not gone
+// out yet. It leaves the pool open, and may be called again.
 //
-// If ctx ends first, Close cancels the flushes and returns ctx's error. What was
-// not delivered stays in its topic, and the leases are given up once the flushes
-// have returned.
+// If ctx ends first, Close cancels the flushes and returns ctx's error. What was not
+// delivered stays in its topic, and the exclusive topics are given up once the flushes
+// have returned. So do not pass the context that told your service to stop, which has
+// ended already.
 //
 // A flusher must not wait for Close, since Close waits for it.
 func (c *Client) Close(ctx context.Context) error {

@@ -14,21 +14,22 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/support/toslog"
 )
 
-// NewPGPubSub returns a [PubSub] on PostgreSQL's LISTEN and NOTIFY, for
-// [WithPubSub]. It works until ctx ends.
+// NewPGPubSub returns a [PubSub] that sends wake-ups with PostgreSQL's LISTEN and NOTIFY.
+// Give it to [WithPubSub]. It works until ctx ends.
 //
-// The pool must lead to the outbox's database, and not through a pooler in
-// transaction mode, where LISTEN hears nothing. While there are subscribers, one
-// more connection is opened outside the pool, to listen for all topics.
+// The pool must lead to the outbox's database. It must not go through a pooler in
+// transaction mode, such as PgBouncer's, where LISTEN hears nothing. While there are
+// subscribers, one more connection is opened outside the pool, to listen for all topics.
 //
-// PostgreSQL commits transactions that have run NOTIFY one at a time, which would
-// slow busy producers. So only one producer at a time notifies in its transaction.
-// The wake-ups of the others follow a few milliseconds after their commits. A topic
-// with about a thousand of those a second is simply woken every 10 ms or so.
+// PostgreSQL commits transactions that have run NOTIFY one at a time, which would slow a
+// busy service. So only one transaction at a time runs NOTIFY itself. For the others, the
+// wake-up is sent a few milliseconds after their commit. If a topic has about a thousand
+// of those a second, it is simply woken every 10 ms or so.
 //
-// The result is also a [TxPublisher]. A wrapper around it should be one too, and
-// pass each call on with its context. That costs one more round trip per add. With
-// any other wrapper, or a database/sql transaction, an add needs a [Notifier].
+// The result is also a [TxPublisher]. If you wrap it, make the wrapper one too, and pass
+// each call on with its context. That costs one more round trip per add. An add needs a
+// [Notifier] if the wrapper is no TxPublisher, or if it goes through a wrapper in a
+// database/sql transaction.
 func NewPGPubSub(ctx context.Context, pool *pgxpool.Pool, opts ...PGPubSubOpt) (PubSub, error) {
 	p := &pgPubSub{}
 	p.config = notify.PostgresConfig{Pool: pool, Channel: notify.DefaultChannel, Log: zerolog.New(&p.clientLog)}
@@ -78,9 +79,10 @@ type PGPubSubOpt func(*pgPubSub) error
 // The default is "pgoutbox_pubsub". Change it if several outboxes in one database
 // have topics of the same name, and would wake each other for nothing.
 //
-// All clients of an outbox need the same channel. The SQL function add_message
-// takes it as an argument. The command pgoutbox uses the default, so its actions
-// are then noticed at the next poll.
+// All clients of an outbox need the same channel. The SQL function add_message takes it
+// as an argument. The command pgoutbox always uses the default. So with another channel,
+// subscribers notice what the command does, such as resuming a topic, only at their next
+// poll.
 func WithNotifyChannel(name string) PGPubSubOpt {
 	return func(p *pgPubSub) error {
 		p.config.Channel = name
@@ -91,19 +93,21 @@ func WithNotifyChannel(name string) PGPubSubOpt {
 	}
 }
 
-// WithNotifyLogger sets where the PubSub logs. By default it logs to the [WithSlog] of
-// the first client that has one, and otherwise nowhere. So set it beside [WithLogger], to
-// learn of a lost connection, or of a pooler that swallows the wake-ups.
+// WithNotifyLogger sets where the PubSub logs, as when its connection is lost or a pooler
+// swallows the wake-ups. You need it only if your client uses [WithLogger]. By default
+// the PubSub logs to the [WithSlog] logger of the first client that has one, and
+// otherwise nowhere.
 func WithNotifyLogger(log zerolog.Logger) PGPubSubOpt {
 	return func(p *pgPubSub) error { p.config.Log = log; return nil }
 }
 
-// WithFollowUpOnly sends every wake-up a few milliseconds after its commit, and
-// never runs NOTIFY in a producer's transaction. By default one producer at a time does.
+// WithFollowUpOnly sends every wake-up a few milliseconds after its commit, and never
+// runs NOTIFY in the transaction that adds. By default one such transaction at a time
+// does: see [NewPGPubSub].
 //
-// Use it with two-phase commit, since PostgreSQL cannot prepare a transaction that
-// has notified. The price is that a producer which dies right after its commit
-// wakes nobody, and the message waits for a poll.
+// Use it with two-phase commit, since PostgreSQL cannot prepare a transaction that has
+// run NOTIFY. The cost is that a process which dies right after its commit wakes nobody,
+// and the message waits for a poll.
 func WithFollowUpOnly() PGPubSubOpt {
 	return func(p *pgPubSub) error { p.config.FollowUpOnly = true; return nil }
 }

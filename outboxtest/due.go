@@ -18,8 +18,10 @@ var dueQuery string
 // all come due at once, so only the order within each key is kept. Their counts of attempts stay
 // as they are, and one that fails again waits again.
 //
-// A running subscriber is woken if it has [pgoutbox.NewPGPubSub] on the default channel. Otherwise
-// it finds the messages when it next polls. If its topic is backing off, it still waits that out.
+// If the test has a subscriber running, MakeDue wakes it, provided that it uses
+// [pgoutbox.NewPGPubSub] with the default channel. Otherwise the subscriber finds the
+// messages when it next polls. A subscriber that is waiting because its whole destination
+// has failed still finishes that wait first.
 func MakeDue(t testing.TB, pool *pgxpool.Pool, topic string, opts ...Option) {
 	t.Helper()
 	schema := schemaOf(t, opts)
