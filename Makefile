@@ -24,7 +24,7 @@ generate:
 	go run ./sqlc/internal/expand sqlc/templates sqlc/expanded
 	sqlc=$$(scripts/tool sqlc) && "$$sqlc" generate -f sqlc/sqlc.yaml
 
-# Records the exported API as the baseline that CI compares with.
+# Records the exported API as the current baseline. It refuses a change that breaks a release: see scripts/api.
 api:
 	scripts/api write
 
@@ -39,8 +39,9 @@ fuzz: servers
 bench:
 	cd bench && go run . $(ARGS)
 
+# The long fault test: make chaos ARGS='-messages 100000 -faults 50'. See docs/contributing/fault-tests.md.
 chaos: servers
-	cd e2e && go test ./chaos -run TestFullRun -full -timeout 60m -v
+	cd e2e && go test ./chaos -run TestFullRun -count=1 -timeout 3h -v -full $(ARGS)
 
 servers:
 	@scripts/install-servers
