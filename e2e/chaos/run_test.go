@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -28,13 +29,17 @@ type plan struct {
 	seed             uint64
 	messages, faults int
 	// rate is the most messages a second that the producers offer.
-	rate    float64
+	rate float64
+	// bulk is the most by which a transaction's 1 to 60 messages are multiplied. A run's
+	// cost lies mostly in its statements and commits, so larger transactions make it quicker.
+	bulk    int
 	durable bool
 }
 
 type run struct {
 	plan
 	t                    *testing.T
+	began                time.Time
 	cluster              *cluster
 	rig                  *rig.Rig
 	producers, consumers []*rig.Node
@@ -57,16 +62,18 @@ func execute(t *testing.T, p plan) result {
 	})
 	t.Logf("seed %d", p.seed) // for a run that hangs or panics
 	r := start(t, p)
-	began := time.Now()
 	r.torment()
+	r.logProgress("the faults have ended")
 	for _, producer := range r.producers {
 		producer.Stop()
 	}
 	r.rig.AwaitHealthyKeys()
+	r.logProgress("the healthy keys are done")
 	r.rig.Relieve()
 	r.rig.Drain()
+	r.logProgress("the backlog has drained")
 
-	outcome := result{seed: p.seed, took: time.Since(began), history: r.rig.Finish()}
+	outcome := result{plan: p, took: time.Since(r.began), history: r.rig.Finish()}
 	outcome.report = history.Check(outcome.history)
 	if err := outcome.report.Err(); err != nil {
 		t.Errorf("the history breaks a guarantee:\n%v", err)
@@ -78,6 +85,7 @@ func execute(t *testing.T, p plan) result {
 		t.Errorf("ran %d messages through %d faults, want %d through %d", got, len(outcome.history.Faults), p.messages, p.faults)
 	}
 	outcome.checkCoverage(t)
+	r.logProgress("the history is checked")
 	if r.lingered.Load() == 0 {
 		t.Error("no producer stayed open for long and then committed")
 	}
@@ -112,7 +120,14 @@ func start(t *testing.T, p plan) *run {
 	for _, node := range slices.Concat(r.producers, r.consumers) {
 		r.nodeBusy[node] = new(sync.Mutex)
 	}
+	r.began = time.Now()
 	return r
+}
+
+// logProgress lets whoever watches a long run tell how far it has come.
+func (r *run) logProgress(what string) {
+	r.t.Helper()
+	r.t.Logf("%v: %s, with %s messages committed", time.Since(r.began).Round(time.Second), what, thousands(int(r.committed.Load())))
 }
 
 // torment paces the faults by the messages committed, so that a slow machine
@@ -134,6 +149,9 @@ func (r *run) torment() {
 		if !r.awaitCommitted((i + 1) * r.messages / len(steps)) {
 			break
 		}
+		if (i+1)%50 == 0 {
+			r.logProgress(fmt.Sprintf("fault %d of %d", i+1, len(steps)))
+		}
 		strike, busy := r.aim(step)
 		if busy == nil {
 			break
@@ -148,13 +166,17 @@ func (r *run) torment() {
 	traffic.Wait()
 }
 
+// awaitCommitted is patient for as long as the producers commit anything, however many messages lie between two faults.
 func (r *run) awaitCommitted(messages int) bool {
-	for deadline := time.Now().Add(rig.Patience); !r.t.Failed(); time.Sleep(5 * time.Millisecond) {
-		if r.committed.Load() >= int64(messages) {
+	seen, progressed := r.committed.Load(), time.Now()
+	for ; !r.t.Failed(); time.Sleep(5 * time.Millisecond) {
+		switch now := r.committed.Load(); {
+		case now >= int64(messages):
 			return true
-		}
-		if time.Now().After(deadline) {
-			r.t.Errorf("the producers are stuck at %d messages", r.committed.Load())
+		case now > seen:
+			seen, progressed = now, time.Now()
+		case time.Since(progressed) > rig.Patience:
+			r.t.Errorf("the producers are stuck at %d messages", now)
 		}
 	}
 	return false

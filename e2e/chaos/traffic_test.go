@@ -98,10 +98,18 @@ var (
 
 // someMessages makes 1 to longestRun messages for one subscription.
 func someMessages(random *rand.Rand, subscription string) []wire.Message {
-	msgs := make([]wire.Message, 1+random.IntN(longestRun))
+	return bulkOfMessages(random, subscription, 1)
+}
+
+// bulkOfMessages makes bulk times as many, for the same number of statements: under a pattern, bulk messages in a row go to one topic.
+func bulkOfMessages(random *rand.Rand, subscription string, bulk int) []wire.Message {
+	msgs := make([]wire.Message, bulk*(1+random.IntN(longestRun)))
+	var topic string
 	troubled := slices.Sorted(maps.Keys(topics[subscription].Troubled))
 	for i := range msgs {
-		topic := subscriptions[subscription][random.IntN(len(subscriptions[subscription]))]
+		if i%bulk == 0 {
+			topic = subscriptions[subscription][random.IntN(len(subscriptions[subscription]))]
+		}
 		msg := wire.Message{Topic: topic}
 		switch roll := random.IntN(10); topic {
 		case "shared", "shared-ledger":
@@ -146,8 +154,9 @@ func everySubscription(random *rand.Rand) (msgs []wire.Message) {
 func (r *run) produce(ctx context.Context, producer *rig.Node, random *rand.Rand, rate float64) {
 	for ctx.Err() == nil {
 		var msgs []wire.Message
+		bulk := 1 + random.IntN(r.bulk)
 		for range 1 + random.IntN(3) {
-			msgs = append(msgs, someMessages(random, subscriptionNames[random.IntN(len(subscriptionNames))])...)
+			msgs = append(msgs, bulkOfMessages(random, subscriptionNames[random.IntN(len(subscriptionNames))], bulk)...)
 		}
 		next := time.Now().Add(time.Duration(float64(len(msgs)) / rate * float64(time.Second)))
 		if err := r.transact(producer, msgs, random.IntN(20)); err != nil {
