@@ -103,6 +103,10 @@ func someMessages(random *rand.Rand, subscription string) []wire.Message {
 
 // bulkOfMessages makes bulk times as many, for the same number of statements: under a pattern, bulk messages in a row go to one topic.
 func bulkOfMessages(random *rand.Rand, subscription string, bulk int) []wire.Message {
+	if topics[subscriptions[subscription][0]].Detaches {
+		// Here each message costs a call, and on a busy machine a transaction too. In bulk they would take most of a run's time.
+		bulk = 1
+	}
 	msgs := make([]wire.Message, bulk*(1+random.IntN(longestRun)))
 	var topic string
 	troubled := slices.Sorted(maps.Keys(topics[subscription].Troubled))
@@ -153,6 +157,10 @@ func everySubscription(random *rand.Rand) (msgs []wire.Message) {
 // produce runs one transaction after another, at no more than rate messages a second.
 func (r *run) produce(ctx context.Context, producer *rig.Node, random *rand.Rand, rate float64) {
 	for ctx.Err() == nil {
+		if r.resting.Load() {
+			time.Sleep(errorPause)
+			continue
+		}
 		var msgs []wire.Message
 		bulk := 1 + random.IntN(r.bulk)
 		for range 1 + random.IntN(3) {
