@@ -43,6 +43,10 @@ type passOrder struct {
 	// owner has the flusher. It is the topic itself, or stands for a pattern.
 	owner  *topic
 	caller rules.Caller
+	// waiting, if set, ends the waits that come before the claim, and leaves the flush alone.
+	waiting context.Context
+	// stop is the subscription's Stop, or nil.
+	stop <-chan struct{}
 	// policy is the subscription's retry policy, or nil.
 	policy *rules.Policy
 	// saveSettings, if set, is called before the claim.
@@ -109,7 +113,7 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 		}()
 	}
 
-	job.Batch, gap, err = c.gatherer.time(func() (*claim.Claim, error) { return c.claim(scope, t, request, order.mostRows()) })
+	job.Batch, gap, err = c.gatherer.time(func() (*claim.Claim, error) { return c.claim(scope, t, request, order) })
 	if err != nil {
 		t.Record(job.Plan, rules.Unseen, nil)
 		if order.owner.noteDatabase(scope, err); isLeaseError(err) {
@@ -154,7 +158,7 @@ func (c *Consumer) pass(ctx context.Context, t *topic, order passOrder) (result 
 func (c *Consumer) job(ctx context.Context, t *topic, order passOrder) delivery.Job {
 	return delivery.Job{
 		Topic: &t.Topic, Policy: c.policy(t, order.policy), Timeout: order.FlushTimeout, MayGrow: order.allowance == 0,
-		Calls: order.calls, CallsEndWith: []context.Context{ctx, c.Life.Aborting},
+		Calls: order.calls, CallsEndWith: []context.Context{ctx, c.Life.Aborting}, Stop: order.stop,
 	}
 }
 
@@ -200,8 +204,8 @@ func (c *Consumer) request(t *topic, order passOrder, plan rules.Plan, scope *pa
 }
 
 // claim returns an open claim with rows to deliver, or an empty one that is
-// already committed. It never has more than mostRows.
-func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request, mostRows int32) (*claim.Claim, error) {
+// already committed. It never has more than the order's mostRows.
+func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request, order passOrder) (*claim.Claim, error) {
 	for {
 		limited, cancel := context.WithTimeout(ctx, claimLimit)
 		batch, err := t.Claims.Open(limited, request)
@@ -215,13 +219,13 @@ func (c *Consumer) claim(ctx context.Context, t *topic, request claim.Request, m
 		if err == nil && batch.OnProbation && batch.Found == claim.NothingReady {
 			err = c.DB.EndProbation(ctx, t.Name)
 		}
-		if err != nil || batch.Found != claim.OnlyTidied || c.Life.Stage() != lifecycle.Open {
+		if err != nil || batch.Found != claim.OnlyTidied || c.Life.Stage() != lifecycle.Open || isClosed(order.stop) {
 			return batch, err
 		}
 		// A claim may be kept small for its flush's sake, but a held key's backlog
 		// need not be parked that slowly.
 		request.ProbationRows = min(2*request.ProbationRows, mostParked)
-		request.MaxRows += min(request.MaxRows, mostRows-request.MaxRows)
+		request.MaxRows += min(request.MaxRows, order.mostRows()-request.MaxRows)
 	}
 }
 

@@ -62,7 +62,9 @@ func takePermit(ctx context.Context, pool *pgxpool.Pool, t *topic, hung bool, cl
 	}
 	select {
 	case <-want.granted:
-		return release, nil
+		if err = ctx.Err(); err == nil {
+			return release, nil
+		}
 	case <-ctx.Done():
 		err = ctx.Err()
 	case <-closing.Done():

@@ -97,7 +97,9 @@ func (c *Consumer) Run(ctx context.Context, opts SubscribeOptions) error {
 	var failure error
 	r := &runner{Consumer: c, opts: opts, until: until, fail: func(err error) {
 		first.Do(func() {
-			if until.Err() == nil {
+			// The end of ctx may have caused the error, by ending a PubSub that has it too.
+			// Ask ctx itself, since until hears of that a moment later.
+			if ctx.Err() == nil && !isClosed(opts.Stop) {
 				failure = err
 			}
 			stop()

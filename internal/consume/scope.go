@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/pgoutbox/pgoutbox/internal/session"
@@ -25,8 +26,11 @@ func (c *Consumer) enterPass(ctx context.Context, order passOrder, hung bool) (*
 	if owner.currentFlusher() == nil {
 		return nil, errs.Topic(owner.Name, "consume", errs.ErrNoFlusher)
 	}
-	if err := c.EnsureSchema(ctx); err != nil {
-		owner.noteDatabase(ctx, err)
+	// Passes wait in line for these steps. If each had to have its turn before its subscription
+	// could stop, a shutdown would take as many timeouts as there are topics.
+	waiting := cmp.Or(order.waiting, ctx)
+	if err := c.EnsureSchema(waiting); err != nil {
+		owner.noteDatabase(waiting, err)
 		return nil, err
 	}
 	if order.saveSettings != nil {
@@ -35,8 +39,8 @@ func (c *Consumer) enterPass(ctx context.Context, order passOrder, hung bool) (*
 			return nil, errs.Topic(owner.Name, "save settings", err)
 		}
 	}
-	c.register(ctx, order)
-	release, err := takePermit(ctx, c.DB.Pool, owner, hung, c.Life.Closing)
+	c.register(waiting, order)
+	release, err := takePermit(waiting, c.DB.Pool, owner, hung, c.Life.Closing)
 	if err != nil {
 		return nil, errs.Topic(owner.Name, "claim", err)
 	}

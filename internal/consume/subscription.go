@@ -116,9 +116,16 @@ func (s *subscription) run(ctx context.Context, serve func() error) error {
 // stoppedByUser reports whether Stop is closed. It does not wait for the goroutine that
 // watches Stop, so a message that is added after the stop is never flushed.
 func (s *subscription) stoppedByUser() bool {
-	select {
-	case <-s.Stop:
+	stopped := isClosed(s.Stop)
+	if stopped {
 		s.stop(errStopped)
+	}
+	return stopped
+}
+
+func isClosed(stop <-chan struct{}) bool {
+	select {
+	case <-stop:
 		return true
 	default:
 		return false

@@ -62,7 +62,7 @@ func (s *subscription) abandon(t *turn) {
 func (s *subscription) makePass(t *turn) turnReport {
 	order := passOrder{
 		PassOptions: s.Pass, owner: s.owner, caller: rules.Subscriber, workers: s.Workers, calls: &s.calls, leavesPlace: t.leavesPlace,
-		policy: s.Policy, saveSettings: func(ctx context.Context) error { return s.saveForTurn(ctx, t) },
+		waiting: s.waiting, stop: s.Stop, policy: s.Policy, saveSettings: func(ctx context.Context) error { return s.saveForTurn(ctx, t) },
 		claimed: func(parts []*claim.Claim) bool { return s.claimed(t, parts) },
 	}
 	if t.takes == readyWork {

@@ -59,6 +59,8 @@ type Job struct {
 	// CallsEndWith ends. With nil, the flush waits for every call.
 	Calls        *Calls
 	CallsEndWith []context.Context
+	// Stop, if not nil, is closed when the batch's subscription should start no more flushes.
+	Stop <-chan struct{}
 	// Parts has a job for each of the batch's parts, if it mixes topics. Topic then stands
 	// for the pattern. Of each part only Topic, Policy, Plan and Batch need be set.
 	Parts []Job
@@ -141,5 +143,10 @@ func (d *Delivery) runUpTo(end int) {
 
 // stopping reports whether the pass should end with what it has done so far.
 func (d *Delivery) stopping(ctx context.Context) bool {
-	return ctx.Err() != nil || d.deliverer.Life.Stage() != lifecycle.Open
+	select {
+	case <-d.Stop:
+		return true
+	default:
+		return ctx.Err() != nil || d.deliverer.Life.Stage() != lifecycle.Open
+	}
 }

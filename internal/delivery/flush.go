@@ -50,7 +50,7 @@ var notFlushed = rules.Outcome{Err: errors.New("the pass is ending"), End: rules
 
 // flush calls the flusher once, on a piece of the batch, and says what came of it.
 func (d *Delivery) flush(ctx context.Context, p rules.Piece) rules.Outcome {
-	// A client that is shutting down leaves the rest of a failed batch to another.
+	// A client or a subscription that is shutting down leaves the rest of a failed batch to another.
 	if d.txErr != nil || d.given > 0 && ctx.Err() != nil || d.lastErr != nil && d.stopping(ctx) {
 		return notFlushed
 	}
