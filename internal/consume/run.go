@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/support/backoff"
 	"github.com/pgoutbox/pgoutbox/internal/support/errs"
 )
 
@@ -164,7 +164,7 @@ func (r *runner) strikeOff(name string, s *runSubscription) {
 func (r *runner) serve(until context.Context, name string, atStart bool) {
 	opts := r.opts
 	opts.Stop = until.Done()
-	for {
+	for failures := 1; ; failures++ {
 		err := r.subscribe(context.WithoutCancel(until), name, opts)
 		if until.Err() != nil {
 			return
@@ -174,9 +174,7 @@ func (r *runner) serve(until context.Context, name string, atStart bool) {
 			return
 		}
 		r.Log.Error().Err(err).Str("topic", name).Msg("pgoutbox: could not subscribe, and will try again")
-		select {
-		case <-time.After(opts.PollInterval):
-		case <-until.Done():
+		if !backoff.Sleep(until, backoff.Standard(failures)) {
 			return
 		}
 	}

@@ -163,3 +163,18 @@ func TestRunLeavesATopicToItsOwnSubscription(t *testing.T) {
 	f.waitDrained()
 	equal(t, "the size of Run's batch afterwards", batchSize.Load(), 1)
 }
+
+func TestRunTriesALaterTopicAgainWithoutWaitingForAPoll(t *testing.T) {
+	var log syncBuffer
+	f := setup(t, pgoutbox.WithSlog(slog.New(slog.NewTextHandler(&log, nil))))
+	got := f.record(topic)
+	f.add(topic, plain("Run has started")...)
+	ctx, stop := context.WithCancel(f.ctx)
+	defer stop()
+	returned := async(func() error { return f.Run(ctx, pgoutbox.WithPollInterval(never)) })
+	got.wait(t, 1)
+	f.record("")
+	pgtest.Eventually(t, "two tries in the log", func() bool { return strings.Count(log.String(), "could not subscribe") >= 2 })
+	stop()
+	noError(t, await(t, "Run", returned))
+}
