@@ -83,6 +83,8 @@ type Delivery struct {
 	given int
 	// lastErr is the last failure, and nil while there has been none.
 	lastErr error
+	// unexplained says that the last flush failed, and its error says no more than that.
+	unexplained bool
 	// mustCommit says that the claim has more to store than its messages' fates.
 	mustCommit bool
 	// stuck lists the messages for whose sake the whole batch is watched. noSession says

@@ -65,6 +65,7 @@ func (d *Delivery) flush(ctx context.Context, p rules.Piece) rules.Outcome {
 	}
 	out := d.call(ctx, p, msgs)
 	failure := failureOf(out)
+	d.unexplained = isUnexplained(out)
 	if d.lastErr = cmp.Or(failure, d.lastErr); finished != nil {
 		finished(cmp.Or(failure, d.txErr))
 	}
@@ -85,6 +86,12 @@ func failureOf(out rules.Outcome) error {
 		return nil
 	}
 	return out.Err
+}
+
+// isUnexplained reports whether a flush failed with an error that names no message, and asks for nothing.
+func isUnexplained(out rules.Outcome) bool {
+	v := verdict.Of(out.Err)
+	return out.Err != nil && out.Named == nil && !v.Permanent && !v.Unavailable && !v.Snoozed && v.After <= 0
 }
 
 // call runs the flusher within its timeout, and takes the transaction back from it.

@@ -103,18 +103,11 @@ func (d *Delivery) noteFailure(stored bool, deaths int) {
 		return
 	}
 	failure := diagnosis.Failure{Whole: signs.Whole, Detached: signs.Detached, Err: d.lastErr}
-	failure.NoPolicy = signs.Whole && d.Policy == nil && isPlain(d.lastErr)
+	failure.NoPolicy = signs.Whole && d.Policy == nil && d.unexplained
 	if stored { // Otherwise the same messages will fail for the first time again.
 		failure.Firsts, failure.Deaths = signs.Firsts, deaths
 	}
 	d.Topic.Outage.Failed(failure, d.Batch.OutageRecord(), time.Now())
-}
-
-// isPlain reports whether a flusher's error says nothing more than that the batch failed.
-func isPlain(err error) bool {
-	_, named := verdict.Failed(err)
-	v := verdict.Of(err)
-	return !named && !v.Permanent && !v.Unavailable && !v.Snoozed && v.After == 0
 }
 
 // fate is Untouched for a row that the rules were never given.

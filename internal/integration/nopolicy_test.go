@@ -1,8 +1,10 @@
 package integration
 
 import (
+	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -78,4 +80,29 @@ func TestOtherFailuresAreNotBlamedOnAMissingRetryPolicy(t *testing.T) {
 
 func wholeBatchFails(err error) pgoutbox.FlusherFunc {
 	return func(pgoutbox.FlushContext, []*pgoutbox.Message) error { return err }
+}
+
+func TestNamedFailuresInABatchOfManyTopicsAreNotBlamedOnAMissingRetryPolicy(t *testing.T) {
+	f := setup(t, pgoutbox.WithHealthThreshold(1))
+	for _, name := range []string{"a", "b"} {
+		f.add(name, plain("bad", "down")...)
+	}
+	// The second flush hangs, so that the diagnosis is that of the first, which has both topics.
+	later := newHeldFlush()
+	defer close(later.release)
+	var calls atomic.Int64
+	f.subscribePattern("*", pgoutbox.EachMessage(func(ctx context.Context, msg *pgoutbox.Message) error {
+		switch {
+		case calls.Add(1) > 4:
+			return later.call(ctx, msg)
+		case string(msg.Payload) == "down":
+			return pgoutbox.Unavailable(errBoom)
+		default:
+			return errBoom
+		}
+	}))
+	pgtest.Eventually(t, "the health to show it", func() bool { return f.Health().Destinations["a"] != nil })
+	if text := f.Health().Destinations["a"].Error(); strings.Contains(text, noPolicy) {
+		t.Errorf("the diagnosis blames the policy: %s", text)
+	}
 }

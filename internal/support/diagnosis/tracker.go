@@ -75,7 +75,8 @@ type run struct {
 
 	// savedAt is when the last write of the record began, and writtenAt when one last ended.
 	savedAt, writtenAt time.Time
-	savedRefusing      bool
+	// savedRefusing and savedNoPolicy are what that write said. A change in either is written at once.
+	savedRefusing, savedNoPolicy bool
 }
 
 func (r *run) refusing() bool { return r.deaths >= SeveralMessages }
@@ -174,10 +175,11 @@ func (t *Tracker) ToSave(now time.Time) (Outage, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := &t.run
-	if r.drained || !r.isOutage(now) || r.topicSince.IsZero() || now.Sub(r.savedAt) < saveEvery && r.savedRefusing == r.refusing() {
+	upToDate := now.Sub(r.savedAt) < saveEvery && r.savedRefusing == r.refusing() && r.savedNoPolicy == r.noPolicy
+	if r.drained || !r.isOutage(now) || r.topicSince.IsZero() || upToDate {
 		return Outage{}, nil
 	}
-	r.savedAt, r.savedRefusing, t.staleRecord = now, r.refusing(), false
+	r.savedAt, r.savedRefusing, r.savedNoPolicy, t.staleRecord = now, r.refusing(), r.noPolicy, false
 	return Outage{Since: r.topicSince, Latest: r.latest, Refusing: r.refusing(), NoPolicy: r.noPolicy, Inherited: r.inherited}, r.err
 }
 

@@ -128,3 +128,14 @@ func TestAClaimOlderThanTheRecordDoesNotEndTheOutage(t *testing.T) {
 		t.Error("the outage is forgotten")
 	}
 }
+
+// Under a pattern, a topic's first failures are those of batches that it shares, which say nothing of its policy.
+func TestAMissingPolicyIsSavedAsSoonAsItShows(t *testing.T) {
+	var tracker Tracker
+	for i, step := range []struct{ noPolicy, saved bool }{{false, true}, {false, false}, {true, true}, {true, false}, {false, true}} {
+		tracker.Failed(Failure{Whole: true, NoPolicy: step.noPolicy, Err: errDown}, Record{Stored: true}, start)
+		if outage, err := tracker.ToSave(start); (err != nil) != step.saved || step.saved && outage.NoPolicy != step.noPolicy {
+			t.Errorf("failure %d: ToSave returned %+v and %v, want %+v", i, outage, err, step)
+		}
+	}
+}
