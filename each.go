@@ -76,10 +76,9 @@ func WithEachConcurrency(n int) EachOpt {
 // function is never given the flush's transaction.
 //
 // Detached calls still count against [WithEachConcurrency], so raise that above the
-// number of keys that may be slow at once. Under [WithConcurrency], a subscription's
-// flushes add their limits together and share the total. A key whose last call was slow
-// is detached at once, and such keys together get at most three quarters of the limit, so
-// that there is room for the others.
+// number of keys that may be slow at once. The limit for a subscription is that number
+// times its [WithConcurrency]. A key whose last call was slow is detached at once. Such
+// keys, and retries, leave a quarter of the limit free for the other keys.
 //
 // Calls are detached only on a topic that is not exclusive, under [Client.Run],
 // [Client.Subscribe] or [Client.SubscribePattern]. Elsewhere the flush waits for them.
