@@ -1,0 +1,103 @@
+// Package docs_test checks every Markdown file in the repository: its links lead somewhere, and its Go snippets
+// compile and drop no error.
+package docs_test
+
+import (
+	"bytes"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/yuin/goldmark"
+	"github.com/yuin/goldmark/ast"
+	"github.com/yuin/goldmark/extension"
+	"github.com/yuin/goldmark/text"
+
+	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+)
+
+// page is what the checks need of one Markdown file.
+type page struct {
+	path     string
+	headings []string
+	links    []string
+	snippets []snippet
+}
+
+// snippet is a fenced block of Go.
+type snippet struct {
+	line int
+	code string
+}
+
+func repository(t *testing.T) fs.FS { return os.DirFS(clitest.Root(t)) }
+
+// readPages parses the Markdown files of a tree, but for those in hidden directories.
+func readPages(t *testing.T, tree fs.FS) []page {
+	t.Helper()
+	var pages []page
+	must(t, fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && name != "." && strings.HasPrefix(entry.Name(), "."):
+			return fs.SkipDir
+		case path.Ext(name) != ".md":
+			return nil
+		}
+		source, err := fs.ReadFile(tree, name)
+		pages = append(pages, parsePage(t, name, source))
+		return err
+	}))
+	if len(pages) == 0 {
+		t.Fatal("found no Markdown file")
+	}
+	return pages
+}
+
+func parsePage(t *testing.T, name string, source []byte) page {
+	t.Helper()
+	p := page{path: name}
+	document := goldmark.New(goldmark.WithExtensions(extension.GFM)).Parser().Parse(text.NewReader(source))
+	must(t, ast.Walk(document, func(node ast.Node, entering bool) (ast.WalkStatus, error) {
+		if !entering {
+			return ast.WalkContinue, nil
+		}
+		switch node := node.(type) {
+		case *ast.Heading:
+			p.headings = append(p.headings, plainText(node, source))
+		case *ast.Link:
+			p.links = append(p.links, string(node.Destination))
+		case *ast.Image:
+			p.links = append(p.links, string(node.Destination))
+		case *ast.FencedCodeBlock:
+			if lines := node.Lines(); string(node.Language(source)) == "go" && lines.Len() > 0 {
+				first := 1 + bytes.Count(source[:lines.At(0).Start], []byte("\n"))
+				p.snippets = append(p.snippets, snippet{first, string(lines.Value(source))})
+			}
+		}
+		return ast.WalkContinue, nil
+	}))
+	return p
+}
+
+// plainText returns what a reader sees of a node, without its markup.
+func plainText(node ast.Node, source []byte) string {
+	if leaf, ok := node.(*ast.Text); ok {
+		return string(leaf.Value(source))
+	}
+	var all strings.Builder
+	for child := node.FirstChild(); child != nil; child = child.NextSibling() {
+		all.WriteString(plainText(child, source))
+	}
+	return all.String()
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
