@@ -33,9 +33,12 @@ import (
 // that persist. An exclusive subscription also ends, with ErrClosed, when the context
 // given to [New] does.
 func (c *Client) Subscribe(ctx context.Context, topic string, opts ...SubscribeOpt) error {
-	options, err := topicOptions(opts)
+	options, err := subscribeOptions(opts)
 	if err != nil {
 		return err
+	}
+	if options.Except != nil {
+		return errs.Option("WithExcept", "it is for Run and SubscribePattern only")
 	}
 	return c.consumer.Subscribe(ctx, topic, options)
 }
@@ -87,15 +90,6 @@ func (c *Client) SubscribePattern(ctx context.Context, pattern string, flusher F
 		return errs.Topic(pattern, "subscribe", ErrNoFlusher)
 	}
 	return c.consumer.SubscribePattern(ctx, parsed, flush, options)
-}
-
-// topicOptions is subscribeOptions for a subscription to one topic.
-func topicOptions(opts []SubscribeOpt) (consume.SubscribeOptions, error) {
-	options, err := subscribeOptions(opts)
-	if err == nil && options.Except != nil {
-		err = errs.Option("WithExcept", "it is for SubscribePattern only")
-	}
-	return options, err
 }
 
 func subscribeOptions(opts []SubscribeOpt) (consume.SubscribeOptions, error) {
@@ -197,14 +191,15 @@ func WithStop(stop <-chan struct{}) SubscribeOpt {
 	return func(c *subscribeConfig) error { c.options.Stop = stop; return notNil("WithStop", stop != nil) }
 }
 
-// WithExcept makes [Client.SubscribePattern] leave alone the topics that match any of
-// these patterns. By default it takes every matching topic that no other flusher of this
-// client has at that moment.
+// WithExcept makes [Client.Run] or [Client.SubscribePattern] leave alone the topics that
+// match any of these patterns. A plain name is a pattern too. By default Run takes every topic
+// that has no Subscribe of its own at that moment, and a pattern every matching topic that has
+// no other flusher.
 //
-// Use it where a narrower pattern, such as "tenant.vip.*" beside "tenant.*", goes to
-// another destination. The wider one would otherwise deliver those topics until the
-// narrower one has started, and after it has stopped. The cost is small: each topic in a
-// batch is compared with each exception.
+// Use it where another subscription serves some of those topics in another way: an exclusive one
+// beside Run, or "tenant.vip.*" with its own destination beside "tenant.*". The wider one would
+// otherwise deliver those topics until the narrower one has started, and after it has
+// stopped. The cost is small: each topic is compared with each exception.
 func WithExcept(except ...string) SubscribeOpt {
 	return func(c *subscribeConfig) error {
 		for _, text := range except {

@@ -130,7 +130,7 @@ func (s *subscription) owns(name string) bool {
 	beaten := slices.ContainsFunc(s.consumer.scheduler.patterns, func(other *subscription) bool {
 		return other.pattern.Beats(s.pattern.Pattern) && other.pattern.Match(name)
 	})
-	excepted := slices.ContainsFunc(s.Except, func(p pattern.Pattern) bool { return p.Match(name) })
+	excepted := s.excepts(name)
 	return !beaten && !excepted && s.consumer.withFlusher(name) == nil
 }
 

@@ -136,7 +136,7 @@ func (r *runner) subscribeToFreeTopics(atStart bool) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for name, t := range r.topics {
-		if t.currentFlusher() == nil || r.roster.byUser[name] > 0 || r.roster.byRun[name] != nil {
+		if t.currentFlusher() == nil || r.roster.byUser[name] > 0 || r.roster.byRun[name] != nil || r.opts.excepts(name) {
 			continue
 		}
 		until, stop := context.WithCancel(r.until)
@@ -163,7 +163,7 @@ func (r *runner) strikeOff(name string, s *runSubscription) {
 // service should not come up, so Run fails. A later topic must not stop the others, so it is tried again.
 func (r *runner) serve(until context.Context, name string, atStart bool) {
 	opts := r.opts
-	opts.Stop = until.Done()
+	opts.Stop, opts.Except = until.Done(), nil
 	for failures := 1; ; failures++ {
 		err := r.subscribe(context.WithoutCancel(until), name, opts)
 		if until.Err() != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -28,12 +29,16 @@ type SubscribeOptions struct {
 	Pass      PassOptions
 	// Stop, if not nil, ends the subscription once it is closed, and lets its passes finish.
 	Stop <-chan struct{}
-	// Except has the topics that a pattern leaves alone.
+	// Except has the topics that a pattern or Run leaves alone.
 	Except []pattern.Pattern
 	// Policy, if not nil, is for the topics that have no retry policy of their own.
 	Policy *rules.Policy
 	// Stored is saved in the database for each of the subscription's topics.
 	Stored schema.TopicSettings
+}
+
+func (o *SubscribeOptions) excepts(name string) bool {
+	return slices.ContainsFunc(o.Except, func(p pattern.Pattern) bool { return p.Match(name) })
 }
 
 // subscription is one call of Subscribe or SubscribePattern.

@@ -98,7 +98,6 @@ func TestRunRefusesToStartWithNothingToDoOrWithBadInput(t *testing.T) {
 	isError(t, f.Run(f.ctx), pgoutbox.ErrNoFlusher)
 	f.record(topic)
 	isError(t, f.Run(f.ctx, pgoutbox.WithConcurrency(0)), pgoutbox.ErrInvalidOption)
-	isError(t, f.Run(f.ctx, pgoutbox.WithExcept("a*")), pgoutbox.ErrInvalidOption)
 	noError(t, f.Run(ended()))
 	f.record("")
 	isError(t, f.Run(f.ctx), pgoutbox.ErrInvalidTopic)
@@ -177,4 +176,18 @@ func TestRunTriesALaterTopicAgainWithoutWaitingForAPoll(t *testing.T) {
 	pgtest.Eventually(t, "two tries in the log", func() bool { return strings.Count(log.String(), "could not subscribe") >= 2 })
 	stop()
 	noError(t, await(t, "Run", returned))
+}
+
+func TestRunNeverTakesATopicThatIsExcepted(t *testing.T) {
+	f := setup(t)
+	ledger, others := f.record("ledger.eu"), f.record(topic)
+	f.add("ledger.eu", plain("entry")...)
+	f.goRun(pgoutbox.WithExcept("ledger.*"))
+	f.add(topic, plain("order")...)
+	others.wait(t, 1)
+	f.awaitStates("ledger.eu", pgoutbox.TopicNoConsumer)
+	equal(t, "messages that Run has delivered of it", len(ledger.messages()), 0)
+
+	f.subscribe("ledger.eu", pgoutbox.WithExclusive())
+	sequence(t, "delivered by its own subscription", ledger.wait(t, 1), "entry")
 }
