@@ -188,20 +188,17 @@
 //
 // # Other packages
 //
-// Under destinations are ready-made flushers, for [Kafka], [NATS], [RabbitMQ], [Redis]
-// and [webhooks]. The package [outboxotel] reports to OpenTelemetry, [dashboard] is a set
-// of web pages to mount on your server, and [outboxtest] has the helpers for tests.
+// Under destinations are ready-made flushers for Kafka, NATS, RabbitMQ, Redis and webhooks:
+//   - [github.com/pgoutbox/pgoutbox/destinations/kafka]
+//   - [github.com/pgoutbox/pgoutbox/destinations/nats]
+//   - [github.com/pgoutbox/pgoutbox/destinations/rabbitmq]
+//   - [github.com/pgoutbox/pgoutbox/destinations/redis]
+//   - [github.com/pgoutbox/pgoutbox/destinations/webhook]
 //
-// The [command] pgoutbox offers the same operations from a terminal. It also has a relay,
-// which delivers topics to those destinations with no Go to write.
-//
-// [Kafka]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/destinations/kafka
-// [NATS]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/destinations/nats
-// [RabbitMQ]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/destinations/rabbitmq
-// [Redis]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/destinations/redis
-// [webhooks]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/destinations/webhook
-// [outboxotel]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/outboxotel
-// [dashboard]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/dashboard
-// [outboxtest]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/outboxtest
-// [command]: https://pkg.go.dev/github.com/pgoutbox/pgoutbox/cmd/pgoutbox
+// These help to run and to test a service:
+//   - [github.com/pgoutbox/pgoutbox/outboxotel] reports to OpenTelemetry.
+//   - [github.com/pgoutbox/pgoutbox/dashboard] is a set of web pages to mount on your server.
+//   - [github.com/pgoutbox/pgoutbox/outboxtest] has the helpers for tests.
+//   - [github.com/pgoutbox/pgoutbox/cmd/pgoutbox] offers the operations from a terminal. It
+//     also has a relay, which delivers topics to those destinations with no Go to write.
 package pgoutbox
