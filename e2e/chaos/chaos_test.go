@@ -17,7 +17,7 @@ var (
 	messages = flag.Int("messages", 2_500_000, "the least number of messages that the full run commits")
 	faults   = flag.Int("faults", 500, "the number of faults in the full run")
 	rate     = flag.Float64("rate", 3000, "the most messages a second that the producers of the full run offer")
-	bulk     = flag.Int("bulk", 10, "each transaction of the full run has 1 to 60 messages, multiplied by a number from 1 to this")
+	bulk     = flag.Int("bulk", 30, "each transaction of the full run has 1 to 60 messages, multiplied by a number from 1 to this")
 
 	update = flag.Bool("update", false, "add a full run that passes to runs.jsonl, and to the tables in docs/contributing/fault-tests.md")
 	afresh = flag.Bool("afresh", false, "with -update, a run that passes takes the place of those recorded so far")

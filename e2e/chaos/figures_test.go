@@ -80,7 +80,7 @@ var failovers = []struct {
 func (r result) figures(commit string) figures {
 	f := figures{
 		Commit: commit, Seed: r.seed, Seconds: int(r.took.Round(time.Second).Seconds()),
-		Flags:   fmt.Sprintf("-messages %d -faults %d -rate %g -bulk %d", r.messages, r.plan.faults, r.rate, r.bulk),
+		Flags:   fmt.Sprintf("-messages %d -faults %d -rate %g -bulk %d", r.messages, r.faults, r.rate, r.bulk),
 		Setting: fmt.Sprintf("PostgreSQL %s, %s/%s with %d cores, a lease of %v", r.postgres, runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), lease),
 		Counts:  map[string]int{}, Faults: map[string]int{}, Failovers: map[string][]int64{},
 	}
