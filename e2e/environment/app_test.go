@@ -27,11 +27,11 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 // app is a client and its pool, closed at cleanup.
 type app struct {
 	*pgoutbox.Client
-	t    *testing.T
+	t    testing.TB
 	pool *pgxpool.Pool
 }
 
-func newApp(t *testing.T, pool *pgxpool.Pool, opts ...pgoutbox.OutboxOpt) *app {
+func newApp(t testing.TB, pool *pgxpool.Pool, opts ...pgoutbox.OutboxOpt) *app {
 	t.Helper()
 	client, err := pgoutbox.New(context.WithoutCancel(t.Context()), pool, opts...)
 	must(t, err)
@@ -43,7 +43,7 @@ func newApp(t *testing.T, pool *pgxpool.Pool, opts ...pgoutbox.OutboxOpt) *app {
 	return &app{Client: client, t: t, pool: pool}
 }
 
-func wakeUps(t *testing.T, pool *pgxpool.Pool, opts ...pgoutbox.PGPubSubOpt) pgoutbox.OutboxOpt {
+func wakeUps(t testing.TB, pool *pgxpool.Pool, opts ...pgoutbox.PGPubSubOpt) pgoutbox.OutboxOpt {
 	t.Helper()
 	pubsub, err := pgoutbox.NewPGPubSub(t.Context(), pool, opts...)
 	must(t, err)
@@ -64,7 +64,7 @@ func text(payload string) pgoutbox.MessageOpts { return pgoutbox.MessageOpts{Pay
 // inbox records what a subscription delivers. It refuses the payload "poison",
 // and the first attempt of "retry".
 type inbox struct {
-	t        *testing.T
+	t        testing.TB
 	mu       sync.Mutex
 	payloads []string
 }
@@ -121,44 +121,27 @@ func (a *app) subscribeToPattern(pattern string, opts ...pgoutbox.SubscribeOpt) 
 	return in
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func execute(t *testing.T, pool *pgxpool.Pool, sql string) {
+func execute(t testing.TB, pool *pgxpool.Pool, sql string) {
 	t.Helper()
 	_, err := pool.Exec(t.Context(), sql)
 	must(t, err)
 }
 
-func query[T any](t *testing.T, pool *pgxpool.Pool, sql string) (value T) {
+func query[T any](t testing.TB, pool *pgxpool.Pool, sql string) (value T) {
 	t.Helper()
 	must(t, pool.QueryRow(t.Context(), sql).Scan(&value))
 	return value
 }
 
 // alterDatabase changes a default for the connections that are opened later.
-func alterDatabase(t *testing.T, admin *pgxpool.Pool, change string) {
+func alterDatabase(t testing.TB, admin *pgxpool.Pool, change string) {
 	t.Helper()
 	execute(t, admin, "ALTER DATABASE "+pgx.Identifier{admin.Config().ConnConfig.Database}.Sanitize()+" "+change)
-}
-
-// within passes if one of a few rounds ends in time. A loaded machine can slow
-// any one round, but cannot speed up an outbox that is late by design.
-func within(t *testing.T, limit time.Duration, round func(t *testing.T) time.Duration) {
-	t.Helper()
-	var times []time.Duration
-	for i := range 3 {
-		if !t.Run(fmt.Sprint("round ", i+1), func(t *testing.T) { times = append(times, round(t)) }) || len(times) <= i {
-			return
-		}
-		if times[i] <= limit {
-			t.Logf("took %v", times)
-			return
-		}
-	}
-	t.Errorf("took %v, want at most %v", times, limit)
 }

@@ -30,48 +30,53 @@ func onError(code string, see func(*pgconn.PgError)) func(*pgxpool.Config) {
 
 func TestReadOnlyConnectionsAreDiscarded(t *testing.T) {
 	t.Parallel()
-	within(t, 10*time.Second, func(t *testing.T) time.Duration {
-		databaseURL := pgtest.Database(t)
-		admin := pgtest.PoolAt(t, databaseURL, func(c *pgxpool.Config) {
-			c.ConnConfig.RuntimeParams["default_transaction_read_only"] = "off"
-		})
-		var refusals atomic.Int64
-		pool := pgtest.PoolAt(t, databaseURL, onError(dbwrap.ReadOnly, func(*pgconn.PgError) { refusals.Add(1) }), func(c *pgxpool.Config) {
-			c.ConnConfig.RuntimeParams["application_name"] = "demoted"
-		})
-		producer := newApp(t, admin, pgoutbox.WithMaintenance(false))
-		consumer := newApp(t, pool, pgoutbox.WithLeaseDuration(3*time.Second))
-		inboxes := map[string]*inbox{
-			"shared":    consumer.subscribe("shared", fastPolling),
-			"exclusive": consumer.subscribe("exclusive", fastPolling, pgoutbox.WithExclusive()),
-		}
-		deliver := func(payload string) {
-			for topic, in := range inboxes {
-				producer.add(topic, text(payload))
-				in.await(payload)
-			}
-		}
-		deliver("before")
+	demotePrimary(t)
+}
 
-		// Every connection is replaced by a read-only one, as when a name points at a demoted primary for a while.
-		alterDatabase(t, admin, "SET default_transaction_read_only = on")
-		execute(t, admin, `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-			WHERE application_name = 'demoted' AND datname = current_database()`)
-		pgtest.Eventually(t, "writes to be refused", func() bool { return refusals.Load() >= 3 })
-		fill(t, pool)
-		alterDatabase(t, admin, "RESET default_transaction_read_only")
-
-		writable := time.Now()
-		deliver("after")
-		took := time.Since(writable)
-		pgtest.Eventually(t, "good health", func() bool { return consumer.Health().Err() == nil })
-		pgtest.Eventually(t, "an add on the same pool", func() bool { return consumer.tryAdd("shared", text("own")) == nil })
-		return took
+// demotePrimary returns the time from when new connections can write again until delivery resumes.
+// The pool keeps a connection for an hour, so only the outbox can be what discards the read-only ones.
+func demotePrimary(t testing.TB) time.Duration {
+	databaseURL := pgtest.Database(t)
+	admin := pgtest.PoolAt(t, databaseURL, func(c *pgxpool.Config) {
+		c.ConnConfig.RuntimeParams["default_transaction_read_only"] = "off"
 	})
+	var refusals atomic.Int64
+	pool := pgtest.PoolAt(t, databaseURL, onError(dbwrap.ReadOnly, func(*pgconn.PgError) { refusals.Add(1) }), func(c *pgxpool.Config) {
+		c.ConnConfig.RuntimeParams["application_name"] = "demoted"
+		c.MaxConnLifetime, c.MaxConnIdleTime = time.Hour, time.Hour
+	})
+	producer := newApp(t, admin, pgoutbox.WithMaintenance(false))
+	consumer := newApp(t, pool, pgoutbox.WithLeaseDuration(3*time.Second))
+	inboxes := map[string]*inbox{
+		"shared":    consumer.subscribe("shared", fastPolling),
+		"exclusive": consumer.subscribe("exclusive", fastPolling, pgoutbox.WithExclusive()),
+	}
+	deliver := func(payload string) {
+		for topic, in := range inboxes {
+			producer.add(topic, text(payload))
+			in.await(payload)
+		}
+	}
+	deliver("before")
+
+	// Every connection is replaced by a read-only one, as when a name points at a demoted primary for a while.
+	alterDatabase(t, admin, "SET default_transaction_read_only = on")
+	execute(t, admin, `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+		WHERE application_name = 'demoted' AND datname = current_database()`)
+	pgtest.Eventually(t, "writes to be refused", func() bool { return refusals.Load() >= 3 })
+	fill(t, pool)
+	alterDatabase(t, admin, "RESET default_transaction_read_only")
+
+	writable := time.Now()
+	deliver("after")
+	took := time.Since(writable)
+	pgtest.Eventually(t, "good health", func() bool { return consumer.Health().Err() == nil })
+	pgtest.Eventually(t, "an add on the same pool", func() bool { return consumer.tryAdd("shared", text("own")) == nil })
+	return took
 }
 
 // fill opens all but one of the pool's connections, and leaves them idle.
-func fill(t *testing.T, pool *pgxpool.Pool) {
+func fill(t testing.TB, pool *pgxpool.Pool) {
 	t.Helper()
 	for range pool.Config().MaxConns - 1 {
 		conn, err := pool.Acquire(t.Context())

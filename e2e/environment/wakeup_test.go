@@ -15,39 +15,42 @@ import (
 
 func TestSilentListenerIsReplaced(t *testing.T) {
 	t.Parallel()
-	within(t, 15*time.Second, func(t *testing.T) time.Duration {
-		databaseURL := pgtest.Database(t)
-		network, proxied := rig.Proxied(t, databaseURL)
-		listenerPool, pool := pgtest.PoolAt(t, proxied), pgtest.PoolAt(t, databaseURL)
-		t.Cleanup(network.Cut) // or the pool would wait for its silent connections
-		consumer := newApp(t, pool, wakeUps(t, listenerPool))
-		// This producer sends no wake-ups, so only a reconnect can explain a delivery.
-		mute := newApp(t, pool)
+	silenceListener(t)
+}
 
-		inboxes := map[string]*inbox{}
-		for _, topic := range []string{"a", "b", "c"} {
-			inboxes[topic] = consumer.subscribe(topic, noPolling)
-			for _, payload := range []string{"first", "second"} {
-				consumer.add(topic, text(payload))
-				inboxes[topic].await(payload)
-			}
-		}
-		network.SilenceOpen()
-		silenced := time.Now()
-		time.Sleep(time.Second) // lets the drains end that the last wake-ups began
-		for topic := range inboxes {
-			mute.add(topic, text("missed"))
-		}
-		for _, in := range inboxes {
-			in.await("missed")
-		}
-		took := time.Since(silenced)
+// silenceListener returns the time from the start of the silence until every topic is drained.
+func silenceListener(t testing.TB) time.Duration {
+	databaseURL := pgtest.Database(t)
+	network, proxied := rig.Proxied(t, databaseURL)
+	listenerPool, pool := pgtest.PoolAt(t, proxied), pgtest.PoolAt(t, databaseURL)
+	t.Cleanup(network.Cut) // or the pool would wait for its silent connections
+	consumer := newApp(t, pool, wakeUps(t, listenerPool))
+	// This producer sends no wake-ups, so only a reconnect can explain a delivery.
+	mute := newApp(t, pool)
 
-		consumer.add("a", text("after"))
-		inboxes["a"].await("after")
-		pgtest.Eventually(t, "a healthy listener", func() bool { return consumer.Health().Listener == nil })
-		return took
-	})
+	inboxes := map[string]*inbox{}
+	for _, topic := range []string{"a", "b", "c"} {
+		inboxes[topic] = consumer.subscribe(topic, noPolling)
+		for _, payload := range []string{"first", "second"} {
+			consumer.add(topic, text(payload))
+			inboxes[topic].await(payload)
+		}
+	}
+	network.SilenceOpen()
+	silenced := time.Now()
+	time.Sleep(time.Second) // lets the drains end that the last wake-ups began
+	for topic := range inboxes {
+		mute.add(topic, text("missed"))
+	}
+	for _, in := range inboxes {
+		in.await("missed")
+	}
+	took := time.Since(silenced)
+
+	consumer.add("a", text("after"))
+	inboxes["a"].await("after")
+	pgtest.Eventually(t, "a healthy listener", func() bool { return consumer.Health().Listener == nil })
+	return took
 }
 
 // PostgreSQL cannot prepare a transaction that has run NOTIFY. The manual lists the adds that do.

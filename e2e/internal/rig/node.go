@@ -81,7 +81,7 @@ func (n *Node) start() error {
 	p, config := &process{name: fmt.Sprintf("%s.%d", n.name, n.starts)}, n.rig.config
 	argument, err := json.Marshal(wire.Config{
 		Name: p.name, URL: n.url, Consumer: n.consumer,
-		Topics: config.Topics, Lease: config.Lease, Poll: config.Poll, BatchSize: config.BatchSize,
+		Topics: config.Topics, Lease: config.Lease, Poll: config.Poll, FlushTimeout: config.FlushTimeout, BatchSize: config.BatchSize,
 		Workers: cmp.Or(config.Workers, 2), Snooze: config.Snooze, Tuning: n.tuning,
 	})
 	if err != nil {

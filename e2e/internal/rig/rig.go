@@ -37,9 +37,9 @@ type Config struct {
 	// Env is added to the environment of each worker.
 	Env    []string
 	Topics map[string]history.Topic
-	// Lease is required. Poll and BatchSize default as in the outbox.
-	Lease, Poll time.Duration
-	BatchSize   int
+	// Lease is required. Poll, FlushTimeout and BatchSize default as in the outbox.
+	Lease, Poll, FlushTimeout time.Duration
+	BatchSize                 int
 	// Workers is each consumer's concurrency on a shared topic. The default is 2.
 	Workers int
 	// Snooze is how long the messages of a snoozed key are told to wait.

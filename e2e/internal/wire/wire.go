@@ -16,9 +16,9 @@ type Config struct {
 	URL      string
 	Consumer bool
 
-	Topics      map[string]history.Topic
-	Lease, Poll time.Duration
-	BatchSize   int
+	Topics                    map[string]history.Topic
+	Lease, Poll, FlushTimeout time.Duration
+	BatchSize                 int
 	// Workers is the concurrency of each shared topic.
 	Workers int
 	// Snooze is how long a snoozed message waits.

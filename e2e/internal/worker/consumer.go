@@ -97,6 +97,9 @@ func subscribeOpts(config wire.Config, topic history.Topic) []pgoutbox.Subscribe
 		mode = pgoutbox.WithConcurrency(1)
 	}
 	pass := []pgoutbox.ProcessOpt{pgoutbox.WithBatchSize(config.BatchSize)}
+	if config.FlushTimeout > 0 {
+		pass = append(pass, pgoutbox.WithFlushTimeout(config.FlushTimeout))
+	}
 	if config.Tuning.FairKeys {
 		pass = append(pass, pgoutbox.WithFairKeys())
 	}
