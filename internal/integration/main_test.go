@@ -42,7 +42,6 @@ func TestMain(m *testing.M) {
 	}
 	// Defaults: the command line is parsed later, and overrides them.
 	for name, value := range map[string]string{
-		"test.parallel":    "12", // The tests mostly wait for the server, so its connections set the limit, not the cores.
 		"rapid.seed":       "1",
 		"rapid.checks":     "40",
 		"rapid.steps":      "40",

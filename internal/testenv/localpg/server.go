@@ -31,6 +31,8 @@ import (
 
 const superuser = "postgres"
 
+var initdbFlags = []string{"--username", superuser, "--encoding=UTF8", "--locale=C", "--no-sync"}
+
 // Config describes a server. The zero value is a fast one for tests.
 type Config struct {
 	// Durable keeps fsync on.
@@ -39,6 +41,9 @@ type Config struct {
 	Settings map[string]string
 	// Password is the superuser's. Without one, every role is trusted on loopback.
 	Password string
+	// Cache is a directory that keeps a new cluster for later servers to copy, to spare them initdb.
+	// A server with a Password does not use it.
+	Cache string
 	// Download installs PostgreSQL in dir when the machine has none. Programs for people pass download.Postgres;
 	// it is not the default, because our tests' imports reach the go.sum of every user of the library.
 	Download func(ctx context.Context, dir string) error
@@ -62,7 +67,11 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 		if err := s.findBinaries(ctx); err != nil {
 			return err
 		}
-		if err := s.initdb(ctx); err != nil {
+		initialize := s.initdb
+		if config.Cache != "" && config.Password == "" {
+			initialize = s.initFromCache
+		}
+		if err := initialize(ctx); err != nil {
 			return err
 		}
 		return s.configure()
@@ -84,7 +93,7 @@ func (s *Server) create(ctx context.Context, fill func() error) (_ *Server, err 
 }
 
 func (s *Server) initdb(ctx context.Context) error {
-	args := []string{"--pgdata", s.Dir(), "--username", superuser, "--encoding=UTF8", "--locale=C", "--no-sync"}
+	args := append([]string{"--pgdata", s.Dir()}, initdbFlags...)
 	if s.config.Password == "" {
 		args = append(args, "--auth=trust")
 	} else {
@@ -100,7 +109,7 @@ func (s *Server) initdb(ctx context.Context) error {
 func (s *Server) configure() error {
 	settings := map[string]string{"listen_addresses": "127.0.0.1", "unix_socket_directories": ""}
 	if !s.config.Durable {
-		settings["fsync"] = "off"
+		settings["fsync"], settings["wal_init_zero"] = "off", "off"
 	}
 	maps.Copy(settings, s.config.Settings)
 

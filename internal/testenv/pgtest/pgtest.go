@@ -13,8 +13,10 @@ package pgtest
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -35,6 +37,11 @@ var shared struct {
 
 // Main is a TestMain: it runs the tests, stops the shared server, fails on leaked goroutines, and exits.
 func Main(m *testing.M, leakOptions ...goleak.Option) {
+	// Tests mostly wait for a server or a timer, so Go's default of one for each processor is too few.
+	// The command line is parsed later, and overrides this.
+	if err := flag.Set("test.parallel", "12"); err != nil {
+		panic(err)
+	}
 	code := m.Run()
 	var err error
 	if shared.server != nil {
@@ -117,6 +124,9 @@ func sharedServer(t testing.TB) *localpg.Server {
 func start(config localpg.Config) (*localpg.Server, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
 	defer cancel()
+	if cache, err := os.UserCacheDir(); err == nil {
+		config.Cache = filepath.Join(cache, "pgoutbox-tests")
+	}
 	return localpg.Start(ctx, config)
 }
 
