@@ -10,6 +10,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/bench/internal/contender"
 	"github.com/pgoutbox/pgoutbox/bench/internal/report"
 	"github.com/pgoutbox/pgoutbox/bench/internal/scenario"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -17,6 +18,7 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 
 // The run itself fails if a message is lost, repeated or out of its key's order.
 func TestEveryScenarioRunsAtATinySize(t *testing.T) {
+	long.Test(t, "it runs every scenario with every library")
 	out := t.TempDir()
 	args := []string{"-scenarios", "all", "-rounds", "1", "-scale", "0.0005", "-out", out}
 	if err := run(t.Context(), args, pgtest.URL(t), io.Discard, t.Output()); err != nil {

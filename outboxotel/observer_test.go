@@ -19,6 +19,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/migrated"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 	"github.com/pgoutbox/pgoutbox/outboxotel"
 )
@@ -50,7 +51,7 @@ func observeWith(t *testing.T, observing []outboxotel.Option, opts ...pgoutbox.O
 	o.observer, err = outboxotel.New(append(observing, outboxotel.WithTracerProvider(tracers),
 		outboxotel.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(o.metrics))))...)
 	o.must(err)
-	o.client, err = pgoutbox.New(context.Background(), o.pool, append(opts, pgoutbox.WithSchema(pgtest.Schema(t)), pgoutbox.WithObserver(o.observer))...)
+	o.client, err = pgoutbox.New(context.Background(), o.pool, append(opts, pgoutbox.WithSchema(migrated.Schema(t)), pgoutbox.WithObserver(o.observer))...)
 	o.must(err)
 	t.Cleanup(func() { o.must(o.client.Close(context.Background())) })
 	o.client.AddFlusher(topic, pgoutbox.NewNopFlusher())

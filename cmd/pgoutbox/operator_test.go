@@ -16,6 +16,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/migrated"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -32,7 +33,7 @@ type site struct {
 func newSite(t *testing.T, opts ...pgoutbox.OutboxOpt) *site {
 	t.Helper()
 	t.Parallel()
-	return newSiteAt(t, pgtest.URL(t), pgtest.Schema(t), opts...)
+	return newSiteAt(t, pgtest.URL(t), migrated.Schema(t), opts...)
 }
 
 func newSiteAt(t *testing.T, url, schema string, opts ...pgoutbox.OutboxOpt) *site {

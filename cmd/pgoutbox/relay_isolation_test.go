@@ -15,6 +15,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/migrated"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -121,7 +122,7 @@ var quickRetries = []string{"--max-attempts", "3", "--retry-base-delay", "10ms",
 
 func TestEventsThatAlwaysGet502DieAndTheRestArrive(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newCustomers(t, answer(http.StatusBadGateway))
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newCustomers(t, answer(http.StatusBadGateway))
 	app.addOrders(8, "bad", 8)
 	app.addOrders(200, "good", 200)
 	relay := app.relayTo(hook, quickRetries...)
@@ -146,7 +147,7 @@ func TestManyFailingKeysDoNotStopHealthyOnes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newCustomers(t, tc.bad)
+			app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newCustomers(t, tc.bad)
 			app.addOrders(300, "bad", 150)
 			app.addOrders(100, "good", 100)
 			relay := app.relayWith(hook, tc.webhook)
@@ -164,7 +165,7 @@ func TestManyFailingKeysDoNotStopHealthyOnes(t *testing.T) {
 func TestOneCustomers429SnoozesOnlyThatCustomer(t *testing.T) {
 	t.Parallel()
 	var throttled sync.Map
-	app := newProducer(t, pgtest.URL(t), pgtest.Schema(t))
+	app := newProducer(t, pgtest.URL(t), migrated.Schema(t))
 	hook := newCustomers(t, func(w http.ResponseWriter, r *http.Request) {
 		// The first customer is throttled for good, and the second only once.
 		key := r.Header.Get("Pgoutbox-Key")
@@ -190,7 +191,7 @@ func TestOneCustomers429SnoozesOnlyThatCustomer(t *testing.T) {
 func TestASlowKeyIsDetachedByDefaultAndWaitedForAtShutdown(t *testing.T) {
 	t.Parallel()
 	release := make(chan struct{})
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newCustomers(t, answerAfter(release))
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newCustomers(t, answerAfter(release))
 	app.addOrders(1, "bad", 1)
 	app.addOrders(50, "good", 50)
 	relay := app.relayWith(hook, "timeout: 2m", "--shutdown-timeout", "2m")
@@ -214,7 +215,7 @@ func TestASlowKeyIsDetachedByDefaultAndWaitedForAtShutdown(t *testing.T) {
 
 func TestTheShutdownTimeoutCutsOffADetachedRequest(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newCustomers(t, answerAfter(nil))
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newCustomers(t, answerAfter(nil))
 	app.addOrders(1, "bad", 1)
 	app.addOrders(1, "good", 1)
 	relay := app.relayWith(hook, "timeout: 2m, detach_after: 10ms", "--shutdown-timeout", "100ms", "--max-attempts", "1")
@@ -239,7 +240,7 @@ func TestAHangLongerThanTheFlushTimeoutCostsAttempts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newCustomers(t, answerAfter(nil))
+			app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newCustomers(t, answerAfter(nil))
 			app.addOrders(1, "bad", 1)
 			app.addOrders(100, "good", 10)
 			relay := app.relayTo(hook, slices.Concat(args, quickRetries, []string{"--flush-timeout", "1s"})...)
@@ -252,7 +253,7 @@ func TestAHangLongerThanTheFlushTimeoutCostsAttempts(t *testing.T) {
 
 func TestRelayMakesOneDeadLetterOfAnOutageUnderGrace(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newCustomers(t, answer(http.StatusBadGateway))
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newCustomers(t, answer(http.StatusBadGateway))
 	app.addOrders(4, "bad", 4)
 	relay := app.relayTo(hook, slices.Concat(quickRetries, []string{"--retry-outage-grace", "1h"})...)
 	hook.waitForBad(t, 60)
@@ -262,7 +263,7 @@ func TestRelayMakesOneDeadLetterOfAnOutageUnderGrace(t *testing.T) {
 
 func TestRelaySendsNoMoreThanTheBurstUnderARateLimit(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newCustomers(t, nil)
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newCustomers(t, nil)
 	app.addOrders(20, "good", 20)
 	relay := app.relayTo(hook, "--rate-limit", "0.0001", "--rate-burst", "5")
 	app.waitForPending(15)
@@ -272,7 +273,7 @@ func TestRelaySendsNoMoreThanTheBurstUnderARateLimit(t *testing.T) {
 
 func TestRelayWithFairKeysLetsAKeyPassAnothersBurst(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newCustomers(t, nil)
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newCustomers(t, nil)
 	app.addOrders(200, "burst", 1)
 	app.addOrders(1, "good", 1)
 	relay := app.relayTo(hook, "--fair-keys", "--batch-size", "10")

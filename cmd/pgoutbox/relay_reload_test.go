@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pgoutbox/pgoutbox/internal/testenv/migrated"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -18,7 +19,7 @@ func TestReloadFinishesFlushesAndLeavesOtherRoutesAlone(t *testing.T) {
 	for name, detach := range map[string]string{"in the flush": "off", "detached": "1ms"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
+			app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newPathLog(t)
 			const untouched = `
   - {topic: ledger, url: "${HOOK}/ledger", exclusive: true}`
 			relay := app.relayFrom(hook, `routes:
@@ -66,7 +67,7 @@ func TestReloadFinishesFlushesAndLeavesOtherRoutesAlone(t *testing.T) {
 
 func TestChangedExclusiveRouteWaitsForItsFlush(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newPathLog(t)
 	config := func(path, ttl string) string {
 		return fmt.Sprintf(`routes: [{topic: ledger, url: "${HOOK}/%[1]s", exclusive: true, ttl: %[2]s}, {topic: other, url: "${HOOK}/%[1]s"}]`, path, ttl)
 	}
@@ -86,7 +87,7 @@ func TestChangedExclusiveRouteWaitsForItsFlush(t *testing.T) {
 
 func TestRoutesThatAReloadAddsGetConnectionsOfTheirOwn(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newPathLog(t)
 	config := "routes:\n  - {topic: healthy, url: '${HOOK}'}\n"
 	relay := app.relayFrom(hook, config, "--webhook-detach-after", "off")
 	var requests []string
@@ -103,7 +104,7 @@ func TestRoutesThatAReloadAddsGetConnectionsOfTheirOwn(t *testing.T) {
 
 func TestNoTopicGoesToAnotherRouteWhileItsOwnIsReloaded(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newPathLog(t)
 	config := func(batchSize int) string {
 		return fmt.Sprintf(`routes:
   - {topic_pattern: "t.*", url: "${HOOK}/wide"}
@@ -133,7 +134,7 @@ func TestNoTopicGoesToAnotherRouteWhileItsOwnIsReloaded(t *testing.T) {
 
 func TestBadConfigIsRefusedAndTheOldOneStays(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newPathLog(t)
 	const good = "metrics_listen: 127.0.0.1:0\nroutes:\n  - {topic: orders, url: '${HOOK}/kept'}\n"
 	relay := app.relayFrom(hook, good, "--route-pattern", "*=stdout")
 	wantGauge := func(value string) {
@@ -166,7 +167,7 @@ func TestBadConfigIsRefusedAndTheOldOneStays(t *testing.T) {
 func TestDatabasesComeAndGo(t *testing.T) {
 	t.Parallel()
 	hook, url := newPathLog(t), pgtest.URL(t)
-	eu, us := newProducer(t, url, pgtest.Schema(t)), newProducer(t, url, pgtest.Schema(t))
+	eu, us := newProducer(t, url, migrated.Schema(t)), newProducer(t, url, migrated.Schema(t))
 	config := func(databases ...string) string {
 		return "listen: 127.0.0.1:0\nroutes: {topic: orders, url: '${HOOK}'}\ndatabases: [" + strings.Join(databases, ", ") + "]"
 	}
@@ -206,7 +207,7 @@ func TestDatabasesComeAndGo(t *testing.T) {
 
 func TestReloadChangesRetriesAndStoredSettings(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newPathLog(t)
 	refusing := httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(refusing.Close)
 	config := func(defaults string) string {
@@ -225,7 +226,7 @@ func TestReloadChangesRetriesAndStoredSettings(t *testing.T) {
 
 func TestBacklogIsNotExpiredByTheTTLThatTheConfigHasRaised(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newPathLog(t)
 	for _, topic := range []string{"own", "tenant.a"} {
 		app.add(topic, topic)
 		if err := app.SetExpiration(t.Context(), topic, time.Microsecond); err != nil {
@@ -238,7 +239,7 @@ func TestBacklogIsNotExpiredByTheTTLThatTheConfigHasRaised(t *testing.T) {
 
 func TestSilentBrokerHoldsUpNeitherAReloadNorTheStop(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newPathLog(t)
 	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0") // It accepts nothing.
 	if err != nil {
 		t.Fatal(err)

@@ -11,12 +11,13 @@ import (
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/monitor"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/migrated"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 func TestRoutePatternFlagCoversNewTopicsAndSurvivesSIGHUP(t *testing.T) {
 	t.Parallel()
-	app := newProducer(t, pgtest.URL(t), pgtest.Schema(t))
+	app := newProducer(t, pgtest.URL(t), migrated.Schema(t))
 	relay := app.startRelay("--route-pattern", "tenant.*=stdout", "--poll-interval", "1h")
 	relay.WaitFor("relaying")
 	relay.Signal(syscall.SIGHUP)
@@ -30,7 +31,7 @@ func TestRoutePatternFlagCoversNewTopicsAndSurvivesSIGHUP(t *testing.T) {
 
 func TestHeaderStaysOneSegmentOfAWebhooksPath(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newPathLog(t)
 	app.relayFrom(hook, `routes: {topic: orders, url: "${HOOK}/hooks?v=1", target: "{header.type}/{key}"}`)
 	for _, kind := range []string{"", "..", "order.placed", "a/b?c=d#e", "@h:1/ é%2F"} {
 		app.addMessage("orders", pgoutbox.MessageOpts{Payload: []byte("m"), Key: "k", Headers: map[string]string{"type": kind}})
@@ -45,7 +46,7 @@ func TestHeaderStaysOneSegmentOfAWebhooksPath(t *testing.T) {
 
 func TestFanOutFiltersOnHeadersAndItsCopiesKeepTheirType(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newPathLog(t)
 	headers := make(chan http.Header, 10)
 	partner := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
@@ -86,7 +87,7 @@ func TestFanOutFiltersOnHeadersAndItsCopiesKeepTheirType(t *testing.T) {
 
 func TestSlipsAreWarnedOfByCheckAndAtTheStart(t *testing.T) {
 	t.Parallel()
-	app, hook := newProducer(t, pgtest.URL(t), pgtest.Schema(t)), newPathLog(t)
+	app, hook := newProducer(t, pgtest.URL(t), migrated.Schema(t)), newPathLog(t)
 	const config = `routes:
   - {topic: "tenant.*", url: stdout}
   - {topic: a, url: "${HOOK}/hunter2/{header.type}"}
@@ -106,7 +107,7 @@ func TestSlipsAreWarnedOfByCheckAndAtTheStart(t *testing.T) {
 func TestMetricsListenerNeedsNoTokenAndShowsNoPayload(t *testing.T) {
 	t.Parallel()
 	const token = "0123456789abcdef"
-	app := newProducer(t, pgtest.URL(t), pgtest.Schema(t))
+	app := newProducer(t, pgtest.URL(t), migrated.Schema(t))
 	echo := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		http.Error(w, string(body), http.StatusServiceUnavailable)

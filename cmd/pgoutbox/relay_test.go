@@ -19,6 +19,7 @@ import (
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/migrated"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -80,7 +81,7 @@ func terminate(t *testing.T, relay *clitest.Process) clitest.Result {
 
 func TestRelayPrintsMessagesOnWakeUps(t *testing.T) {
 	t.Parallel()
-	app := newProducer(t, pgtest.URL(t), pgtest.Schema(t))
+	app := newProducer(t, pgtest.URL(t), migrated.Schema(t))
 	app.add("a=b", "first \x1b[2J")
 	relay := app.startRelay("--route", "a=b=stdout", "--poll-interval", "1h", "--log-format", "json")
 	relay.WaitFor(`"topic":"a=b","id":1,`)
@@ -117,7 +118,7 @@ func slowHook(t *testing.T) (url string, requests *atomic.Int64, release chan st
 
 func TestRelayFinishesItsFlushOnSIGTERM(t *testing.T) {
 	t.Parallel()
-	app := newProducer(t, pgtest.URL(t), pgtest.Schema(t))
+	app := newProducer(t, pgtest.URL(t), migrated.Schema(t))
 	url, requests, release := slowHook(t)
 	app.add("orders", "under way")
 	relay := app.startRelay("--route", "orders="+url, "--shutdown-timeout", "2m")
@@ -136,7 +137,7 @@ func TestRelayFinishesItsFlushOnSIGTERM(t *testing.T) {
 
 func TestRelayKeepsWhatTheShutdownTimeoutCutsOff(t *testing.T) {
 	t.Parallel()
-	app := newProducer(t, pgtest.URL(t), pgtest.Schema(t))
+	app := newProducer(t, pgtest.URL(t), migrated.Schema(t))
 	url, requests, _ := slowHook(t)
 	app.add("orders", "never answered")
 	relay := app.startRelay("--route", "orders="+url, "--shutdown-timeout", "100ms")
@@ -149,7 +150,7 @@ func TestRelayKeepsWhatTheShutdownTimeoutCutsOff(t *testing.T) {
 func TestRelayRetriesThenDeadLetters(t *testing.T) {
 	t.Parallel()
 	const secret = "hunter2"
-	app := newProducer(t, pgtest.URL(t), pgtest.Schema(t))
+	app := newProducer(t, pgtest.URL(t), migrated.Schema(t))
 	var requests atomic.Int64
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password == secret && r.URL.RawQuery == "k="+secret {
@@ -174,7 +175,7 @@ func TestRelayRetriesThenDeadLetters(t *testing.T) {
 
 func TestRelaysShareTheLoad(t *testing.T) {
 	t.Parallel()
-	app := newProducer(t, pgtest.URL(t), pgtest.Schema(t))
+	app := newProducer(t, pgtest.URL(t), migrated.Schema(t))
 	url, requests, release := slowHook(t)
 	for range 6 {
 		app.add("orders", "m")
@@ -191,7 +192,7 @@ func TestRelaysShareTheLoad(t *testing.T) {
 
 func TestStandbyRelayTakesOver(t *testing.T) {
 	t.Parallel()
-	app := newProducer(t, pgtest.URL(t), pgtest.Schema(t))
+	app := newProducer(t, pgtest.URL(t), migrated.Schema(t))
 	args := []string{"--route", "ledger=stdout", "--exclusive", "--lease-duration", "10m"}
 	app.add("ledger", "one")
 	first := app.startRelay(args...)
@@ -226,7 +227,7 @@ func TestRelayWaitsForOneDatabaseAndServesTheOther(t *testing.T) {
 	idle.WaitFor("waiting for the database")
 	terminate(t, idle)
 
-	early := newProducer(t, pgtest.URL(t), pgtest.Schema(t))
+	early := newProducer(t, pgtest.URL(t), migrated.Schema(t))
 	file := writeConfig(t, `
 databases:
   - {name: early, url: "${EARLY}", schema: `+early.schema+`}

@@ -6,9 +6,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 func TestOnePausedTopicIsNotBuriedAmongThousands(t *testing.T) {
+	long.Test(t, "it fills a browser with hundreds of topics")
 	b := openBrowser(t)
 	b.AddTenants(2000, 400)
 	b.Must(b.Client.Pause(t.Context(), "tenant.01777"))
@@ -48,18 +51,19 @@ func TestAllStuckKeysAreCountedListedAndRetried(t *testing.T) {
 }
 
 func TestOnAPhoneEachListStartsOnTheFirstScreen(t *testing.T) {
+	long.Test(t, "it fills a browser with hundreds of topics")
 	b := openBrowser(t)
-	long := strings.Repeat("W", 255)
+	longest := strings.Repeat("W", 255)
 	b.AddTenants(400, 400)
-	b.AddArchived(long, long, "x")
-	b.AddStuck(long, long, "refused")
-	b.AddManyDead(long, 2)
+	b.AddArchived(longest, longest, "x")
+	b.AddStuck(longest, longest, "refused")
+	b.AddManyDead(longest, 2)
 
 	b.usePhone()
-	inLong := "?topic=" + url.QueryEscape(long)
+	inLong := "?topic=" + url.QueryEscape(longest)
 	for _, path := range []string{
 		"/", "/?state=dead_letters", "/dead", "/dead" + inLong, "/topic" + inLong, "/stuck" + inLong,
-		"/messages" + inLong + "&key=" + long, "/archive" + inLong, "/search?q=" + long,
+		"/messages" + inLong + "&key=" + longest, "/archive" + inLong, "/search?q=" + longest,
 	} {
 		b.open(path)
 		if bottom := evaluate[float64](b, `document.querySelector("tbody .lead").getBoundingClientRect().bottom`); bottom > 740 {

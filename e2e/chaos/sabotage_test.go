@@ -8,6 +8,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/e2e/internal/history"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/rig"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/wire"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -185,6 +186,7 @@ func (s sabotage) run(t *testing.T, worker string) *history.Report {
 }
 
 func TestCheckerCatchesSabotage(t *testing.T) {
+	long.Test(t, "it builds a second worker, and plays each script twice")
 	t.Parallel()
 	sound, sabotaged := rig.Worker(t), buildSabotaged(t)
 	for _, s := range sabotages {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/migrated"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
@@ -220,7 +221,7 @@ type outbox struct {
 
 func newOutbox(t *testing.T, f pgoutbox.Flusher, maxAttempts int, opts ...pgoutbox.OutboxOpt) outbox {
 	pool := pgtest.Pool(t, func(c *pgxpool.Config) { c.MaxConns = 12 })
-	opts = append(opts, pgoutbox.WithSchema(pgtest.Schema(t)),
+	opts = append(opts, pgoutbox.WithSchema(migrated.Schema(t)),
 		pgoutbox.WithRetry(pgoutbox.RetryPolicy{MaxAttempts: maxAttempts, BaseDelay: 10 * time.Millisecond, MaxDelay: 100 * time.Millisecond}))
 	client := must(pgoutbox.New(t.Context(), pool, opts...))(t)
 	t.Cleanup(func() { check(t, client.Close(context.Background())) })

@@ -16,10 +16,12 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 func TestImageHoldsAStaticCommandAndCARoots(t *testing.T) {
+	long.Test(t, "it builds the image")
 	c := newContainer(t)
 	if c.image.base != "scratch" || c.uid == 0 || c.gid == 0 {
 		t.Errorf("the image is from %s and runs as %s, want scratch and not root", c.image.base, c.image.user)
@@ -54,6 +56,7 @@ func TestImageHoldsAStaticCommandAndCARoots(t *testing.T) {
 }
 
 func TestImageRelaysOverHTTPSAndStopsCleanly(t *testing.T) {
+	long.Test(t, "it builds the image")
 	c, url := newContainer(t), pgtest.Database(t)
 	pool := pgtest.PoolAt(t, url)
 

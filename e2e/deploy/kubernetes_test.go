@@ -22,6 +22,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/localproc"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -68,6 +69,7 @@ func TestManifestAgreesWithItsConfig(t *testing.T) {
 }
 
 func TestManifestIsLockedDown(t *testing.T) {
+	long.Test(t, "it builds the image")
 	m, c := readManifest(t), newContainer(t)
 	pod, relay := m.pod.Spec.SecurityContext, m.relay.SecurityContext
 	for want, ok := range map[string]bool{
@@ -86,6 +88,7 @@ func TestManifestIsLockedDown(t *testing.T) {
 }
 
 func TestRelayAcceptsTheManifestsConfig(t *testing.T) {
+	long.Test(t, "it builds the image")
 	m, c := readManifest(t), newContainer(t)
 	m.mount(c, pgtest.Database(t))
 	if got := wantSuccess(t, c.start(nil, append(m.relay.Args, "--check")...)); !strings.Contains(got, "kafka") {
@@ -94,6 +97,7 @@ func TestRelayAcceptsTheManifestsConfig(t *testing.T) {
 }
 
 func TestRelayAnswersTheManifestsProbes(t *testing.T) {
+	long.Test(t, "it builds the image")
 	m, c, url := readManifest(t), newContainer(t), pgtest.Database(t)
 	port, err := localproc.FreePort()
 	must(t, err)

@@ -15,6 +15,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/migrated"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 	"github.com/pgoutbox/pgoutbox/outboxtest"
 )
@@ -89,7 +90,7 @@ type service struct {
 // eachDriver runs test once per driver. They share one outbox, with a topic each.
 func eachDriver(t *testing.T, test func(s *service)) {
 	t.Parallel()
-	schema, pool := pgtest.Schema(t), pgtest.Pool(t)
+	schema, pool := migrated.Schema(t), pgtest.Pool(t)
 	wakeups, err := pgoutbox.NewPGPubSub(t.Context(), pool)
 	must(t, err)
 	outbox, err := pgoutbox.New(t.Context(), pool, pgoutbox.WithSchema(schema), pgoutbox.WithPubSub(wakeups))

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -39,6 +40,7 @@ func TestAnOutsideModuleRunsTheCoreWithoutHeavyDependencies(t *testing.T) {
 }
 
 func TestGoInstallFromAGitURL(t *testing.T) {
+	long.Test(t, "it builds the command from a new module cache")
 	t.Parallel()
 	databaseURL := pgtest.Database(t)
 	bin := t.TempDir()

@@ -17,6 +17,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -149,7 +150,8 @@ type project struct {
 
 func withEachTool(t *testing.T, test func(*project)) {
 	t.Parallel()
-	for _, tool := range tools {
+	// Under -short each tool runs over only one of its drivers.
+	for _, tool := range long.Size(tools, []tool{gooseWith("pgx"), golangMigrateWith("postgres")}) {
 		t.Run(tool.name, func(t *testing.T) { test(newProject(t, tool)) })
 	}
 }

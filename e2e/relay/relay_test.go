@@ -9,6 +9,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -102,6 +103,7 @@ func lightDestinations(t *testing.T) []destination {
 }
 
 func TestFromPsqlToEachDestination(t *testing.T) {
+	long.Test(t, "it boots RabbitMQ")
 	t.Parallel()
 	url, rabbit := pgtest.Database(t), brokers.StartRabbitMQ(t)
 	destinations := append(lightDestinations(t), destination{"to.rabbitmq", rabbit, "amqp://guest:guest@%s?routing_key=orders"})

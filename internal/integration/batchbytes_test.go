@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 func TestOversizedMessageIsNotStarvedByATrickle(t *testing.T) {
@@ -31,6 +32,7 @@ func TestOversizedMessageIsNotStarvedByATrickle(t *testing.T) {
 		"retried, one key":       {retried, oneKey, 17 << 10, lowLimit},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "delayed, one key", "priority, unkeyed", "retried, one key")
 			f := setup(t, pgoutbox.WithRetry(pgoutbox.RetryPolicy{MaxAttempts: -1, BaseDelay: never}))
 			f.failAll(plain("bad"))
 			f.add(topic, c.messages(strings.Repeat("m", c.bytes))...)
@@ -74,6 +76,7 @@ func TestHeadersCountTowardsBatchBytes(t *testing.T) {
 	}
 	for name, fill := range fills {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "unkeyed", "one key, retried")
 			f := setup(t, pgoutbox.WithRetry(retryLater))
 			fill(f)
 			flusher := &recorder{}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -22,6 +23,7 @@ import (
 // give the same result, and both must leave the same messages in the same order.
 func TestBeginDoesWhatPgxsTransactionDoes(t *testing.T) {
 	onEveryConnection(t, func(t *testing.T, open func(...func(*pgxpool.Config)) *fixture) {
+		long.Cases(t, "cache statement, direct", "exec, PgBouncer")
 		f := open()
 		ctx, cancel := context.WithTimeout(context.Background(), 10*patience)
 		t.Cleanup(cancel)

@@ -17,11 +17,13 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/outboxtest"
 )
 
 func TestAddsRideOnTheCommit(t *testing.T) {
 	onEveryConnection(t, func(t *testing.T, open func(...func(*pgxpool.Config)) *fixture) {
+		long.Cases(t, "cache statement, direct", "exec, PgBouncer")
 		var trips atomic.Int64
 		f := open(poolSize(1), countingTrips(&trips)).withBusiness()
 		other := f.start(pgoutbox.WithMaintenance(false))
@@ -51,7 +53,7 @@ func TestAddsRideOnTheCommit(t *testing.T) {
 
 func TestAddsGoAtOnceWhereTheyCannotWait(t *testing.T) {
 	var trips atomic.Int64
-	f := bare(t, poolSize(1), countingTrips(&trips)).withBusiness()
+	f := withoutClient(t, poolSize(1), countingTrips(&trips)).withBusiness()
 	for name, c := range map[string]struct {
 		before  func(tx pgx.Tx)
 		opt     pgoutbox.AddOpt
@@ -84,6 +86,7 @@ func TestAddsGoAtOnceWhereTheyCannotWait(t *testing.T) {
 
 func TestErrorOfAnAddComesFromTheNextCall(t *testing.T) {
 	onEveryConnection(t, func(t *testing.T, open func(...func(*pgxpool.Config)) *fixture) {
+		long.Cases(t, "cache statement, direct", "exec, PgBouncer")
 		f := open(poolSize(1)).withBusiness()
 		opened := f.pool.Stat().NewConnsCount()
 		for name, next := range map[string]func(tx pgx.Tx) error{
@@ -135,7 +138,7 @@ func TestErrorOfTheCommitComesBackAsFromPgx(t *testing.T) {
 }
 
 func TestFailedAddUndoesOnlyItsNestedTransaction(t *testing.T) {
-	f := bare(t).withBusiness()
+	f := withoutClient(t).withBusiness()
 	tx := f.ownTx()
 	f.addIn(tx, "before")
 	fail := func(ctx context.Context) error {
@@ -167,7 +170,7 @@ func TestFailedAddUndoesOnlyItsNestedTransaction(t *testing.T) {
 }
 
 func TestCommitThatNeverStartsCommitsNothing(t *testing.T) {
-	f := bare(t, poolSize(1)).withBusiness()
+	f := withoutClient(t, poolSize(1)).withBusiness()
 	tx := f.ownTx()
 	f.execIn(tx, "INSERT INTO {schema}.business VALUES ('a')")
 	f.addIn(tx, "a")
@@ -177,7 +180,7 @@ func TestCommitThatNeverStartsCommitsNothing(t *testing.T) {
 }
 
 func TestConnWaitsForAnAddNoLongerThanItsContext(t *testing.T) {
-	f := bare(t).withBusiness()
+	f := withoutClient(t).withBusiness()
 	noError(t, f.AddMessages(f.ctx, f.begin(), topic, unique("taken")))
 	tx := f.ownTx()
 	ctx, cancel := context.WithCancel(f.ctx)
@@ -190,7 +193,7 @@ func TestConnWaitsForAnAddNoLongerThanItsContext(t *testing.T) {
 }
 
 func TestEndedTransactionLeavesItsConnectionAlone(t *testing.T) {
-	f := bare(t, poolSize(1)).withBusiness()
+	f := withoutClient(t, poolSize(1)).withBusiness()
 	tx := f.ownTx()
 	nested, err := tx.Begin(f.ctx)
 	noError(t, err)
@@ -211,7 +214,7 @@ func TestEndedTransactionLeavesItsConnectionAlone(t *testing.T) {
 }
 
 func TestAddWhileRowsAreOpenFailsAsOnPgx(t *testing.T) {
-	f := bare(t).withBusiness()
+	f := withoutClient(t).withBusiness()
 	tx := f.ownTx()
 	rows, _ := tx.Query(f.ctx, "SELECT generate_series(1, 3)")
 	mentions(t, f.AddMessages(f.ctx, tx, topic, plain("busy")), "conn busy")
@@ -222,7 +225,7 @@ func TestAddWhileRowsAreOpenFailsAsOnPgx(t *testing.T) {
 }
 
 func TestBeginTxTakesEveryOption(t *testing.T) {
-	f := bare(t).withBusiness()
+	f := withoutClient(t).withBusiness()
 	noError(t, pgx.BeginTxFunc(f.ctx, f.Client, pgx.TxOptions{IsoLevel: pgx.Serializable}, func(tx pgx.Tx) error {
 		return tx.QueryRow(f.ctx, "SELECT WHERE current_setting('transaction_isolation') = 'serializable'").Scan()
 	}))
@@ -240,7 +243,7 @@ func TestBeginTxTakesEveryOption(t *testing.T) {
 }
 
 func TestCommitRecoversFromDeallocate(t *testing.T) {
-	f := bare(t, poolSize(1)).withBusiness()
+	f := withoutClient(t, poolSize(1)).withBusiness()
 	add := func() error {
 		return pgx.BeginFunc(f.ctx, f.Client, func(tx pgx.Tx) error { return f.AddMessages(f.ctx, tx, topic, plain("a")) })
 	}
@@ -271,7 +274,7 @@ func TestTracerSeesWhatItWouldOnPgxsTransaction(t *testing.T) {
 	for _, mode := range queryModes {
 		t.Run(mode.String(), func(t *testing.T) {
 			var log queryLog
-			f := bare(t, queryMode(mode), func(c *pgxpool.Config) { c.ConnConfig.Tracer = &log }).withBusiness()
+			f := withoutClient(t, queryMode(mode), func(c *pgxpool.Config) { c.ConnConfig.Tracer = &log }).withBusiness()
 			trace := func(db interface {
 				Begin(context.Context) (pgx.Tx, error)
 			}, statement string) string {
@@ -296,7 +299,7 @@ func TestTracerSeesWhatItWouldOnPgxsTransaction(t *testing.T) {
 
 func TestObserverLearnsHowEachGatheredAddEnded(t *testing.T) {
 	events := &eventLog{headers: map[string]string{"trace": "1"}}
-	f := bare(t).withBusiness(pgoutbox.WithObserver(events))
+	f := withoutClient(t).withBusiness(pgoutbox.WithObserver(events))
 	tx := f.ownTx()
 	noError(t, f.AddMessages(f.ctx, tx, topic, unique("a", "b")))
 	noError(t, f.AddMessages(f.ctx, usersTx{tx}, topic, unique("b", "c", "a")))
@@ -316,7 +319,7 @@ func TestObserverLearnsHowEachGatheredAddEnded(t *testing.T) {
 }
 
 func TestDelayCountsFromTheAddThoughItIsSentLater(t *testing.T) {
-	f := bare(t).withBusiness()
+	f := withoutClient(t).withBusiness()
 	tx := f.ownTx()
 	noError(t, f.AddMessages(f.ctx, tx, topic, []pgoutbox.MessageOpts{{Payload: []byte("a"), Delay: time.Hour}}))
 	added := scalar[time.Time](f, "SELECT clock_timestamp() FROM pg_sleep(0.1)")
@@ -328,7 +331,7 @@ func TestDelayCountsFromTheAddThoughItIsSentLater(t *testing.T) {
 }
 
 func TestOutboxtestSeesGatheredAdds(t *testing.T) {
-	f := bare(t).withBusiness()
+	f := withoutClient(t).withBusiness()
 	tx := f.ownTx()
 	f.addIn(tx, "a", "b")
 	outboxtest.RequirePayloads(t, outboxtest.Added(t, tx, topic, outboxtest.WithSchema(f.schema)), "a", "b")
@@ -348,7 +351,7 @@ func (t tenantTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.Com
 }
 
 func TestWrapperThatRunsOrRewritesStatementsLosesNothing(t *testing.T) {
-	f := bare(t).withBusiness()
+	f := withoutClient(t).withBusiness()
 	f.exec("ALTER TABLE {schema}.messages ADD CHECK (current_setting('app.tenant') = 'a')")
 	tx := f.ownTx()
 	for _, comment := range []string{"", "/* rewritten */", ""} {

@@ -13,7 +13,7 @@ import (
 )
 
 func TestBeginsCommitWakesASubscriber(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	flusher := f.waking().sleeper(topic)
 	producer, silent := f.waking(), f.start()
 	for i, c := range []struct {
@@ -85,7 +85,7 @@ func TestCommitThatOutlivesItsContextWakesASubscriber(t *testing.T) {
 }
 
 func TestWakeUpAfterACommitSurvivesADeadConnection(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	flusher := f.waking().sleeper(topic)
 	other := f.withPool(poolSize(1), countingTrips(new(atomic.Int64))) // That pool does not ping.
 	pubsub, _ := other.pgPubSub()
@@ -112,7 +112,7 @@ func (p *checkingPubSub) Pub(ctx context.Context, topic string, payload []byte) 
 }
 
 func TestAnyPubSubIsToldAfterTheCommitAndDoesNotDelayIt(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	pubsub := &checkingPubSub{txPubSub: txPubSub{memoryPubSub: newMemoryPubSub()}, f: f, proceed: make(chan struct{})}
 	f = f.withBusiness(pgoutbox.WithPubSub(pubsub))
 
@@ -157,7 +157,7 @@ func (p scriptedPubSub) Pub(ctx context.Context, topic string, payload []byte) e
 
 func TestCloseSendsAWakeUpThatFailedWhileItWaited(t *testing.T) {
 	pubsub := scriptedPubSub{newMemoryPubSub(), make(chan error), new(atomic.Int32)}
-	f := bare(t).withBusiness(pgoutbox.WithPubSub(pubsub))
+	f := withoutClient(t).withBusiness(pgoutbox.WithPubSub(pubsub))
 	noError(t, pgx.BeginFunc(f.ctx, f.Client, func(tx pgx.Tx) error { return f.AddMessages(f.ctx, tx, topic, plain("a")) }))
 	pgtest.Eventually(t, "the send to begin", func() bool { return pubsub.calls.Load() == 1 }) // Or Close would make it.
 	closed := async(func() error { return f.Close(f.ctx) })

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -80,7 +81,7 @@ func TestClaimCostsOneBatchWithStatisticsOfAnEmptyTable(t *testing.T) {
 			consumers[mode].drain(topic, pgoutbox.WithBatchSize(costBatch))
 		}
 	}
-	f.fill(topic, "", 200_000)
+	f.fill(topic, "", long.Size(200_000, 20_000))
 	for mode, consumer := range consumers {
 		consumer.checkClaimCost(mode)
 		consumer.checkClaimCost(mode + ", again")

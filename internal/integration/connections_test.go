@@ -75,7 +75,7 @@ func TestFlushOfASharedTopicOutlivesTheHeartbeatConnection(t *testing.T) {
 }
 
 func TestFlushIsCancelledWhenItsOwnConnectionEnds(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	consumer := f.withPool(runtimeParam("application_name", f.schema)).start(pgoutbox.WithRetry(retryLater), pgoutbox.WithMaintenance(false))
 	flushes := consumer.flushUntilCancelled()
 	consumer.add(topic, keyed("k", "a", "b")...)
@@ -111,7 +111,7 @@ func wrapping(wrap func(net.Conn) net.Conn) func(*pgxpool.Config) {
 }
 
 func TestConnectionsWithNoDeadlinesWork(t *testing.T) {
-	f := bare(t, wrapping(func(conn net.Conn) net.Conn { return tunnel{conn} })).start()
+	f := withoutClient(t, wrapping(func(conn net.Conn) net.Conn { return tunnel{conn} })).start()
 	f.add(topic, plain("a")...)
 	f.onFlush(topic, func(pgoutbox.FlushContext, []*pgoutbox.Message) error {
 		time.Sleep(lull) // Long enough to be watched.
@@ -124,7 +124,7 @@ func TestConnectionsWithNoDeadlinesWork(t *testing.T) {
 
 // In the mode exec, pgx could not tell how to send the hook's argument.
 func TestOwnConnectionsRunTheHookInThePoolsQueryMode(t *testing.T) {
-	f := bare(t, func(c *pgxpool.Config) {
+	f := withoutClient(t, func(c *pgxpool.Config) {
 		c.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
 			_, err := conn.Exec(ctx, "SELECT set_config('app.claims', $1::jsonb::text, false)", map[string]string{"role": "app"})
 			return err
@@ -155,7 +155,7 @@ func TestListenerWorksWithNoDeadlines(t *testing.T) {
 }
 
 func TestFlusherThatEndsItsGoroutineLeavesThePoolUsable(t *testing.T) {
-	f := bare(t, poolSize(1)).start(pgoutbox.WithMaintenance(false))
+	f := withoutClient(t, poolSize(1)).start(pgoutbox.WithMaintenance(false))
 	f.add(topic, plain("a")...)
 	f.onFlush(topic, func(pgoutbox.FlushContext, []*pgoutbox.Message) error {
 		runtime.Goexit()

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 const crashed = 7
@@ -44,6 +45,7 @@ func drainAndClose(ctx context.Context, client *pgoutbox.Client, opts ...pgoutbo
 func TestMessageThatKillsTheProcessIsDeadLettered(t *testing.T) {
 	for name, key := range map[string]string{"unkeyed": "", "keyed": "k"} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "unkeyed")
 			f := setup(t, pgoutbox.WithMaintenance(false))
 			f.createEffects()
 			want := numbered("m", 40)

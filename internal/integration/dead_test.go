@@ -136,7 +136,7 @@ func TestManyDeadLettersArePagedAndRedrivenOnceInOrder(t *testing.T) {
 }
 
 func TestRedriveWakesASubscriber(t *testing.T) {
-	f := bare(t).waking()
+	f := withoutClient(t).waking()
 	f.bury(topic, plain("a")...)
 	flusher := f.sleeper(topic)
 	f.waking().redrive(pgoutbox.DeadFilter{Topic: topic})

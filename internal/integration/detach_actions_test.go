@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 func TestDetachedMessageIsNeitherStartedNorRemovedWhileItsCallRuns(t *testing.T) {
@@ -26,6 +27,7 @@ func TestDetachedMessageIsNeitherStartedNorRemovedWhileItsCallRuns(t *testing.T)
 	} {
 		for keying, messages := range unrelated {
 			t.Run(name+", "+keying, func(t *testing.T) {
+				long.Cases(t, "Purge, unkeyed", "RetryNow, own keys")
 				events := &eventLog{}
 				f := setup(t, pgoutbox.WithObserver(events), oftenMaintained,
 					pgoutbox.WithTopicExpiration(topic, never), pgoutbox.WithTopicExpiration("zz canary", tick))

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -15,6 +16,7 @@ func TestSlowKeysDoNotDelayHealthyOnesOnASmallPool(t *testing.T) {
 	t.Parallel()
 	for _, keys := range []int{1, 50} {
 		t.Run(fmt.Sprint(keys, " slow"), func(t *testing.T) {
+			long.Cases(t, "50 slow")
 			f := setup(t)
 			consumer, waitIdle := f.watchedConsumer()
 			e := consumer.slowEndpoint(100)

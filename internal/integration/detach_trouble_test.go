@@ -175,7 +175,7 @@ func TestMiddlewareThatStopsWaitingLeaksNoPlace(t *testing.T) {
 }
 
 func TestWakeUpWhileEveryPlaceIsTakenIsNotLost(t *testing.T) {
-	f := bare(t).waking()
+	f := withoutClient(t).waking()
 	e := f.slowEndpoint(1)
 	f.AddFlusher(topic, pgoutbox.EachMessage(e.send, pgoutbox.WithDetachAfter(4*lull)))
 	f.subscribe(topic, pgoutbox.WithPollInterval(never), pgoutbox.WithConcurrency(2))

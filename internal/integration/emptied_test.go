@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -52,6 +53,7 @@ func TestEmptiedTablesAreRestored(t *testing.T) {
 			},
 		} {
 			t.Run(name+"/"+by, func(t *testing.T) {
+				long.Cases(t, "all/New", "all/many at once")
 				f := setup(t, pgoutbox.WithMaintenance(false))
 				f.roundTrip()
 				f.truncate(kept)

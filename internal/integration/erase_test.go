@@ -15,6 +15,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
 	"github.com/pgoutbox/pgoutbox/internal/lane"
 	"github.com/pgoutbox/pgoutbox/internal/operate"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -44,7 +45,8 @@ func TestEraseTakesWhatFindFindsAndNothingElse(t *testing.T) {
 	t.Parallel()
 	for i, mode := range queryModes {
 		t.Run(mode.String(), func(t *testing.T) {
-			f, places := bare(t, queryMode(mode)).scattered()
+			long.Cases(t, "cache statement")
+			f, places := withoutClient(t, queryMode(mode)).scattered()
 			filter := byContent[[]string{"event id", "key", "header"}[i%3]]
 			counted, err := f.CountErasable(f.ctx, filter)
 			noError(t, err)
@@ -82,7 +84,7 @@ func TestEraseTakesTheErrorOfAFailingTopicToo(t *testing.T) {
 }
 
 func TestEraseRefusesAFilterThatCouldBeAMistake(t *testing.T) {
-	f, _ := bare(t).scattered()
+	f, _ := withoutClient(t).scattered()
 	archived := only(pgoutbox.StateArchived)
 	for _, filter := range []pgoutbox.FindFilter{{}, {Topic: "done"}, {States: archived}, {Error: " ", Headers: map[string]string{}}} {
 		_, err := f.Erase(f.ctx, filter)

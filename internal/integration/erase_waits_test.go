@@ -18,7 +18,7 @@ func TestEraseByStateSparesTheMessagesThatItReleases(t *testing.T) {
 }
 
 func TestEraseTakesAllThatIsFreeBeforeItWaitsForAHungFlush(t *testing.T) {
-	f, _ := bare(t).scattered()
+	f, _ := withoutClient(t).scattered()
 	f.exec("INSERT INTO {schema}.troubles (topic, last_error) SELECT DISTINCT topic, 'no mailbox for Ann' FROM {schema}.dead " +
 		"ON CONFLICT (topic) DO UPDATE SET last_error = excluded.last_error")
 	f.add(topic, wanted("hung"))

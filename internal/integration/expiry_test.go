@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -131,7 +132,7 @@ func TestExpiredMessagesCanBeDeadLettered(t *testing.T) {
 }
 
 func TestHugeExpiredBacklogIsClearedInBatchesAroundAFlush(t *testing.T) {
-	const backlog = 500_000
+	backlog := long.Size(500_000, 50_000)
 	f := setup(t, pgoutbox.WithMaintenance(false))
 	f.fill(topic, "", backlog+1)
 	flush := f.gate(topic)
@@ -144,7 +145,7 @@ func TestHugeExpiredBacklogIsClearedInBatchesAroundAFlush(t *testing.T) {
 	for share := 1; share <= 5; share++ { // A loaded machine may be slow, but must keep making progress.
 		pgtest.Eventually(t, fmt.Sprint(share, " fifths to expire"), func() bool { return events.total(pgoutbox.EventExpired) >= share*backlog/5 })
 	}
-	equal(t, "expired on record", f.countExpired(topic), backlog)
+	equal(t, "expired on record", f.countExpired(topic), int64(backlog))
 	equal(t, fmt.Sprint("a batch of ", largest.Load(), " is small"), largest.Load() <= 20_000, true)
 
 	flush.open()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 func TestHealthyKeyPassesTheBacklogsOfFailingKeys(t *testing.T) {
@@ -26,6 +27,7 @@ func TestHealthyKeyPassesTheBacklogsOfFailingKeys(t *testing.T) {
 		"batches of 1, always due":      {retryAtOnce(-1), 1, 1, 15},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "default policy", "batches of 1, default policy")
 			f := setup(t, pgoutbox.WithRetry(c.policy))
 			for _, key := range numbered("bad", 5) {
 				f.clone(f.add(topic, ownKeys(key)...)[0], c.each-1)
@@ -71,6 +73,7 @@ func TestEachFailingKeyIsTriedOnceOnTheWayToAHealthyOne(t *testing.T) {
 		"many batches": {pgoutbox.RetryPolicy{}, *failingKeys, *failingKeys + 50*smallProbe},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "more than a batch")
 			f := setup(t, pgoutbox.WithRetry(c.policy))
 			f.add(topic, ownKeys(append(numbered("bad", c.keys), "healthy")...)...)
 			var failed atomic.Int64

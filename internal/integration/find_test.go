@@ -11,6 +11,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/headers"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -87,7 +88,8 @@ func TestFindLooksInEveryTopicAndState(t *testing.T) {
 	t.Parallel()
 	for _, mode := range queryModes {
 		t.Run(mode.String(), func(t *testing.T) {
-			f, places := bare(t, queryMode(mode)).scattered()
+			long.Cases(t, "cache statement")
+			f, places := withoutClient(t, queryMode(mode)).scattered()
 			for name, filter := range byContent {
 				sequence(t, name, whereabouts(f.find(filter)), places...)
 				for topic, want := range map[string][]string{"stuck": places[1:4], "failed": places[4:6], "done": places[6:], "none": nil} {
@@ -129,7 +131,7 @@ func TestFindGivesPendingMessagesTheStatesThatPeekDoes(t *testing.T) {
 }
 
 func TestFindPagesWithNoGapOrRepeat(t *testing.T) {
-	f, _ := bare(t).scattered()
+	f, _ := withoutClient(t).scattered()
 	for _, filter := range []pgoutbox.FindFilter{{}, {Topic: "stuck"}, {Topic: "done"}, {Topic: "failed"}, byContent["key"], byContent["event id"]} {
 		want := whereabouts(f.find(filter))
 		var got []string

@@ -111,7 +111,7 @@ func TestIDsIssuedAgainAfterACrashAreDelivered(t *testing.T) {
 }
 
 func TestNothingIsSkippedAmongLateCommitsAndRollbacks(t *testing.T) {
-	f := bare(t, poolSize(24)).start()
+	f := withoutClient(t, poolSize(24)).start()
 	t.Logf("-floor.seed=%d", *floorSeed)
 	delivered := &recorder{}
 	for c := range 3 {

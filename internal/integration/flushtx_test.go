@@ -109,7 +109,7 @@ func TestTxIsUselessAfterTheFlush(t *testing.T) {
 }
 
 func TestTxHasTheSessionsOwnPlannerSettings(t *testing.T) {
-	f := bare(t, runtimeParam("enable_bitmapscan", "off"), runtimeParam("statement_timeout", "50s")).start()
+	f := withoutClient(t, runtimeParam("enable_bitmapscan", "off"), runtimeParam("statement_timeout", "50s")).start()
 	want := settingsOf(f, f.begin())
 	f.add(topic, plain("a")...)
 	f.onFlush(topic, func(ctx pgoutbox.FlushContext, _ []*pgoutbox.Message) error {

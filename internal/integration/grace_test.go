@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -66,6 +67,7 @@ func TestLongOutageMakesOneDeadLetter(t *testing.T) {
 	for kind, named := range failureKinds {
 		for name, messages := range keyings {
 			t.Run(kind+", "+name, func(t *testing.T) {
+				long.Cases(t, "plain errors, unkeyed", "named failures, one key")
 				f, o, all := setup(t), newOutage(named), numbered("m", 6)
 				o.consume(f, never)
 				o.trickle(f, messages(all...))
@@ -82,6 +84,7 @@ func TestOutageMakesOneDeadLetterAcrossRestarts(t *testing.T) {
 	t.Parallel()
 	for kind, named := range failureKinds {
 		t.Run(kind, func(t *testing.T) {
+			long.Cases(t, "named failures")
 			f, o, all := setup(t), newOutage(named), numbered("m", 6)
 			for part := range slices.Chunk(all, 2) {
 				stop := o.consume(f, never)
@@ -99,6 +102,7 @@ func TestOutageMakesOneDeadLetterAmongSeveralConsumers(t *testing.T) {
 	t.Parallel()
 	for kind, named := range failureKinds {
 		t.Run(kind, func(t *testing.T) {
+			long.Cases(t, "plain errors")
 			f, o, all := setup(t), newOutage(named), numbered("m", 10)
 			o.consume(f, never)
 			o.consume(f, never)
@@ -160,6 +164,7 @@ func TestOutageKillsEveryMessageWithNoGraceOrOnceItHasRunOut(t *testing.T) {
 	for kind, named := range failureKinds {
 		for name, grace := range map[string]time.Duration{"zero": 0, "negative": -1, "run out": time.Second} {
 			t.Run(kind+", "+name, func(t *testing.T) {
+				long.Cases(t, "plain errors, zero", "named failures, run out")
 				f, o, all := setup(t), newOutage(named), numbered("m", 4)
 				f.add(topic, ownKeys(all...)...)
 				start := f.databaseTime()

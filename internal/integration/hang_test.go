@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -59,6 +60,7 @@ func TestHangingMessageCostsTheOthersTwoTimeoutsAtMost(t *testing.T) {
 			"in the middle of a key": {oneKey("a1", "a2", "hang", "z1", "z2"), ownKeys},
 		} {
 			t.Run(kind+", "+name, func(t *testing.T) {
+				long.Cases(t, "EachMessage, own keys", "whole batch, unkeyed")
 				// The delay is long enough for the healthy batches to go by on a busy machine.
 				f := setup(t, pgoutbox.WithRetry(pgoutbox.RetryPolicy{BaseDelay: patience / 4}))
 				healthy := numbered("m", 3000)
@@ -97,6 +99,7 @@ func TestMessagesThatSharedAFlushWithAHangingOneArriveInTheEnd(t *testing.T) {
 	for kind, flusher := range flusherKinds {
 		for name, messages := range keyings {
 			t.Run(kind+", "+name, func(t *testing.T) {
+				long.Cases(t, "EachMessage, one key", "whole batch, own keys")
 				f := setup(t, pgoutbox.WithRetry(retryAtOnce(2)))
 				healthy := numbered("m", 11)
 				f.add(topic, messages(slices.Insert(slices.Clone(healthy), 5, "hang")...)...)
@@ -121,6 +124,7 @@ func TestHangingTopicDoesNotKeepASmallPoolFromAHealthyOne(t *testing.T) {
 	for kind, flusher := range flusherKinds {
 		for _, workers := range []int{3, 24} {
 			t.Run(fmt.Sprintf("%s, concurrency %d", kind, workers), func(t *testing.T) {
+				long.Cases(t, "whole batch, concurrency 3")
 				f := setup(t)
 				f.add("hanging", plain(numbered("hang", 5000)...)...)
 				consumer := f.withPool(poolSize(4)).start(pgoutbox.WithRetry(pgoutbox.RetryPolicy{}))

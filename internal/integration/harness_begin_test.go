@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/migrated"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -32,7 +33,7 @@ func onEveryConnection(t *testing.T, test func(t *testing.T, open func(tune ...f
 			t.Run(mode.String()+", "+name, func(t *testing.T) {
 				t.Parallel()
 				test(t, func(tune ...func(*pgxpool.Config)) *fixture {
-					return newFixture(t, url(t), pgtest.Schema(t), append(tune, queryMode(mode))...)
+					return newFixture(t, url(t), migrated.Schema(t), append(tune, queryMode(mode))...)
 				})
 			})
 		}

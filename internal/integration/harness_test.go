@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/migrated"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -47,18 +48,25 @@ type fixture struct {
 // setup marks the test as parallel and returns a migrated fixture.
 func setup(t *testing.T, opts ...pgoutbox.OutboxOpt) *fixture {
 	t.Helper()
-	return bare(t).start(opts...)
+	return withoutClient(t).start(opts...)
 }
 
 // setupForManyRuns is setup for a property test. Beside the other tests, its runs together can
 // outlast the usual context, though none of its waits does.
 func setupForManyRuns(t *testing.T) *fixture {
 	t.Helper()
-	f := bare(t)
+	f := withoutClient(t)
 	ctx, cancel := context.WithTimeout(context.Background(), 10*patience)
 	t.Cleanup(cancel)
 	f.ctx = ctx
 	return f.start()
+}
+
+// withoutClient is setup with no client yet.
+func withoutClient(t *testing.T, tune ...func(*pgxpool.Config)) *fixture {
+	t.Helper()
+	t.Parallel()
+	return newFixture(t, pgtest.URL(t), migrated.Schema(t), tune...)
 }
 
 // bare is setup with no client and no tables yet.

@@ -89,7 +89,7 @@ func TestHealthOfMaintenance(t *testing.T) {
 }
 
 func TestHealthOfTheListener(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	var cutOff atomic.Bool
 	pool := pgtest.Pool(t, func(c *pgxpool.Config) {
 		c.ConnConfig.RuntimeParams["application_name"] = f.schema

@@ -66,7 +66,7 @@ func TestMiddlewareWrapsEveryFlusherOutermostFirst(t *testing.T) {
 }
 
 func TestWorkerPoolDoesAllButTheAdds(t *testing.T) {
-	f := bare(t, poolSize(1))
+	f := withoutClient(t, poolSize(1))
 	workers := f.withPool(runtimeParam("application_name", "worker"))
 	f = f.start(pgoutbox.WithWorkerPool(workers.pool), pgoutbox.WithTopicExpiration("stale", tick), pgoutbox.WithMaintenanceInterval(tick))
 	f.add(topic, plain("a")...)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -42,6 +43,7 @@ func TestUpgradeOfLargeTablesIsIndexedOnceByManyMigrators(t *testing.T) {
 	t.Parallel()
 	for _, through := range []string{"direct", "PgBouncer"} {
 		t.Run(through, func(t *testing.T) {
+			long.Cases(t, "direct")
 			f := inOwnDatabase(t)
 			script, err := pgoutbox.MigrationSQL(0)
 			noError(t, err)

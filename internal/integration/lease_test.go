@@ -269,7 +269,7 @@ func TestStandbyOutlivesADatabaseOutage(t *testing.T) {
 
 func TestExclusiveSubscriberFailsAtOnceIfItsFirstTryDoes(t *testing.T) {
 	var down atomic.Bool
-	f := bare(t, refusing(&down)).start()
+	f := withoutClient(t, refusing(&down)).start()
 	f.record(topic)
 	down.Store(true)
 	f.pool.Reset()

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -90,6 +91,7 @@ func (f *fixture) leaveDeadRows(n int) {
 }
 
 func TestLooksAtATopicStopPassingItsDeadRows(t *testing.T) {
+	long.Test(t, "it leaves 150,000 dead rows")
 	// So many fill some 600 pages of the index. A look at a topic by name passes not even those.
 	const dead, byName = 150_000, 500
 	f := withOldSnapshot(t)

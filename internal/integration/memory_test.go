@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 // drainAndReportMemory prints the payload bytes it drained, and all the memory that Go ever took from the system.
@@ -36,6 +37,7 @@ func drainAndReportMemory(ctx context.Context, pool *pgxpool.Pool, schema string
 }
 
 func TestLargePayloadsNeedLittleMemory(t *testing.T) {
+	long.Test(t, "it drains a gigabyte")
 	f := setup(t)
 	// The payload compresses to almost nothing, so a cap on stored size would let it all through.
 	f.clone(f.add(topic, pgoutbox.MessageOpts{Payload: make([]byte, 1<<20)})[0], 999)

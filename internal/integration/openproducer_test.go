@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -76,6 +77,7 @@ func TestClaimCostIgnoresAnOpenProducer(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "keyed", "prepared")
 			f := withOldSnapshot(t)
 			consumer := f.metered()
 			commit := c.open(f)
@@ -91,7 +93,7 @@ func TestClaimCostIgnoresAnOpenProducer(t *testing.T) {
 func TestProducerThatEndsRewindsOnlyToWhereItBegan(t *testing.T) {
 	f := withOldSnapshot(t)
 	consumer := f.metered()
-	long := f.openProducer(topic, plain("long")...)
+	lingering := f.openProducer(topic, plain("long")...)
 	f.leaveBehind(consumer, "")
 	// The short one's end makes a claim start again, and it then ignores only producers that are a second old.
 	for i, seen := 0, time.Now(); i < 3 || time.Since(seen) < time.Second; i++ {
@@ -106,7 +108,7 @@ func TestProducerThatEndsRewindsOnlyToWhereItBegan(t *testing.T) {
 		defer f.awaitCheapClaims(consumer, "")
 		return consumer.claimCost()
 	}
-	if afterShort, afterLong := costAfter(short), costAfter(long); afterShort > afterLong/2 {
+	if afterShort, afterLong := costAfter(short), costAfter(lingering); afterShort > afterLong/2 {
 		t.Errorf("a claim read %d rows and pages after the short producer, and %d after the long one", afterShort, afterLong)
 	}
 	equal(t, "messages left", f.rows("messages"), 0)

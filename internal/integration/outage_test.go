@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 // destination fails every call while it is down.
@@ -32,7 +33,7 @@ func (d *destination) send(_ context.Context, m *pgoutbox.Message) error {
 func TestOutageRetriesFollowTheBackoffNotTheWakeUps(t *testing.T) {
 	for name, cause := range map[string]error{"plain error": errBoom, "Unavailable": pgoutbox.Unavailable(errBoom)} {
 		t.Run(name, func(t *testing.T) {
-			f := bare(t).waking()
+			f := withoutClient(t).waking()
 			down := &destination{cause: cause}
 			f.AddFlusher(topic, down)
 			f.subscribe(topic, pgoutbox.WithPollInterval(never), pgoutbox.WithConcurrency(2))
@@ -52,6 +53,7 @@ func TestOutageRetriesFollowTheBackoffNotTheWakeUps(t *testing.T) {
 }
 
 func TestOutageCostsFewDeadLetters(t *testing.T) {
+	long.Test(t, "its outage lasts ten seconds")
 	policy := pgoutbox.RetryPolicy{MaxAttempts: 3, BaseDelay: 100 * time.Millisecond, MaxDelay: time.Second}
 	f := setup(t, pgoutbox.WithRetry(policy))
 	cases := map[string]*struct {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 // fillIncompressible adds a thousand messages of 4 KB. It returns a function that tells
@@ -43,6 +44,7 @@ func TestFailedBatchIsNotWrittenAgain(t *testing.T) {
 		"plain error, own keys": {errBoom, ownKeys, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "plain error, unkeyed")
 			f := setup(t, pgoutbox.WithRetry(retryAtOnce(-1)))
 			growth := f.fillIncompressible(c.messages)
 			f.AddFlusher(topic, &destination{cause: c.cause})
@@ -68,6 +70,7 @@ func TestOutageMovesAMessageOnceAtMost(t *testing.T) {
 		"plain errors, one key":    {false, oneKey}, // The backlog moves behind the message that failed alone.
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "named failures, own keys")
 			f := setup(t, pgoutbox.WithRetry(retryAtOnce(-1)))
 			growth := f.fillIncompressible(c.messages)
 			down := &destination{cause: errBoom}

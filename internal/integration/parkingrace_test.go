@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -78,6 +79,7 @@ func TestKeyIsReleasedThoughAClaimIsParkingItsBacklog(t *testing.T) {
 			"in its flush": (*fixture).parkUntilFlush, "in its commit": (*fixture).parkUntilCommit,
 		} {
 			t.Run(name+", "+moment, func(t *testing.T) {
+				long.Cases(t, "DeadLetter, in its commit", "RetryNow, in its flush")
 				f := setup(t, pgoutbox.WithRetry(retryLater), pgoutbox.WithTopicExpiration(topic, never), oftenMaintained)
 				head := f.add(topic, oneKey("head")...)[0]
 				f.failOnce(topic, errBoom, "head")

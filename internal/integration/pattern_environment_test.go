@@ -14,6 +14,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -50,6 +51,7 @@ func TestMessageThatKillsTheProcessIsFoundUnderAPattern(t *testing.T) {
 		delay time.Duration
 	}{"unkeyed": {}, "keyed": {key: "k"}, "delayed": {delay: time.Microsecond}} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "keyed")
 			f := setup(t, pgoutbox.WithMaintenance(false))
 			f.createEffects()
 			topics := []string{"tenant.a", "tenant.b", "tenant.c"}
@@ -108,7 +110,7 @@ func TestStatsShowAPatternsConsumerAndTheTopicThatFails(t *testing.T) {
 }
 
 func TestCommitWakesAPatternBehindAWrapper(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	pubsub, _ := f.pgPubSub()
 	producer, delivered := f.waking(), &recorder{}
 	producer.add("tenant.first", plain("warm-up")...)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -124,6 +125,7 @@ func TestNewMessagesOfATopicWithOneBadKeyDoNotWaitWithTheRetries(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "nothing unusual")
 			f, e, hold := setup(t), rejecting(errBoom), newStop()
 			var flushes batchLog
 			var healthyAt atomic.Int64

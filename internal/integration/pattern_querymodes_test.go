@@ -8,14 +8,16 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 func TestMixedBatchesWorkInEveryQueryModeWithAnyName(t *testing.T) {
 	names := []string{`t"`, `t\`, "t'", "t,{}", "t $1", "t%_", "t*", "tü✓", "t ", "NULL", "null", "{schema}"}
 	for _, mode := range queryModes {
 		t.Run(mode.String(), func(t *testing.T) {
+			long.Cases(t, "exec")
 			var log syncBuffer
-			f := bare(t, queryMode(mode)).start(pgoutbox.WithLogger(zerolog.New(&log).Level(zerolog.ErrorLevel)),
+			f := withoutClient(t, queryMode(mode)).start(pgoutbox.WithLogger(zerolog.New(&log).Level(zerolog.ErrorLevel)),
 				pgoutbox.WithRetry(pgoutbox.RetryPolicy{BaseDelay: tick, MaxDelay: tick}), pgoutbox.WithTopicArchive("NULL", never))
 			open := f.begin()
 			noError(t, f.AddMessages(f.ctx, open, "t'", keyed("late", "late")))

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 func TestPatternKeepsOrderThroughFailuresAndOpenProducersWithNoPolling(t *testing.T) {
@@ -23,7 +24,8 @@ func TestPatternKeepsOrderThroughFailuresAndOpenProducersWithNoPolling(t *testin
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := bare(t, poolSize(20)).start().waking()
+			long.Cases(t, "EachMessage")
+			f := withoutClient(t, poolSize(20)).start().waking()
 			e := &endpoint{answer: func(context.Context, *pgoutbox.Message) error {
 				switch rand.N(40) {
 				case 0:

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -112,6 +113,7 @@ func TestPoisonIsFoundThoughHealthyBatchesCommitBetweenTheCrashes(t *testing.T) 
 		"in a detached call":      {ready(ownKeys), manyBatchesAhead, "crash in a detached call"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "in a detached call")
 			f := setup(t, pgoutbox.WithMaintenance(false))
 			c.addPoison(f)
 			f.crashUntilDrained(c.child, c.deliverSome)
@@ -121,6 +123,7 @@ func TestPoisonIsFoundThoughHealthyBatchesCommitBetweenTheCrashes(t *testing.T) 
 }
 
 func TestTwoPoisonsThatTakeTurnsAreFound(t *testing.T) {
+	long.Test(t, "it restarts a process up to twenty times")
 	f := setup(t, pgoutbox.WithMaintenance(false))
 	// Each crashes the process while the other waits to be freed after its own crash.
 	f.add(topic, pgoutbox.MessageOpts{Payload: []byte("poison 1")}, pgoutbox.MessageOpts{Payload: []byte("poison 2"), Delay: 6 * lull})
@@ -129,6 +132,7 @@ func TestTwoPoisonsThatTakeTurnsAreFound(t *testing.T) {
 }
 
 func TestPoisonInADetachedCallIsFoundBehindAPooler(t *testing.T) {
+	long.Test(t, "it waits out a detached call after each of several crashes")
 	f := inOwnDatabase(t).start(pgoutbox.WithMaintenance(false))
 	f.add(topic, ownKeys("poison")...)
 	f.url = pgtest.PgBouncer(t, f.url) + "&default_query_exec_mode=exec"
@@ -145,6 +149,7 @@ func TestPoisonInADetachedCallIsFoundBehindAPooler(t *testing.T) {
 }
 
 func TestMessagesInFlightBesideThePoisonDoNotDie(t *testing.T) {
+	long.Test(t, "it restarts a process dozens of times")
 	t.Parallel()
 	for _, child := range []string{"crash beside another worker", "crash in a detached call"} {
 		t.Run(child, func(t *testing.T) {
@@ -173,6 +178,7 @@ func TestMessagesInFlightBesideThePoisonDoNotDie(t *testing.T) {
 }
 
 func TestEachPoisonOfAStuckBatchCostsNoMoreCrashesThanTheFirst(t *testing.T) {
+	long.Test(t, "it restarts a process up to twenty times")
 	f := setup(t, pgoutbox.WithMaintenance(false))
 	poisons := numbered("poison ", 3)
 	f.add(topic, plain(poisons...)...)

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -72,6 +73,7 @@ func TestSecondUncleanEndInARowBringsProbation(t *testing.T) {
 func TestUncleanEndsWithDeliveriesBetweenBringNoProbation(t *testing.T) {
 	t.Parallel()
 	t.Run("by another client", func(t *testing.T) {
+		long.Cases(t, "by another client")
 		f := setup(t, pgoutbox.WithMaintenance(false))
 		for range 5 {
 			f.killAConsumer()

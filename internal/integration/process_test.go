@@ -215,7 +215,7 @@ func TestFlushContextHasTheCallersValuesAndADeadline(t *testing.T) {
 
 func TestReplacedFlusherGetsNoMessageAddedAfterwards(t *testing.T) {
 	borrowing := newStop()
-	f := bare(t, borrowing.inPool(t.Context())).start(pgoutbox.WithMaintenance(false))
+	f := withoutClient(t, borrowing.inPool(t.Context())).start(pgoutbox.WithMaintenance(false))
 	old := f.record(topic)
 	f.process(topic) // The first pass borrows for other work too.
 
@@ -281,7 +281,7 @@ func TestOutcomeCountsAPass(t *testing.T) {
 }
 
 func TestAsyncAckRemovesTheBatchAndLeavesTheConnectionAlone(t *testing.T) {
-	f := bare(t, poolSize(1)).start()
+	f := withoutClient(t, poolSize(1)).start()
 	f.exec("SET synchronous_commit = on")
 	f.add(topic, plain("a", "b")...)
 	sequence(t, "deliveries", payloads(f.drain(topic, pgoutbox.WithAsyncAck())), "a", "b")

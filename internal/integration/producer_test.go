@@ -51,7 +51,7 @@ func everyKind(dedupKey string) []pgoutbox.MessageOpts {
 }
 
 func TestAddCostsOneRoundTrip(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	pubsub, _ := f.pgPubSub()
 	followUp, _ := f.pgPubSub(pgoutbox.WithFollowUpOnly())
 	conn, trips := f.countedConn()
@@ -83,7 +83,7 @@ func TestAddCostsOneRoundTrip(t *testing.T) {
 func TestProducersNeverWaitForEachOther(t *testing.T) {
 	for _, level := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead, pgx.Serializable} {
 		t.Run(string(level), func(t *testing.T) {
-			f := bare(t)
+			f := withoutClient(t)
 			pubsub, _ := f.pgPubSub()
 			f = f.start(pgoutbox.WithPubSub(pubsub), pgoutbox.WithDefaultExpiration(never))
 			var txs [2]pgx.Tx

@@ -61,7 +61,7 @@ func TestReleasesOfLockedTopicsLeaveOtherLeasesAlone(t *testing.T) {
 
 func TestRenewedLeaseOutlivesTheOldContext(t *testing.T) {
 	checking, events := newStop(), &eventLog{}
-	f := bare(t, checking.beforeSending(t.Context(), "ShowsLease")).start(pgoutbox.WithObserver(events))
+	f := withoutClient(t, checking.beforeSending(t.Context(), "ShowsLease")).start(pgoutbox.WithObserver(events))
 	old, cancel := context.WithCancel(f.ctx)
 	defer cancel()
 	noError(t, f.AcquireTopic(old, topic))
@@ -78,7 +78,7 @@ func TestRenewedLeaseOutlivesTheOldContext(t *testing.T) {
 
 func TestPassRefusedAfterAReleaseLetsAnEarlierFlushFinish(t *testing.T) {
 	borrowing := newStop()
-	f := bare(t, borrowing.inPool(t.Context())).start(pgoutbox.WithMaintenance(false))
+	f := withoutClient(t, borrowing.inPool(t.Context())).start(pgoutbox.WithMaintenance(false))
 	noError(t, f.AcquireTopic(f.ctx, topic))
 	f.add(topic, plain("a")...)
 	flushes, finish := make(chan pgoutbox.FlushContext, 1), make(chan struct{})
@@ -107,7 +107,7 @@ func TestPassRefusedAfterAReleaseLetsAnEarlierFlushFinish(t *testing.T) {
 // Just before the token is raised, the topic's row looks as it did under the released lease.
 func TestPassOfAReleasedLeaseCannotFlushUnderTheNext(t *testing.T) {
 	borrowing, raising := newStop(), newStop()
-	f := bare(t, borrowing.inPool(t.Context()), raising.beforeSending(t.Context(), "RaiseToken")).start(pgoutbox.WithMaintenance(false))
+	f := withoutClient(t, borrowing.inPool(t.Context()), raising.beforeSending(t.Context(), "RaiseToken")).start(pgoutbox.WithMaintenance(false))
 	noError(t, f.AcquireTopic(f.ctx, topic))
 	flushed := f.record(topic)
 	noError(t, await(t, "a first pass, which borrows for other work too", f.goProcess(topic)))

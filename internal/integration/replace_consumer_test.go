@@ -110,7 +110,7 @@ func TestFlusherMayRearmItsOwnReplaceKey(t *testing.T) {
 }
 
 func TestReminderThatIsMovedEarlierWakesTheSubscriber(t *testing.T) {
-	f := bare(t).waking()
+	f := withoutClient(t).waking()
 	got := f.sleeper(topic)
 	f.add(topic, reminder("a", "later"), reminder("b", "later"))
 	f.add(topic, pgoutbox.MessageOpts{ReplaceKey: "a", Payload: []byte("from Go"), Delay: tick})
@@ -132,7 +132,7 @@ func TestOpenCancelNeitherStallsNorSpinsASubscriber(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f, got := bare(t).waking(), &recorder{}
+			f, got := withoutClient(t).waking(), &recorder{}
 			f.add(topic, dueReminder("a", "cancelled"), dueReminder("b", "replaced"))
 			tx := f.begin()
 			equal(t, "found", f.cancelIn(tx, "a"), true)

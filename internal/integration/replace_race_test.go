@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/dbwrap"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 const serializationFailure = "40001"
@@ -123,6 +124,7 @@ func TestConcurrentReplacesAndCancelsActInSomeOrder(t *testing.T) {
 	t.Parallel()
 	for _, level := range isolationLevels {
 		t.Run(string(level), func(t *testing.T) {
+			long.Cases(t, "read committed")
 			f := setup(t, pgoutbox.WithMaintenanceInterval(tick))
 			f.exec("CREATE TABLE {schema}.uses (key text, payload text, found boolean, n serial)")
 			got := f.record(topic)

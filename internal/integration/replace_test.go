@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/outboxtest"
 )
 
@@ -53,6 +54,7 @@ func (f *fixture) cancel(key string) bool {
 
 func TestReplaceAndCancelTouchOnlyTheirTopicAndKey(t *testing.T) {
 	onEveryConnection(t, func(t *testing.T, open func(...func(*pgxpool.Config)) *fixture) {
+		long.Cases(t, "cache statement, direct", "exec, PgBouncer")
 		f := open().start()
 		const awkward = `{"a,b"} \x00 'é' NULL $1 %`
 		urgent := reminder(awkward, "urgent")
@@ -140,6 +142,7 @@ func TestHookMaySetTheReplaceKey(t *testing.T) {
 
 // Each statement has one key. Were they locked statement by statement, this add would hold b while it waits for a.
 func TestAddOfSeveralStatementsLocksItsReplaceKeysInOrder(t *testing.T) {
+	long.Test(t, "it adds 34 MiB")
 	f := setup(t)
 	large := func(key string) pgoutbox.MessageOpts {
 		return reminder(key, strings.Repeat(key, 17<<20))

@@ -53,7 +53,7 @@ func TestFlusherMaySwitchRole(t *testing.T) {
 func TestFlusherCannotLeaveTheClientInAnotherRole(t *testing.T) {
 	for _, statements := range []string{"SET ROLE {role}", "RESET ALL", "SET LOCAL ROLE {role}; RESET ALL"} {
 		t.Run(statements, func(t *testing.T) {
-			f := bare(t, poolSize(1)).start(pgoutbox.WithMaintenance(false), pgoutbox.WithTopicArchive(topic, never))
+			f := withoutClient(t, poolSize(1)).start(pgoutbox.WithMaintenance(false), pgoutbox.WithTopicArchive(topic, never))
 			sql := strings.ReplaceAll(statements, "{role}", f.tenantRole("a"))
 			f.onFlush(topic, func(ctx pgoutbox.FlushContext, _ []*pgoutbox.Message) error {
 				_, err := ctx.Tx().Exec(ctx, sql)

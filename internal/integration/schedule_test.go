@@ -51,7 +51,7 @@ func TestOnlyDueMessagesAreClaimed(t *testing.T) {
 
 func TestDelayedMessageArrivesWhenDueWithoutPolling(t *testing.T) {
 	const delay = 400 * time.Millisecond
-	f := bare(t).waking()
+	f := withoutClient(t).waking()
 	f.add(topic, pgoutbox.MessageOpts{Payload: []byte("distant"), Delay: never})
 	arrivals := make(chan time.Time, 1)
 	f.onFlush(topic, func(ctx pgoutbox.FlushContext, _ []*pgoutbox.Message) error {

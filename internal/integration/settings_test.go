@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -82,8 +83,9 @@ func TestEverythingWorksUnderEachSetting(t *testing.T) {
 	} {
 		for _, mode := range []pgx.QueryExecMode{pgx.QueryExecModeCacheStatement, pgx.QueryExecModeExec} {
 			t.Run(fmt.Sprint(c.setting, "=", c.value, ", ", mode), func(t *testing.T) {
+				long.Cases(t, "statement_timeout=2s, cache statement", "transaction_timeout=2s, cache statement", "bytea_output=escape, exec", "DateStyle=German, exec", "default_transaction_isolation=serializable, cache statement", "client_encoding=LATIN1, exec")
 				pgtest.SkipBefore(t, c.since)
-				admin := bare(t) // The test's own queries run with the usual settings.
+				admin := withoutClient(t) // The test's own queries run with the usual settings.
 				var log syncBuffer
 				f := admin.withPool(queryMode(mode), runtimeParam(c.setting, c.value)).start(
 					pgoutbox.WithLogger(zerolog.New(&log).Level(zerolog.WarnLevel)), pgoutbox.WithRetry(retryLater), oftenMaintained,
@@ -191,7 +193,7 @@ func (f *fixture) tour(inFirstFlush func()) {
 }
 
 func TestFlusherAndItsDeferredTriggersSeeTheUsersSettings(t *testing.T) {
-	f := bare(t, runtimeParam("statement_timeout", "7min"), runtimeParam("DateStyle", "German"), runtimeParam("bytea_output", "escape")).
+	f := withoutClient(t, runtimeParam("statement_timeout", "7min"), runtimeParam("DateStyle", "German"), runtimeParam("bytea_output", "escape")).
 		start(pgoutbox.WithTopicArchive(topic, never))
 	const settings = "concat_ws(' ', current_setting('statement_timeout'), current_setting('DateStyle'), current_setting('bytea_output'), current_setting('enable_sort'))"
 	f.exec(`CREATE TABLE {schema}.effects (seen text); CREATE TABLE {schema}.at_commit (seen text);
@@ -224,7 +226,7 @@ func TestMigrationOutlastsTheUsersTimeout(t *testing.T) {
 // work_mem is not tiny, since a claim reads pg_locks, which the other tests on this server fill.
 func TestBatchThatCanNeverCommitGetsSmaller(t *testing.T) {
 	const messages = 64
-	f := bare(t, runtimeParam("work_mem", "4MB"), runtimeParam("temp_file_limit", "0")).start(pgoutbox.WithTopicArchive(topic, never))
+	f := withoutClient(t, runtimeParam("work_mem", "4MB"), runtimeParam("temp_file_limit", "0")).start(pgoutbox.WithTopicArchive(topic, never))
 	f.clone(f.add(topic, plain(strings.Repeat("x", 250_000))...)[0], messages-1)
 	flushed, failures := f.record(topic), 0
 	for f.pending() > 0 {
@@ -240,7 +242,7 @@ func TestBatchThatCanNeverCommitGetsSmaller(t *testing.T) {
 }
 
 func TestAddInAReadOnlyTransactionOnlyFails(t *testing.T) {
-	f := bare(t, poolSize(1)).start(pgoutbox.WithMaintenance(false))
+	f := withoutClient(t, poolSize(1)).start(pgoutbox.WithMaintenance(false))
 	replica := f.withPool(func(c *pgxpool.Config) {
 		readOnly, err := pgxpool.ParseConfig(f.url + "&default_transaction_read_only=on")
 		noError(t, err)
@@ -257,7 +259,7 @@ func TestAddInAReadOnlyTransactionOnlyFails(t *testing.T) {
 }
 
 func TestAddOnAConnectionThatIsReadOnlyInItselfDiscardsIt(t *testing.T) {
-	f := bare(t, poolSize(1)).start(pgoutbox.WithMaintenance(false))
+	f := withoutClient(t, poolSize(1)).start(pgoutbox.WithMaintenance(false))
 	f.exec("SET default_transaction_read_only = on")
 	mentions(t, f.tryAdd(topic, plain("a")), "read-only")
 	f.roundTrip()

@@ -16,6 +16,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -152,6 +153,7 @@ func TestSubscriberMissesNothingWhateverBecomesOfTheListenerThatHushed(t *testin
 		"its pool is full": func(h *husher) { h.begin() },
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "it shuts down")
 			f, h := withSlowCommits(t), &husher{}
 			h.fixture = f.withPool(poolSize(1), runtimeParam("application_name", "listener"), func(c *pgxpool.Config) {
 				dial := c.ConnConfig.DialFunc

@@ -89,9 +89,7 @@ func TestStatsListEveryKnownTopicByName(t *testing.T) {
 
 func TestStatsSayWhenACountIsCapped(t *testing.T) {
 	f := setup(t)
-	f.add(topic, plain("a")...)
-	f.exec(`INSERT INTO {schema}.messages SELECT (jsonb_populate_record(m, jsonb_build_object('id', i))).*
-		FROM {schema}.messages m, generate_series(2, 100010) i`)
+	f.fill(topic, "", 100_010)
 	s := f.statsOf(topic)
 	equal(t, "ready", s.Ready, pgoutbox.Count{N: 100_000, Capped: true})
 	equal(t, "its text", s.Ready.String(), "100000+")

@@ -58,7 +58,7 @@ func TestStopWaitsForADetachedCall(t *testing.T) {
 
 func TestStopPutsBackABatchThatIsClaimedAfterIt(t *testing.T) {
 	claiming := newStop()
-	f := bare(t, claiming.beforeSending(t.Context(), "SKIP LOCKED")).start()
+	f := withoutClient(t, claiming.beforeSending(t.Context(), "SKIP LOCKED")).start()
 	r, stop := f.record(topic), make(chan struct{})
 	f.add(topic, plain("kept")...)
 	claiming.armed.Store(true)

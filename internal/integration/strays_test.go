@@ -7,6 +7,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -40,6 +41,7 @@ func TestRowsThatArriveBelowTheFloorsAreFound(t *testing.T) {
 func TestRowsThatArriveWithoutTheirHoldAreFound(t *testing.T) {
 	for name, withLaterHold := range map[string]bool{"no hold": false, "a hold that starts later": true} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "no hold")
 			f := setup(t, pgoutbox.WithRetry(retryLater), pgoutbox.WithMaintenance(false))
 			f.add(topic, keyed("k", "failed", "behind")...)
 			f.failOnce(topic, errBoom, "failed")

@@ -156,7 +156,7 @@ func TestConcurrencySetsTheNumberOfFlushesAtOnce(t *testing.T) {
 func TestSmallPoolServesManyBusySubscriptions(t *testing.T) {
 	const lease = 3 * time.Second
 	events := &eventLog{}
-	f := bare(t, poolSize(4)).start(pgoutbox.WithLeaseDuration(lease), pgoutbox.WithObserver(events))
+	f := withoutClient(t, poolSize(4)).start(pgoutbox.WithLeaseDuration(lease), pgoutbox.WithObserver(events))
 	flusher := &recorder{}
 	topics := numbered("topic", 8)
 	const each = 12

@@ -153,7 +153,7 @@ func TestTopicThatComesBackToAPatternGetsItsSettingsAgain(t *testing.T) {
 
 func TestExclusiveTopicGetsAPatternsSettingsOnceItIsShared(t *testing.T) {
 	var log syncBuffer
-	f, r := bare(t), &recorder{}
+	f, r := withoutClient(t), &recorder{}
 	pubsub, _ := f.pgPubSub()
 	f = f.start(pgoutbox.WithPubSub(pubsub), pgoutbox.WithLogger(zerolog.New(&log)))
 	noError(t, f.AcquireTopic(f.ctx, "tenant.a"))
@@ -172,7 +172,7 @@ func TestExclusiveTopicGetsAPatternsSettingsOnceItIsShared(t *testing.T) {
 
 func TestPatternsLateSaveDoesNotOverwriteThatOfTheTopicsOwnSubscription(t *testing.T) {
 	saving := newStop()
-	f := bare(t, saving.beforeSending(t.Context(), "name: SetTopics")).start()
+	f := withoutClient(t, saving.beforeSending(t.Context(), "name: SetTopics")).start()
 	f.add("tenant.a", plain("m")...)
 	saving.armed.Store(true)
 	stopPattern := f.subscribePattern(tenants, &recorder{}, withTTL(time.Hour))

@@ -90,7 +90,7 @@ func (f *fixture) sleeper(topic string) *recorder {
 func TestCommitWakesASubscriber(t *testing.T) {
 	for name, opts := range map[string][]pgoutbox.PGPubSubOpt{"default": nil, "follow-up only": {pgoutbox.WithFollowUpOnly()}} {
 		t.Run(name, func(t *testing.T) {
-			f := bare(t)
+			f := withoutClient(t)
 			flusher := f.waking().sleeper(topic)
 			producer := f.waking(opts...)
 			producer.add(topic, plain("one")...)
@@ -107,7 +107,7 @@ func TestCommitWakesASubscriber(t *testing.T) {
 }
 
 func TestProducerThatCannotCarryTheNotifyIsFollowedUp(t *testing.T) {
-	f := bare(t).waking()
+	f := withoutClient(t).waking()
 	flusher := f.sleeper(topic)
 	carrier := f.begin()
 	noError(t, f.AddMessages(f.ctx, carrier, "other", plain("x")))
@@ -122,7 +122,7 @@ func TestProducerThatCannotCarryTheNotifyIsFollowedUp(t *testing.T) {
 }
 
 func TestFollowUpOnlyAllowsTwoPhaseCommit(t *testing.T) {
-	f := bare(t).waking(pgoutbox.WithFollowUpOnly())
+	f := withoutClient(t).waking(pgoutbox.WithFollowUpOnly())
 	flusher := f.sleeper(topic)
 	commit := f.prepare(topic, "prepared")
 	f.add(topic, plain("other")...)
@@ -132,7 +132,7 @@ func TestFollowUpOnlyAllowsTwoPhaseCommit(t *testing.T) {
 }
 
 func TestCloseSendsPendingWakeUps(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	flusher := f.waking().sleeper(topic)
 	pubsub, stopPubSub := f.pgPubSub(pgoutbox.WithFollowUpOnly())
 	producer := f.start(pgoutbox.WithPubSub(pubsub))
@@ -147,7 +147,7 @@ func TestCloseSendsPendingWakeUps(t *testing.T) {
 }
 
 func TestWakeUpDuringAFlushIsNotLost(t *testing.T) {
-	f := bare(t).waking()
+	f := withoutClient(t).waking()
 	f.add(topic, plain("a")...)
 	flush := f.gate(topic)
 	f.subscribe(topic, pgoutbox.WithPollInterval(never))
@@ -158,7 +158,7 @@ func TestWakeUpDuringAFlushIsNotLost(t *testing.T) {
 }
 
 func TestEveryBurstOfProducersEndsInADrain(t *testing.T) {
-	f := bare(t).waking()
+	f := withoutClient(t).waking()
 	flusher := f.sleeper(topic)
 	const producers, bursts = 6, 15
 	for burst := range bursts {
@@ -246,7 +246,7 @@ func TestClosedWakeUpChannelLeavesPolling(t *testing.T) {
 }
 
 func TestPGPubSubCarriesEveryTopicOverOneConnection(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	pubsub, stop := f.withPool(runtimeParam("application_name", f.schema)).pgPubSub(pgoutbox.WithNotifyChannel(`Odd "` + f.schema))
 	topics := []string{"a", "a:b", `"é"`, strings.Repeat("t", 255)}
 	ctx, cancel := context.WithCancel(f.ctx)
@@ -280,7 +280,7 @@ func TestPGPubSubCarriesEveryTopicOverOneConnection(t *testing.T) {
 }
 
 func TestSlowSubscriberDoesNotBlockTheListener(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	pubsub, _ := f.pgPubSub()
 	_, err := pubsub.Sub(f.ctx, "unread")
 	noError(t, err)
@@ -297,7 +297,7 @@ func TestSlowSubscriberDoesNotBlockTheListener(t *testing.T) {
 func TestListenerReconnectsAndWakesEverySubscriber(t *testing.T) {
 	var log syncBuffer
 	var refuse atomic.Bool
-	f := bare(t)
+	f := withoutClient(t)
 	pubsub, _ := f.withPool(runtimeParam("application_name", f.schema), refusing(&refuse)).pgPubSub(pgoutbox.WithNotifyLogger(zerolog.New(&log)))
 	silent := f.start()
 	consumer := f.start(pgoutbox.WithPubSub(pubsub))

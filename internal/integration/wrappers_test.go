@@ -161,7 +161,7 @@ func (p *countingPubSub) PubInTx(ctx context.Context, tx pgx.Tx, topic string, p
 }
 
 func TestProducersTakeTurnsAtNotifyBehindAWrapper(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	flusher := f.waking().sleeper(topic)
 	pubsub, _ := f.pgPubSub()
 	wrapper := &countingPubSub{PubSub: pubsub}
@@ -176,7 +176,7 @@ func TestProducersTakeTurnsAtNotifyBehindAWrapper(t *testing.T) {
 }
 
 func TestCloseWaitsForPendingWakeUpsBehindAWrapper(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	flusher := f.waking().sleeper(topic)
 	full := f.withPool(poolSize(1))
 	inTheWay := full.begin()
@@ -192,7 +192,7 @@ func TestCloseWaitsForPendingWakeUpsBehindAWrapper(t *testing.T) {
 }
 
 func TestHealthOfTheListenerBehindAWrapper(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	var refuse atomic.Bool
 	pubsub, _ := f.withPool(runtimeParam("application_name", f.schema), refusing(&refuse)).pgPubSub()
 	f = f.start(pgoutbox.WithPubSub(struct{ pgoutbox.PubSub }{pubsub}), pgoutbox.WithHealthThreshold(2))

@@ -19,6 +19,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/cli/monitor"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/migrated"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 	"github.com/pgoutbox/pgoutbox/internal/triage"
 )
@@ -52,7 +53,7 @@ func (s served) source(name string, topics []string, opts ...pgoutbox.OutboxOpt)
 	t, pool := s.t, pgtest.Pool(s.t)
 	observer, err := s.Observer(name)
 	must(t, err)
-	client, err := pgoutbox.New(context.Background(), pool, append(opts, pgoutbox.WithSchema(pgtest.Schema(t)), pgoutbox.WithObserver(observer))...)
+	client, err := pgoutbox.New(context.Background(), pool, append(opts, pgoutbox.WithSchema(migrated.Schema(t)), pgoutbox.WithObserver(observer))...)
 	must(t, err)
 	t.Cleanup(func() { must(t, client.Close(context.Background())) })
 	for _, topic := range topics {

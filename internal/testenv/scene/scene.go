@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/migrated"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -28,7 +29,7 @@ type Outbox struct {
 
 // New makes an empty outbox on the shared server.
 func New(t *testing.T, opts ...pgoutbox.OutboxOpt) *Outbox {
-	return At(t, pgtest.Pool(t), pgtest.Schema(t), opts...)
+	return At(t, pgtest.Pool(t), migrated.Schema(t), opts...)
 }
 
 // At opens the outbox in a schema, and makes it if it is not there.
