@@ -3,16 +3,20 @@ export GOFLAGS := -trimpath -buildvcs=false $(GOFLAGS)
 
 PG ?= 18
 
-.PHONY: test test-postgres test-alerts lint generate api dist fuzz bench chaos servers
+.PHONY: test test-long test-postgres test-alerts lint generate api dist fuzz bench chaos servers
 
-# Every test of every module, with the race detector.
+# The tests of every module with the race detector, but for the long ones.
 test: servers
-	scripts/test
+	scripts/test quick
+
+# The tests that "make test" skips or shrinks.
+test-long: servers
+	scripts/test long
 
 # The core's tests on another PostgreSQL: make test-postgres PG=14
 test-postgres: servers
 	bin=$$(scripts/tool postgres-$(PG)) && "$$bin" --version && \
-		PGOUTBOX_POSTGRES_BIN=$$(dirname "$$bin") go test -race -count=1 -timeout 20m . ./internal/... ./outboxtest
+		PGOUTBOX_POSTGRES_BIN=$$(dirname "$$bin") scripts/test core
 
 test-alerts: servers
 	scripts/check-alerts
