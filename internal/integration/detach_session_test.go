@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -50,6 +51,7 @@ func TestCallWithNoSessionDoesNotOutliveItsConsumer(t *testing.T) {
 	t.Parallel()
 	for name, messages := range map[string]maker{"keyed": oneKey, "unkeyed": plain} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "keyed")
 			f := setup(t, pgoutbox.WithMaintenance(false))
 			f.exec("ALTER TABLE {schema}.sessions ADD CHECK (false)")
 			var freezer freezer
@@ -119,7 +121,7 @@ func TestDeliveryDoesNotWaitForASessionThatHangs(t *testing.T) {
 }
 
 func TestKeyMovesOnWhenItsCallEndsInAClientThatIsClosing(t *testing.T) {
-	f := bare(t)
+	f := withoutClient(t)
 	closingPubSub, _ := f.pgPubSub()
 	nextPubSub, _ := f.pgPubSub()
 	closing, next := f.start(pgoutbox.WithPubSub(closingPubSub)), f.start(pgoutbox.WithPubSub(nextPubSub))
@@ -156,29 +158,34 @@ func TestResultOfACallIsStoredThoughItsSessionWasJustLost(t *testing.T) {
 func TestLateResultDoesNotUndoALaterAttempt(t *testing.T) {
 	f := setup(t, pgoutbox.WithRetry(retryLater), pgoutbox.WithMaintenance(false))
 	f.add(topic, oneKey("slow", "next")...)
-	var calls atomic.Int32
-	release, third := make(chan struct{}), make(chan struct{}, 10)
+	released, release := context.WithCancel(t.Context())
+	defer release()
 	f.AddFlusher(topic, pgoutbox.EachMessage(func(ctx context.Context, _ *pgoutbox.Message) error {
-		switch calls.Add(1) {
-		case 1:
-			<-release // It is slow to heed its cancellation.
-			return ctx.Err()
-		case 2:
-		default:
-			third <- struct{}{}
-		}
-		return pgoutbox.RetryAfter(errBoom, time.Hour)
+		<-released.Done() // It is slow to heed its cancellation.
+		return ctx.Err()
 	}, detachingSoon...))
 	f.subscribe(topic, pgoutbox.WithPollInterval(tick))
 	f.until("the call to be detached", "SELECT EXISTS (SELECT FROM {schema}.calls)")
-	f.exec("DELETE FROM {schema}.sessions")
-	f.until("the call to be cut short", "SELECT EXISTS (SELECT FROM {schema}.calls WHERE session_id = 0)")
-	// The next look for overdue calls has not come yet.
+
+	// However slow the machine, the later calls are not detached: storing one would wait for the lock below.
+	var calls atomic.Int32
+	third := make(chan struct{}, 10)
+	f.AddFlusher(topic, pgoutbox.EachMessage(func(context.Context, *pgoutbox.Message) error {
+		if calls.Add(1) > 1 {
+			third <- struct{}{}
+		}
+		return pgoutbox.RetryAfter(errBoom, time.Hour)
+	}, pgoutbox.WithDetachAfter(never)))
+	// The lock keeps the call's row, as if the next look for overdue calls had not come yet.
 	unreaped := f.begin()
-	_, err := unreaped.Exec(f.ctx, f.sql("SELECT FROM {schema}.calls FOR UPDATE"))
-	noError(t, err)
+	f.exec("DELETE FROM {schema}.sessions")
+	pgtest.Eventually(t, "the call to be cut short", func() bool {
+		locked, err := unreaped.Exec(f.ctx, f.sql("SELECT FROM {schema}.calls WHERE session_id = 0 FOR UPDATE"))
+		noError(t, err)
+		return locked.RowsAffected() > 0
+	})
 	f.until("the second attempt", "SELECT EXISTS (SELECT FROM {schema}.waiting WHERE attempts > 0)")
-	close(release)
+	release()
 	f.until("the result to wait for its row", "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%{schema}.calls%')")
 	noError(t, unreaped.Rollback(f.ctx))
 	f.until("the first call's row to go", "SELECT NOT EXISTS (SELECT FROM {schema}.calls)")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/pgoutbox/pgoutbox"
 )
@@ -26,8 +27,14 @@ func (f *fixture) untilStopped(subscribe func(context.Context, ...pgoutbox.Subsc
 	done := async(func() error { return subscribe(ctx, opts...) })
 	stop = sync.OnceFunc(func() {
 		cancel()
-		if err := await(f.t, "the subscription to return", done); !errors.Is(err, context.Canceled) {
-			f.t.Errorf("the subscription returned %v, want context.Canceled", err)
+		// Not await: OnceFunc turns a Fatal into a panic, which would end every other test too.
+		select {
+		case err := <-done:
+			if !errors.Is(err, context.Canceled) {
+				f.t.Errorf("the subscription returned %v, want context.Canceled", err)
+			}
+		case <-time.After(patience):
+			f.t.Error("timed out waiting for the subscription to return")
 		}
 	})
 	f.t.Cleanup(stop)
