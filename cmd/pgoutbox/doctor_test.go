@@ -153,7 +153,8 @@ func TestDoctorFindsOldTransactions(t *testing.T) {
 }
 
 func TestDoctorFindsDeadRows(t *testing.T) {
-	s := newSite(t)
+	t.Parallel()
+	s := newSiteAt(t, pgtest.URL(t), pgtest.Schema(t)) // A reused schema has the counts of its earlier tests.
 	s.exec("ALTER TABLE {schema}.messages SET (autovacuum_enabled = off)")
 	leaveDeadRows := func(table, fill string) {
 		// In one transaction. Were the deletes reported before the inserts, the rows would count as live too.

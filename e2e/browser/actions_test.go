@@ -9,6 +9,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -16,6 +17,7 @@ import (
 const lockLastLetter = "SELECT FROM outbox.dead WHERE id = (SELECT max(id) FROM outbox.dead) FOR UPDATE"
 
 func TestDeadLetteringAStuckMessageKeepsItsError(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	b.AddStuck("orders", "customer-7", "no such currency")
 	b.open("/topic?topic=orders")
@@ -40,6 +42,7 @@ func (b *browser) watchActions() <-chan *http.Request {
 }
 
 func TestADoubleClickGivesTheTrueCount(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	for name, c := range map[string]struct {
 		// again is the second click.
 		again    string
@@ -85,6 +88,7 @@ func TestADoubleClickGivesTheTrueCount(t *testing.T) {
 }
 
 func TestClosingTheTabDoesNotCutAnActionShort(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	b.AddManyDead("orders", 2500)
 	arrived := b.watchActions()
@@ -126,6 +130,7 @@ func TestAFocusedButtonKeepsItsKey(t *testing.T) {
 }
 
 func TestAButtonUnderTheMouseStaysThere(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	clearFirst := b.threeStuckKeys()
 	x, y := b.pointAt(".stuck tr:nth-child(2) button")
@@ -136,6 +141,7 @@ func TestAButtonUnderTheMouseStaysThere(t *testing.T) {
 }
 
 func TestAButtonThatHasJustMovedTakesNoTap(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	clearFirst := b.threeStuckKeys()
 	// A finger gives no warning. This notes what it would hit at the moment of the update.
@@ -152,6 +158,7 @@ func TestAButtonThatHasJustMovedTakesNoTap(t *testing.T) {
 }
 
 func TestPausingAMistypedTopicWarnsAndResumingLeavesNothing(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	b.Add("orders", "", "a")
 	b.open("/topic?topic=ordres")

@@ -28,7 +28,10 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/testenv/scene"
 )
 
-func TestMain(m *testing.M) { pgtest.Main(m) }
+func TestMain(m *testing.M) {
+	pgtest.Parallel(2) // A window keeps a processor busy.
+	pgtest.Main(m)
+}
 
 // chromium is the one browser that the tests share. The last of them to end stops it.
 var chromium struct {

@@ -12,6 +12,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/destinations/redis"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/scene"
 )
@@ -19,6 +20,7 @@ import (
 const states = ".findings .pill"
 
 func TestOverdueRetriesWithNoConsumerAreNotAllClear(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	relay := b.Another()
 	b.Add("orders", "", "a")
@@ -35,6 +37,7 @@ func TestOverdueRetriesWithNoConsumerAreNotAllClear(t *testing.T) {
 }
 
 func TestOneBadMessageIsAStuckKeyAndThenADeadLetter(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	b.Add("orders", "customer-7", "a")
 	b.Another(pgoutbox.WithRetry(pgoutbox.RetryPolicy{MaxAttempts: 2, BaseDelay: time.Hour, MaxDelay: time.Hour})).
@@ -48,6 +51,7 @@ func TestOneBadMessageIsAStuckKeyAndThenADeadLetter(t *testing.T) {
 }
 
 func TestRefusingEveryMessageIsFailing(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	b.Add("orders", "", "a", "b", "c", "d")
 	b.Subscribe("orders", pgoutbox.EachMessage(func(context.Context, *pgoutbox.Message) error { return pgoutbox.Permanent(errors.New("403 Forbidden")) }))
@@ -57,6 +61,7 @@ func TestRefusingEveryMessageIsFailing(t *testing.T) {
 }
 
 func TestSinceWhenSurvivesARestart(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	down := func(cause string) pgoutbox.FlusherFunc {
 		return func(pgoutbox.FlushContext, []*pgoutbox.Message) error { return pgoutbox.Unavailable(errors.New(cause)) }
@@ -79,6 +84,7 @@ func TestSinceWhenSurvivesARestart(t *testing.T) {
 }
 
 func TestABrokersOwnErrorIsShown(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	broker := brokers.StartRedis(t)
 	broker.Do(t, "SET", "orders", "not a stream")
@@ -97,6 +103,7 @@ func TestABrokersOwnErrorIsShown(t *testing.T) {
 }
 
 func TestSnoozedKeysAndDetachedCallsAreShown(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	b.Add("hooks", "limited", "a")
 	b.Add("hooks", "slow", "b")
@@ -116,6 +123,7 @@ func TestSnoozedKeysAndDetachedCallsAreShown(t *testing.T) {
 }
 
 func TestAStandbySaysWhatItCannotKnow(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	server := pgtest.Server(t, localpg.Config{Settings: map[string]string{"autovacuum": "off"}})
 	primary := scene.At(t, pgtest.PoolAt(t, server.URL()), "outbox", pgoutbox.WithMaintenance(false))

@@ -17,6 +17,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/dashboard"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 // Each would leave an element of the class "injected", were it taken as markup.
@@ -113,6 +114,7 @@ func TestOperatorFindsReplaysAndErasesAnEvent(t *testing.T) {
 }
 
 func TestBehindATLSProxyUnderAPrefix(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	b.AddStuck("orders", "customer-7", "refused")
 	const token = "a-token-for-this-test"

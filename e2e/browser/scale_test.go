@@ -34,6 +34,7 @@ func TestOnePausedTopicIsNotBuriedAmongThousands(t *testing.T) {
 }
 
 func TestAllStuckKeysAreCountedListedAndRetried(t *testing.T) {
+	long.Test(t, "a browser is slow")
 	b := openBrowser(t)
 	var keys []string
 	for i := range 35 {

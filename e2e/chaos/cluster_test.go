@@ -10,6 +10,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/localproc"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -20,6 +21,7 @@ type cluster struct {
 
 func startCluster(t *testing.T, durable bool) *cluster {
 	t.Helper()
+	long.Test(t, "it runs two servers and six processes through every kind of fault")
 	c := &cluster{primary: pgtest.Server(t, localpg.Config{Durable: durable, Settings: map[string]string{
 		"max_connections": "300",
 		// A promoted standby inherits this, and so commits nothing until it has a standby of its own.

@@ -4,6 +4,7 @@
 // every other connection to the database plan its statements again. So a schema whose test is over
 // is emptied and given to the next test. One that its test has altered is dropped instead, so a
 // test may do what it likes with its schema. A test of migrating itself wants [pgtest.Schema].
+// So does one that needs the counters of pg_stat_all_tables to start at zero.
 //
 // There is one lock, over the list of spare schemas. Nothing else is done while it is held.
 package migrated

@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -38,10 +39,7 @@ var shared struct {
 // Main is a TestMain: it runs the tests, stops the shared server, fails on leaked goroutines, and exits.
 func Main(m *testing.M, leakOptions ...goleak.Option) {
 	// Tests mostly wait for a server or a timer, so Go's default of one for each processor is too few.
-	// The command line is parsed later, and overrides this.
-	if err := flag.Set("test.parallel", "12"); err != nil {
-		panic(err)
-	}
+	Parallel(12)
 	code := m.Run()
 	var err error
 	if shared.server != nil {
@@ -55,6 +53,16 @@ func Main(m *testing.M, leakOptions ...goleak.Option) {
 		code = 1
 	}
 	os.Exit(code)
+}
+
+// Parallel is for a TestMain. It sets how many tests run at once, unless an earlier call or -parallel does.
+func Parallel(tests int) {
+	const name = "test.parallel"
+	isSet := false
+	flag.Visit(func(f *flag.Flag) { isSet = isSet || f.Name == name })
+	if !isSet {
+		_ = flag.Set(name, strconv.Itoa(tests)) // The flag exists, and takes any number.
+	}
 }
 
 // Shared returns the test binary's server, starting it at first use. It is for examples, which have no testing.TB.
