@@ -3,13 +3,17 @@ export GOFLAGS := -trimpath -buildvcs=false $(GOFLAGS)
 
 PG ?= 18
 
-.PHONY: test test-long test-postgres test-alerts lint generate api dist fuzz bench chaos servers
+.PHONY: test test-race test-long test-postgres test-alerts lint generate api dist fuzz bench chaos servers
 
-# The tests of every module with the race detector, but for the long ones.
+# The tests of every module, but for the long ones.
 test: servers
 	scripts/test quick
 
-# The tests that "make test" skips or shrinks.
+# The same tests with the race detector.
+test-race: servers
+	scripts/test race
+
+# The tests that "make test" skips or shrinks, with the race detector.
 test-long: servers
 	scripts/test long
 
