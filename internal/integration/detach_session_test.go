@@ -165,7 +165,8 @@ func TestLateResultDoesNotUndoALaterAttempt(t *testing.T) {
 		return ctx.Err()
 	}, detachingSoon...))
 	f.subscribe(topic, pgoutbox.WithPollInterval(tick))
-	f.until("the call to be detached", "SELECT EXISTS (SELECT FROM {schema}.calls)")
+	// On a busy machine the call can be stored before the client has a session. It would look cut short then.
+	f.until("the call to be detached, in a session", "SELECT EXISTS (SELECT FROM {schema}.calls WHERE session_id <> 0)")
 
 	// However slow the machine, the later calls are not detached: storing one would wait for the lock below.
 	var calls atomic.Int32
