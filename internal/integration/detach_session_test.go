@@ -176,7 +176,7 @@ func TestLateResultDoesNotUndoALaterAttempt(t *testing.T) {
 			third <- struct{}{}
 		}
 		return pgoutbox.RetryAfter(errBoom, time.Hour)
-	}, pgoutbox.WithDetachAfter(never)))
+	}, pgoutbox.WithEachConcurrency(8), pgoutbox.WithDetachAfter(never)))
 	// The lock keeps the call's row, as if the next look for overdue calls had not come yet.
 	unreaped := f.begin()
 	f.exec("DELETE FROM {schema}.sessions")
