@@ -7,10 +7,12 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 func TestDoctorFollowsAMoveByLogicalReplication(t *testing.T) {
+	long.Test(t, "it sets up logical replication")
 	t.Parallel()
 	server := pgtest.Server(t, localpg.Config{Settings: map[string]string{"wal_level": "logical"}})
 	source := newSiteAt(t, server.URL(), "outbox")

@@ -13,6 +13,7 @@ import (
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -217,6 +218,7 @@ func TestDoctorExplainsEachTopicThatDoesNotDrain(t *testing.T) {
 
 // These findings are about a whole server, so the test has one to itself.
 func TestDoctorOnAServerWithReplicas(t *testing.T) {
+	long.Test(t, "it starts several servers")
 	t.Parallel()
 	primary, err := localpg.Start(t.Context(), localpg.Config{Settings: map[string]string{
 		"wal_level": "logical", "hot_standby_feedback": "on", "wal_receiver_status_interval": "1s",

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -87,6 +88,7 @@ func TestImportWorksWhateverTheStyleOfDates(t *testing.T) {
 }
 
 func TestImportTakesAnyNameForTheOldSchema(t *testing.T) {
+	long.Test(t, "it makes two schemas for each name")
 	t.Parallel()
 	// These names are not unique to the test, so it has a database to itself. The
 	// outbox takes the name that the importer's SQL uses for the old schema.

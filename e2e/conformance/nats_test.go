@@ -11,6 +11,7 @@ import (
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/destinations/nats"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 // natsClient connects to addr, which may start with a login.
@@ -104,6 +105,7 @@ func TestNATS(t *testing.T) {
 }
 
 func TestNATSReplicatedStream(t *testing.T) {
+	long.Test(t, "it runs a cluster of servers")
 	t.Parallel()
 	broker := brokers.StartNATSCluster(t)
 	t.Run("the stream's size limit stops one key", func(t *testing.T) { natsSizeLimit(t, broker, 3) })

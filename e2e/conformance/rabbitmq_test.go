@@ -11,6 +11,7 @@ import (
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/destinations/rabbitmq"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 func rabbitDial(addr string) rabbitmq.DialFunc {
@@ -32,6 +33,7 @@ func rabbitRouted(t *testing.T, addr, exchange string, timeout time.Duration) *r
 }
 
 func TestRabbitMQ(t *testing.T) {
+	long.Test(t, "RabbitMQ is slow to boot, and to restart")
 	t.Parallel()
 	broker := brokers.StartRabbitMQ(t)
 	d := destination{

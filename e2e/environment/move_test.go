@@ -17,6 +17,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/localpg"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -91,6 +92,7 @@ func TestDocumentedMoveKeepsEveryMessageInOrder(t *testing.T) {
 }
 
 func TestRowsThatAreCopiedAfterAConsumerStartedAreFound(t *testing.T) {
+	long.Test(t, "it sets up logical replication")
 	t.Parallel()
 	m := newMove(t)
 	old := newApp(t, m.from)

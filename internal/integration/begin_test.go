@@ -124,6 +124,7 @@ func TestErrorOfAnAddComesFromTheNextCall(t *testing.T) {
 
 func TestErrorOfTheCommitComesBackAsFromPgx(t *testing.T) {
 	onEveryConnection(t, func(t *testing.T, open func(...func(*pgxpool.Config)) *fixture) {
+		long.Cases(t, "cache describe, PgBouncer")
 		f := open().withBusiness()
 		for _, msgs := range [][]pgoutbox.MessageOpts{plain("a"), unique("a")} {
 			tx := f.ownTx()
@@ -273,6 +274,7 @@ func (l *queryLog) TraceQueryEnd(ctx context.Context, _ *pgx.Conn, data pgx.Trac
 func TestTracerSeesWhatItWouldOnPgxsTransaction(t *testing.T) {
 	for _, mode := range queryModes {
 		t.Run(mode.String(), func(t *testing.T) {
+			long.Cases(t, "cache describe")
 			var log queryLog
 			f := withoutClient(t, queryMode(mode), func(c *pgxpool.Config) { c.ConnConfig.Tracer = &log }).withBusiness()
 			trace := func(db interface {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 // inChunks gives the flusher three messages at a time, and gives up at the first error.
@@ -39,6 +40,7 @@ func TestMiddlewareThatStopsAtAFailedChunkLosesNothing(t *testing.T) {
 	} {
 		for _, concurrency := range []int{1, 3} {
 			t.Run(fmt.Sprintf("%s, concurrency %d", name, concurrency), func(t *testing.T) {
+				long.Cases(t, "first chunk, concurrency 1")
 				f := setup(t, c.middleware, pgoutbox.WithRetry(retryAtOnce(2)))
 				healthy := numbered("m", 10)
 				f.add(topic, c.messages(slices.Insert(slices.Clone(healthy), c.badAt, "bad")...)...)

@@ -55,6 +55,7 @@ func TestRemovingADetachedMessageWaitsForItsCall(t *testing.T) {
 		"it fails":    {errBoom, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "it fails")
 			eachRemoval(t, func(t *testing.T, f *fixture, remove func(topic string, id int64) error) {
 				e, call := f.start(pgoutbox.WithRetry(retryLater)).detachOne(oneKey("slow", "next"))
 				removed := async(func() error { return remove(topic, call.msg.ID) })

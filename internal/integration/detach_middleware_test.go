@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 type flushThrough = func(next pgoutbox.Flusher, ctx pgoutbox.FlushContext, msgs []*pgoutbox.Message) error
@@ -32,6 +33,7 @@ func TestCallIsDetachedBehindAMiddlewareThatReturnsItsError(t *testing.T) {
 		"flushes in chunks": inChunks,
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "flushes in chunks")
 			f := setup(t, around(middleware), pgoutbox.WithRetry(retryAtOnce(5)))
 			quick := numbered("m", 7)
 			e, call := f.detachOne(slices.Concat(oneKey("slow"), ownKeys(quick...), oneKey("next")))
@@ -83,6 +85,7 @@ func TestMiddlewareThatDefeatsDetachingLosesNothing(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "hides the error")
 			f := setup(t)
 			f.createEffects()
 			returned := make(chan struct{})

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -42,6 +43,7 @@ func TestDetachedFailureWaitsAndIsRetried(t *testing.T) {
 		"Snooze":         {func() error { return pgoutbox.Snooze(errBoom, never) }, "k", "boom", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "Snooze")
 			events := &eventLog{}
 			f := setup(t, pgoutbox.WithRetry(retryLater), pgoutbox.WithObserver(events))
 			e, call := f.detachOne(slices.Concat(keyed(c.key, "slow"), ownKeys("quick")))

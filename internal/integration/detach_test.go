@@ -151,6 +151,7 @@ func TestNothingIsDetachedInProcessMessagesOrOnAnExclusiveTopic(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "ProcessMessages")
 			f := setup(t)
 			f.add(topic, ownKeys("quick", "slow")...)
 			e := f.slowEndpoint(8)

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 func TestEachMessageNeverResendsASuccess(t *testing.T) {
@@ -58,6 +59,7 @@ func TestEachMessageStopsAKeyAtItsFirstFailure(t *testing.T) {
 	for _, concurrency := range []int{1, 4} {
 		for name, fail := range map[string]func() error{"error": func() error { return errBoom }, "panic": func() error { panic("boom") }} {
 			t.Run(fmt.Sprint(name, concurrency), func(t *testing.T) {
+				long.Cases(t, "error1")
 				f := setup(t, pgoutbox.WithRetry(retryLater))
 				f.add(topic, append(keyed("k", "k1", "bad", "k3"), plain("a", "bad", "c")...)...)
 				called := &recorder{}

@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -25,6 +26,7 @@ func TestErrorTextIsStoredWhateverTheEncoding(t *testing.T) {
 	const text = "5 € für 注文"
 	for encoding, want := range map[string]string{"UTF8": text, "LATIN1": `5 \u20ac f\u00fcr \u6ce8\u6587`, "EUC_JP": `5 \u20ac f\u00fcr \u6ce8\u6587`} {
 		t.Run(encoding, func(t *testing.T) {
+			long.Cases(t, "EUC_JP")
 			const topic = "aufträge"
 			f := inEncoding(t, encoding).start(pgoutbox.WithRetry(retryLater))
 			f.addInSQL("$1, 'fails', key => 'müller'", topic)

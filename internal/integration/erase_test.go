@@ -111,6 +111,7 @@ func TestEraseWaitsOutAFlushAndTakesWhatItLeaves(t *testing.T) {
 		// A copy's id is drawn before the erasure begins, or after.
 		for _, early := range []bool{true, false} {
 			t.Run(fmt.Sprintf("%s, early %v", name, early), func(t *testing.T) {
+				long.Cases(t, "archived, early false")
 				f := setup(t, pgoutbox.WithRetry(retryLater), pgoutbox.WithTopicArchive(topic, never))
 				f.add(topic, wanted("it"))
 				g := f.gate(topic)

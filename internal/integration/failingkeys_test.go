@@ -127,6 +127,7 @@ func TestLoneBadMessageDiesAfterExactlyItsAttempts(t *testing.T) {
 			grace    time.Duration
 		}{"unkeyed, no grace": {plain, 0}, "keyed, with grace": {ownKeys, never}} {
 			t.Run(kind+", "+name, func(t *testing.T) {
+				long.Cases(t, "EachMessage, keyed, with grace")
 				policy := retryAtOnce(4)
 				policy.OutageGrace = c.grace
 				f := setup(t, pgoutbox.WithRetry(policy))

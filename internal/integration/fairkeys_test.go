@@ -10,6 +10,7 @@ import (
 
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/internal/lane"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 // fairPasses makes n passes with fair keys, and returns what they delivered.
@@ -47,6 +48,7 @@ func TestFairKeysGiveEverySlotATurnInSmallBatches(t *testing.T) {
 	t.Parallel()
 	for _, size := range []int{1, 5, 31} {
 		t.Run(fmt.Sprint("batches of ", size), func(t *testing.T) {
+			long.Cases(t, "batches of 1")
 			f := setup(t)
 			keys := keyPerSlot()
 			var msgs []pgoutbox.MessageOpts

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -134,6 +135,7 @@ func TestAcquiringAgainRetakesALeaseThatTheDatabaseLost(t *testing.T) {
 		"no holder":      func(f *fixture) { f.exec("UPDATE {schema}.topics SET holder = NULL") },
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "a newer token")
 			f := setup(t, pgoutbox.WithLeaseDuration(never), pgoutbox.WithMaintenance(false))
 			noError(t, f.AcquireTopic(f.ctx, topic))
 			lose(f)

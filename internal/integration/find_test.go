@@ -235,6 +235,7 @@ func TestFindListsAMovingMessageOnce(t *testing.T) {
 		}},
 	} {
 		t.Run(want, func(t *testing.T) {
+			long.Cases(t, "a archived it")
 			f := setup(t, pgoutbox.WithRetry(retryLater), pgoutbox.WithTopicArchive("a", never))
 			f.fill("m", "", scanPage)
 			c.before(f)

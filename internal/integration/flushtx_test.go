@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 // createEffects makes the table that writeEffects fills.
@@ -129,6 +130,7 @@ func TestDatabaseErrorInTxStoresTheAttempt(t *testing.T) {
 		"deferred constraint": {query: "INSERT INTO {schema}.once VALUES (1), (1)"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "deferred constraint")
 			f := setup(t, pgoutbox.WithRetry(retryAtOnce(2)))
 			f.createEffects()
 			f.exec("CREATE TABLE {schema}.once (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)")

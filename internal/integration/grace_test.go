@@ -190,6 +190,7 @@ func TestZeroPolicyHasThreeDaysOfGrace(t *testing.T) {
 		"another field is set": {pgoutbox.WithRetry(pgoutbox.RetryPolicy{MaxAttempts: 10}), 0, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "another field is set")
 			f := setup(t, pgoutbox.WithRetry(retryLater))
 			f.failAll(plain(numbered("bad", 3)...))
 			f.exec("UPDATE {schema}.waiting SET attempts = 9, failed_at = failed_at - $1::interval", c.failed)

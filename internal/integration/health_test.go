@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -126,6 +127,7 @@ func TestAnOutageIsReportedButLeavesTheProcessReady(t *testing.T) {
 		"panic":       func(pgoutbox.FlushContext, []*pgoutbox.Message) error { panic(errBoom) },
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "panic")
 			f := setup(t)
 			f.add(topic, plain("a")...)
 			f.onFlush(topic, flusher)

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 func TestAddHookEnrichesDropsAndRefuses(t *testing.T) {
@@ -132,6 +133,7 @@ func TestFanOutCopiesAreExact(t *testing.T) {
 		"with middleware that undoes it": {[]pgoutbox.OutboxOpt{prefix, unprefix}, "v1:payload copies"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "with a lower limit")
 			f := setup(t, prefix)
 			f.add(topic, plain("payload")...)
 			relay := f.start(c.relay...)

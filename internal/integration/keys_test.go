@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -70,6 +71,7 @@ func TestKeysAreSharedOutAmongConsumers(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "exclusive")
 			f := setup(t)
 			flush := f.gate(topic)
 			start(f, flush)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -64,6 +65,7 @@ func TestOtherFailuresAreNotBlamedOnAMissingRetryPolicy(t *testing.T) {
 		"under a policy": {slowRetry, wholeBatchFails(errBoom)},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "asked to wait")
 			f := setup(t, pgoutbox.WithHealthThreshold(1), c.opt)
 			f.add(topic, plain(numbered("m", 8)...)...)
 			f.AddFlusher(topic, c.flusher)

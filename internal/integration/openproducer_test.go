@@ -128,6 +128,7 @@ func TestOpenProducerGoesFirstOnceItHasCommitted(t *testing.T) {
 		{"", true, "TakeLaneZeroExclusive"},
 	} {
 		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
+			long.Cases(t, "{key: exclusive:true before:TakeLaneZeroExclusive}")
 			f := withOldSnapshot(t)
 			stop := newStop()
 			consumer := f.metered(stop.beforeSending(f.ctx, "name: "+c.before+" "), sendingEveryStatement)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -85,6 +86,7 @@ func TestARetryGetsItsTurnAmongNewKeysThatAreAllSlow(t *testing.T) {
 		"pattern, another topic": {"pattern", "tenant.b"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "pattern")
 			f := setup(t, pgoutbox.WithRetry(retryLater))
 			e := f.slowEndpoint(4)
 			f.add(c.retryIn, oneKey("slow retry")...)

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -47,6 +48,7 @@ func TestSameKeyInTwoTopicsIsTwoKeys(t *testing.T) {
 		"a flusher that skips by key":   (*endpoint).skippingKeys,
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "EachMessage")
 			f, e := setup(t, pgoutbox.WithRetry(retryLater)), rejecting(errBoom)
 			f.add("tenant.a", oneKey("a1", "bad", "a2")...)
 			f.add("tenant.b", oneKey("b1", "b2")...)

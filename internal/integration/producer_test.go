@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 // countingConn counts writes. pgx makes one for each round trip, whichever of its APIs is used.
@@ -83,6 +84,7 @@ func TestAddCostsOneRoundTrip(t *testing.T) {
 func TestProducersNeverWaitForEachOther(t *testing.T) {
 	for _, level := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead, pgx.Serializable} {
 		t.Run(string(level), func(t *testing.T) {
+			long.Cases(t, "read committed")
 			f := withoutClient(t)
 			pubsub, _ := f.pgPubSub()
 			f = f.start(pgoutbox.WithPubSub(pubsub), pgoutbox.WithDefaultExpiration(never))

@@ -31,6 +31,7 @@ func TestSecondUseOfAReplaceKeyWaitsForTheFirst(t *testing.T) {
 	t.Parallel()
 	for _, level := range isolationLevels {
 		t.Run(string(level), func(t *testing.T) {
+			long.Cases(t, "read committed")
 			f := setup(t, pgoutbox.WithMaintenance(false))
 			// use replaces the message with this payload, or with none cancels it.
 			use := func(tx pgx.Tx, payload string) error {

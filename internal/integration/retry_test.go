@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -87,6 +88,7 @@ func TestPoisonMessageIsSplitOutAndDeadLettered(t *testing.T) {
 func TestPoisonAnywhereInABatchLetsTheRestThrough(t *testing.T) {
 	for _, bad := range [][]int{{0}, {63}, {0, 1, 2}, {0, 32}, {0, 63}, {31, 32}} {
 		t.Run(fmt.Sprint(bad), func(t *testing.T) {
+			long.Cases(t, "[0]")
 			f := setup(t, pgoutbox.WithRetry(pgoutbox.RetryPolicy{MaxAttempts: 2, BaseDelay: tick, MaxDelay: tick}))
 			all := numbered("m", 64)
 			for _, i := range bad {

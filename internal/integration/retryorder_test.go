@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 // failAll adds messages whose payloads start with "bad", and has each fail once.
@@ -34,6 +35,7 @@ func TestNewMessagesGoAheadOfDueRetries(t *testing.T) {
 	for retried, retries := range unrelated {
 		for added, messages := range unrelated {
 			t.Run(fmt.Sprintf("%s behind %s", added, retried), func(t *testing.T) {
+				long.Cases(t, "own keys behind own keys")
 				f := setup(t, pgoutbox.WithRetry(retryLater))
 				f.failAll(retries(numbered("bad", 400)...))
 				f.makeRetriesDue()
@@ -57,6 +59,7 @@ func TestRetriesAreNotStarvedByABacklog(t *testing.T) {
 				size = 1 // There is no room to share, so they must take turns.
 			}
 			t.Run(fmt.Sprintf("%s behind %s, batches of %d", retried, added, size), func(t *testing.T) {
+				long.Cases(t, "own keys behind own keys, batches of 1")
 				f := setup(t, pgoutbox.WithRetry(retryLater))
 				f.failAll(retries("bad1", "bad2"))
 				f.add(topic, messages(numbered("new", 60*size)...)...)

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 // tenantRole makes a role that has no right to the outbox's schema. Its own schema has the
@@ -24,6 +25,7 @@ func (f *fixture) tenantRole(name string) string {
 func TestFlusherMaySwitchRole(t *testing.T) {
 	for _, batch := range []string{"a", "bad a", "a bad", "a b", "a bad b"} {
 		t.Run(batch, func(t *testing.T) {
+			long.Cases(t, "a")
 			f := setup(t, pgoutbox.WithTopicArchive(topic, never), pgoutbox.WithRetry(retryLater))
 			roles := map[string]string{}
 			for _, name := range strings.Fields(batch) {
@@ -53,6 +55,7 @@ func TestFlusherMaySwitchRole(t *testing.T) {
 func TestFlusherCannotLeaveTheClientInAnotherRole(t *testing.T) {
 	for _, statements := range []string{"SET ROLE {role}", "RESET ALL", "SET LOCAL ROLE {role}; RESET ALL"} {
 		t.Run(statements, func(t *testing.T) {
+			long.Cases(t, "RESET ALL")
 			f := withoutClient(t, poolSize(1)).start(pgoutbox.WithMaintenance(false), pgoutbox.WithTopicArchive(topic, never))
 			sql := strings.ReplaceAll(statements, "{role}", f.tenantRole("a"))
 			f.onFlush(topic, func(ctx pgoutbox.FlushContext, _ []*pgoutbox.Message) error {

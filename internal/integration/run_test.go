@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -66,6 +67,7 @@ func TestRunLetsItsFlushesFinishWhenTheClientsContextEndsToo(t *testing.T) {
 		"detached":  {each: pgoutbox.WithDetachAfter(tick)},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "detached")
 			f := setup(t, pgoutbox.WithMaintenance(false))
 			ctx, signal := context.WithCancel(f.ctx)
 			defer signal()

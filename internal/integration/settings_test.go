@@ -128,6 +128,7 @@ func TestUsersTimeoutsSpareAStatementThatIsNewToItsConnection(t *testing.T) {
 	for _, setting := range []string{"lock_timeout", "statement_timeout"} {
 		for _, mode := range []pgx.QueryExecMode{pgx.QueryExecModeCacheStatement, pgx.QueryExecModeDescribeExec} {
 			t.Run(fmt.Sprint(setting, ", ", mode), func(t *testing.T) {
+				long.Cases(t, "lock timeout, cache statement")
 				admin := setup(t)
 				clients, results := map[string]*fixture{}, map[string]<-chan error{}
 				for name := range calls {

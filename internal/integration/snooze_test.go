@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
@@ -54,6 +55,7 @@ func TestSnoozedKeyShowsItsCauseAndWaitsAsLongEachTime(t *testing.T) {
 		"whole batch": rejecting(cause).allOrNothing(),
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "EachMessage")
 			// The policy's own delay is longer, and must not apply.
 			f := setup(t, pgoutbox.WithRetry(pgoutbox.RetryPolicy{MaxAttempts: 2, BaseDelay: 10 * never, MaxDelay: 100 * never}))
 			ids := f.add(topic, oneKey("bad", "next")...)

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 func TestStopFinishesTheFlushAndLeavesOtherSubscriptionsRunning(t *testing.T) {
@@ -20,6 +21,7 @@ func TestStopFinishesTheFlushAndLeavesOtherSubscriptionsRunning(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "exclusive")
 			f := setup(t)
 			g, other := f.gate("tenant.a"), f.record("other")
 			f.subscribe("other")

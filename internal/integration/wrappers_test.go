@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgoutbox/pgoutbox"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 // What the library does must not depend on whether a user's wrapper hides one of its types.
@@ -85,6 +86,7 @@ func TestCancelledEachMessageWritesOnceWhateverAMiddlewarePassesOn(t *testing.T)
 		}, slices.Concat(all, all)},
 	} {
 		t.Run(name, func(t *testing.T) {
+			long.Cases(t, "another order")
 			f := setup(t, around(c.flush))
 			noError(t, f.AcquireTopic(f.ctx, topic)) // so that EachMessage names only the first that it skips
 			_, copies := f.stopEachMidway()
