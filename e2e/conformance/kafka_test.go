@@ -12,6 +12,7 @@ import (
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/destinations/kafka"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 )
 
 func kafkaClient(t *testing.T, addr string, opts ...kgo.Opt) *kgo.Client {
@@ -56,7 +57,10 @@ func TestKafka(t *testing.T) {
 		})
 	}
 
-	t.Run("records that fit the topic only one at a time all arrive", func(t *testing.T) { kafkaMergedBatches(t, broker) })
+	t.Run("records that fit the topic only one at a time all arrive", func(t *testing.T) {
+		long.Test(t, "it sends 16 MB, much of it several times")
+		kafkaMergedBatches(t, broker)
+	})
 	t.Run("refusals of other flushes neither kill nor reorder", func(t *testing.T) { kafkaOthersRefused(t, broker) })
 	t.Run("the application's own refused record is not blamed on a message", func(t *testing.T) { kafkaForeignRecord(t, broker) })
 	t.Run("the topic decides what is too large", func(t *testing.T) { kafkaLargeRecords(t, broker) })
