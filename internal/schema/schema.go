@@ -33,7 +33,7 @@ import (
 
 const versionTable = "pgoutbox_migrations"
 
-var createdRelation = regexp.MustCompile(`(?m)^CREATE (?:UNLOGGED )?(?:TABLE|VIEW|SEQUENCE) "?\w+"?\.(\w+)`)
+var createdRelation = regexp.MustCompile(`\nCREATE (?:UNLOGGED )?(?:TABLE|VIEW|SEQUENCE) "?\w+"?\.(\w+)`)
 
 // Relations returns the names of the tables, views and sequences that a
 // migration script creates. They are read from the script, so that no list of
