@@ -48,8 +48,6 @@ type run struct {
 	lingered atomic.Int64
 	// transactions counts the others.
 	transactions atomic.Int64
-	// resting makes the producers begin no transaction.
-	resting atomic.Bool
 
 	nodeBusy                      map[*rig.Node]*sync.Mutex
 	databaseBusy, destinationBusy sync.Mutex
@@ -213,10 +211,7 @@ func locked(mu *sync.Mutex) *sync.Mutex {
 
 // aimAtCaller does not queue for a node's lock, since the fault that has it may end the call.
 func (r *run) aimAtCaller(s step) (strike, *sync.Mutex) {
-	defer r.resting.Store(false)
 	for began := time.Now(); time.Since(began) < rig.Patience; time.Sleep(errorPause) {
-		// Consumers that cannot keep up put new messages first, and may not get to a hung key until the traffic eases.
-		r.resting.Store(time.Since(began) > 5*lease)
 		for _, node := range r.consumers {
 			busy := r.nodeBusy[node]
 			if !busy.TryLock() {

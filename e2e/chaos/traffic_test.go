@@ -157,10 +157,6 @@ func everySubscription(random *rand.Rand) (msgs []wire.Message) {
 // produce runs one transaction after another, at no more than rate messages a second.
 func (r *run) produce(ctx context.Context, producer *rig.Node, random *rand.Rand, rate float64) {
 	for ctx.Err() == nil {
-		if r.resting.Load() {
-			time.Sleep(errorPause)
-			continue
-		}
 		var msgs []wire.Message
 		bulk := 1 + random.IntN(r.bulk)
 		for range 1 + random.IntN(3) {

@@ -53,8 +53,8 @@ type Topic struct {
 	open atomic.Int32
 	// lastRows is the size of the last batch. Memory for the next is sized by it.
 	lastRows atomic.Int32
-	// fairTurn says which lane goes first in the next fair claim, and retryTurn which kind of retry.
-	fairTurn, retryTurn atomic.Uint32
+	// fairTurn says which lane goes first in the next fair claim.
+	fairTurn atomic.Uint32
 	// deep says that the last claim left a backlog. glanceFrom is the age, counted from
 	// made, before which a glance would pass too many dead rows. See glance.go.
 	deep       atomic.Bool

@@ -108,11 +108,14 @@ func (c *Claim) TakeFollowers(ctx context.Context, keys []string) error {
 
 // takingHeld is a step that takes the waiting messages of keys, for a group.
 func (c *Claim) takingHeld(ctx context.Context, keys []string, group rules.Group, room room) dbwrap.Step {
-	perKey := room.rows
+	// Each key that is taken from costs a write to its hold, so no more share the room than need to.
+	sharing := min(len(keys), max(c.req.Plan.KeysAtOnce, 1))
+	if c.isFair() {
+		sharing = len(keys)
+	}
+	perKey := max(room.rows/int32(sharing), 1)
 	if group == rules.Retries {
 		perKey = 1
-	} else if c.isFair() {
-		perKey = max(room.rows/int32(len(keys)), 1)
 	}
 	return c.taking(waitingColumns, func(q *dbsqlc.Queries) error {
 		return q.TakeHeld(ctx, dbsqlc.TakeHeldParams{

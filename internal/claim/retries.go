@@ -2,6 +2,7 @@ package claim
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -50,9 +51,25 @@ func (c *Claim) takeWithRetries(ctx context.Context, s *survey) error {
 	return c.takeRetries(ctx, s, most)
 }
 
+// mayHaveMissedRetries reports whether the claim was refused a slot, and so should not count as the
+// retries' turn. The worker that has the slot may be too busy for a retry in it, and must still get
+// that turn. But a claim in which retries have pushed new messages aside always counts.
+func (c *Claim) mayHaveMissedRetries() bool {
+	if !c.RefusedASlot {
+		return false
+	}
+	has := func(group rules.Group) bool {
+		return slices.ContainsFunc(c.Rows, func(row Row) bool { return row.Group == group })
+	}
+	turn := c.req.Plan.Turn
+	wentFirst := turn == rules.RetriesAlone || turn == rules.RetriesFirst && has(rules.Fresh)
+	return !wentFirst || !has(rules.Retries)
+}
+
 // takeRetries takes up to most of the retries that are due. Those of each priority, of
-// held keys and of slow keys are stored apart. There may be room for one only, so the
-// kinds take turns to go first. Each goes first twice, as the plan alternates its ends.
+// held keys and of slow keys are stored apart. There may be room for one only, so chance
+// decides which kind goes first. A fixed rotation can fall in step with the passes that have
+// room, such as every fourth behind a backlog, and then one kind never gets any.
 func (c *Claim) takeRetries(ctx context.Context, s *survey, most int32) (err error) {
 	var kinds []int
 	for priority := lane.Priorities - 1; priority >= 0; priority-- {
@@ -66,7 +83,7 @@ func (c *Claim) takeRetries(ctx context.Context, s *survey, most int32) (err err
 	if s.untriedDue(floor.SlowHolds) {
 		kinds = append(kinds, floor.SlowHolds)
 	}
-	first := (c.topic.retryTurn.Add(1) - 1) / 2 % uint32(len(kinds))
+	first := rand.IntN(len(kinds))
 	kinds = slices.Concat(kinds[first:], kinds[:first])
 
 	mostFailed := int32(c.req.Plan.Retries)

@@ -147,7 +147,9 @@ func (c *Claim) takeSurveyed(ctx context.Context) error {
 func (c *Claim) takeAny(ctx context.Context, s *survey) (_ Found, err error) {
 	retriesWait := c.mostRetries(s) == 0
 	if s.anyDue() && !retriesWait {
-		err = c.takeWithRetries(ctx, s)
+		if err = c.takeWithRetries(ctx, s); c.Backlog == rules.Served && c.mayHaveMissedRetries() {
+			c.Backlog = rules.Unseen
+		}
 	} else {
 		err = c.takeFresh(ctx, s)
 	}

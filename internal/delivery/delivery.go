@@ -102,7 +102,9 @@ func (dr *Deliverer) Flush(ctx context.Context, job Job) *Delivery {
 	d := dr.newDelivery(job)
 	d.stuck = d.Batch.Stuck()
 	if d.Calls != nil && d.Plan.Turn == rules.RetriesAlone && d.Batch.Rows[0].Group == rules.Retries {
-		d.Calls.share((*rules.Shares).RetryClaimed)
+		for range d.Batch.Rows { // They are all retries, since new messages would be sorted first.
+			d.Calls.share((*rules.Shares).RetryClaimed)
+		}
 	}
 	d.verdicts.Flush = func(p rules.Piece) rules.Outcome {
 		if d.watches(&d.Batch.Rows[p[0]]) {

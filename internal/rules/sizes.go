@@ -46,6 +46,8 @@ func (s *sizes) learn(b *Batch) (hadRetries bool) {
 	switch {
 	case paced && fresh.tried() > 0 && fresh.wasted > fresh.tried():
 		s.rows = max(2*fresh.tried(), leastRows)
+	case plan.Turn == RetriesAlone && fresh.tried() == 0:
+		// Several such passes can come in a row, and they show nothing about new messages.
 	case fresh.wasted == 0:
 		s.rows = doubled(s.rows)
 	}
@@ -54,6 +56,8 @@ func (s *sizes) learn(b *Batch) (hadRetries bool) {
 		s.parked = 2 * parked.tried()
 	case parked.delivered >= plan.Parked:
 		s.parked = doubled(s.parked)
+	case plan.KeysAtOnce > 1 && parked.delivered > 2*parked.wasted:
+		s.parked = doubled(s.parked) // Among many keys, some call is always slow.
 	}
 
 	switch {

@@ -88,7 +88,10 @@ type Plan struct {
 	// that it takes from behind holds.
 	Rows, Retries, Parked int
 	// Places caps the retries and the messages of slow keys together. See [Shares].
-	Places      int
+	Places int
+	// KeysAtOnce is how many keys should share the parked messages, or 0 if one may have them all.
+	// A key's calls go one after another and stop at the first slow one, so one key would leave most places idle.
+	KeysAtOnce  int
 	Turn        Turn
 	NewestFirst bool
 	// RetriesAt is when to come back for the retries, if this pass may take none.
@@ -143,7 +146,7 @@ func (t *Topic) Plan(caller Caller, now time.Time) Plan {
 type Backlog uint8
 
 const (
-	// Unseen is for a pass that did not get to look.
+	// Unseen is for a pass that did not get to look, or was locked out of some retries.
 	Unseen Backlog = iota
 	// NoneWaiting says that the topic has no retry at all, due or not.
 	NoneWaiting
