@@ -14,11 +14,13 @@ import (
 
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 )
 
 // The destinations' godoc examples need a broker, so "go test" only compiles them. Here they are run.
 func TestGodocExamplesDeliver(t *testing.T) {
+	long.Test(t, "it builds six programs, and starts RabbitMQ")
 	t.Parallel()
 	const events = "order-events"
 	t.Run("kafka", func(t *testing.T) {

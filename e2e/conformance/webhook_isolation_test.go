@@ -21,6 +21,7 @@ import (
 	"github.com/pgoutbox/pgoutbox"
 	"github.com/pgoutbox/pgoutbox/destinations/webhook"
 	"github.com/pgoutbox/pgoutbox/e2e/internal/brokers"
+	"github.com/pgoutbox/pgoutbox/internal/testenv/long"
 	"github.com/pgoutbox/pgoutbox/internal/testenv/pgtest"
 	"github.com/pgoutbox/pgoutbox/internal/verdict"
 )
@@ -159,6 +160,7 @@ func TestWebhookEndpointsAreKeptApart(t *testing.T) {
 		"a topic each and no keys": {topicEach: true},
 	} {
 		t.Run("customers with "+name, func(t *testing.T) {
+			long.Cases(t, "customers with a key each")
 			t.Parallel()
 			host := startCustomerHost(t)
 			broken := brokenEndpoints(t, host)
@@ -171,6 +173,7 @@ func TestWebhookEndpointsAreKeptApart(t *testing.T) {
 			layout.keptApart(t, host, f, "refusing", "untrusted", "bad-url", "bad-secret")
 		})
 		t.Run("paths with "+name, func(t *testing.T) {
+			long.Cases(t, "paths with a topic each")
 			t.Parallel()
 			host := startCustomerHost(t)
 			layout.keptApart(t, host, must(webhook.NewRouted(host.Client(), host.URL, func(msg *pgoutbox.Message) (string, error) {

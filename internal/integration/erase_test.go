@@ -227,6 +227,7 @@ func TestEraseTakesTheCopyOfARedriveOrReplayUnderWay(t *testing.T) {
 
 // Events go round through fan-outs, failures, redrives and the archive, while more that match keep coming.
 func TestEraseEndsOnBusyTopicsAndLeavesNothingOlder(t *testing.T) {
+	long.Test(t, "it keeps three topics busy")
 	f := setup(t, pgoutbox.WithRetry(retryAtOnce(2)), pgoutbox.WithTopicArchive("b", never))
 	f.AddFlusher("c", f.FanOut("b"))
 	f.AddFlusher("b", f.FanOut("a"))

@@ -191,6 +191,7 @@ func TestFailuresWithTxNeverCommitWritesForARetriedMessage(t *testing.T) {
 }
 
 func TestRandomFailuresThroughTxTakeEffectOnce(t *testing.T) {
+	long.Test(t, "it splits a batch of 1,000 again and again")
 	f := setup(t, pgoutbox.WithRetry(retryAtOnce(0)))
 	f.createEffects()
 	want := numbered("m", 1000)

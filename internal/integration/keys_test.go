@@ -250,6 +250,7 @@ func TestDeadLetteringReleasesTheKeyAndRedriveJoinsItsTail(t *testing.T) {
 }
 
 func TestLongBacklogBehindAFailedMessageSlowsNothing(t *testing.T) {
+	long.Test(t, "it adds 200,000 messages")
 	const backlog = 200_000
 	f := setup(t, pgoutbox.WithRetry(retryLater))
 	next := f.add(topic, keyed("bad", "head")...)[0]

@@ -140,6 +140,7 @@ func TestLooksAtATopicStopPassingItsDeadRows(t *testing.T) {
 }
 
 func TestPatternsFirstClaimOfATopicSkipsItsDeadRows(t *testing.T) {
+	long.Test(t, "it makes many dead rows")
 	f := withOldSnapshot(t)
 	f.drain(topic)
 	f.leaveDeadRows(deadRows)
@@ -162,6 +163,7 @@ func TestPatternsFirstClaimOfATopicSkipsItsDeadRows(t *testing.T) {
 }
 
 func TestExpiryWithNoConsumerSkipsDeadRowsAndFindsALateCommit(t *testing.T) {
+	long.Test(t, "it makes many dead rows")
 	f := withOldSnapshot(t)
 	late := f.openProducer(topic, plain("late")...)
 	f.leaveDeadRows(deadRows)

@@ -91,6 +91,7 @@ func TestClaimCostIgnoresAnOpenProducer(t *testing.T) {
 }
 
 func TestProducerThatEndsRewindsOnlyToWhereItBegan(t *testing.T) {
+	long.Test(t, "it makes many dead rows")
 	f := withOldSnapshot(t)
 	consumer := f.metered()
 	lingering := f.openProducer(topic, plain("long")...)
@@ -154,6 +155,7 @@ func TestOpenProducerGoesFirstOnceItHasCommitted(t *testing.T) {
 }
 
 func TestOpenProducerGoesFirstInAMixedBatch(t *testing.T) {
+	long.Test(t, "it makes many dead rows")
 	f := withOldSnapshot(t)
 	f.drain(topic)
 	late := f.openProducer(topic, keyed("k", "first")...)

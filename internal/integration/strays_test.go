@@ -76,6 +76,7 @@ func TestSequenceThatIsBehindIsWarnedOf(t *testing.T) {
 }
 
 func TestBusyTopicHasNoStrays(t *testing.T) {
+	long.Test(t, "it keeps a topic busy")
 	var log syncBuffer
 	f := setup(t, pgoutbox.WithMaintenanceInterval(tick), pgoutbox.WithRetry(retryAtOnce(3)), pgoutbox.WithLogger(zerolog.New(&log)))
 	f.onFlush(topic, func(_ pgoutbox.FlushContext, msgs []*pgoutbox.Message) error {
