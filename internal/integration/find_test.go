@@ -256,7 +256,8 @@ func (f *fixture) rowsRead(act func()) int64 {
 
 func TestFindByEventOrKeyReadsOnlyItsMatchesAmongTheDeadAndArchived(t *testing.T) {
 	pgtest.SkipBefore(t, 15) // Before that, the counters arrive late.
-	f := setup(t, pgoutbox.WithMaintenance(false), pgoutbox.WithTopicArchive(topic, never))
+	// In a reused schema, those of an earlier test could still arrive.
+	f := bare(t).start(pgoutbox.WithMaintenance(false), pgoutbox.WithTopicArchive(topic, never))
 	f.exec("ALTER TABLE {schema}.dead SET (autovacuum_enabled = off); ALTER TABLE {schema}.archive SET (autovacuum_enabled = off)")
 	f.add(topic, wanted("archived"))
 	f.drain(topic)

@@ -54,13 +54,16 @@ func TestMain(m *testing.M) {
 	pgtest.Main(m)
 }
 
+// childName is the application_name of the connections of the fixture's children.
+func (f *fixture) childName() string { return "child in " + f.schema }
+
 // runChild runs one of children on the fixture's schema, and returns its output and exit code.
 func (f *fixture) runChild(name string) (string, int) {
 	f.t.Helper()
 	self, err := os.Executable()
 	noError(f.t, err)
 	cmd := exec.CommandContext(f.ctx, self, f.url, f.schema)
-	cmd.Env = append(os.Environ(), "PGOUTBOX_TEST_CHILD="+name, "GORACE=atexit_sleep_ms=0")
+	cmd.Env = append(os.Environ(), "PGOUTBOX_TEST_CHILD="+name, "GORACE=atexit_sleep_ms=0", "PGAPPNAME="+f.childName())
 	output, err := cmd.CombinedOutput()
 	if cmd.ProcessState == nil {
 		f.t.Fatal(err)

@@ -33,8 +33,11 @@ func (f *fixture) runToCrash(name string) bool {
 	if code != 0 && code != crashed {
 		f.t.Fatalf("exit code %d: %s", code, output)
 	}
-	pgtest.Eventually(f.t, "the child's session to end", func() bool {
-		return scalar[bool](f, "SELECT NOT EXISTS (SELECT FROM {schema}.live_sessions WHERE pid <> $1)", os.Getpid())
+	// A backend that is still finishing a statement can have the session's row locked. The
+	// crash would then be counted at a later look, and not by the next client.
+	pgtest.Eventually(f.t, "the child's session and its backends to end", func() bool {
+		return scalar[bool](f, `SELECT NOT EXISTS (SELECT FROM {schema}.live_sessions WHERE pid <> $1)
+			AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = $2)`, os.Getpid(), f.childName())
 	})
 	return code == crashed
 }

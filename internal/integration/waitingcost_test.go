@@ -9,7 +9,7 @@ import (
 // Vacuum mostly finds the table waiting empty, and leaves it its pages. To the planner, every index
 // then looks as good as any other, and the one by age would have each lookup read the whole topic.
 func TestWaitingMessagesAreFoundByIDWithStatisticsOfAnEmptyTable(t *testing.T) {
-	f := setup(t, pgoutbox.WithMaintenance(false))
+	f := bare(t).start(pgoutbox.WithMaintenance(false)) // A reused schema has the counts of its earlier tests.
 	f.exec("ALTER TABLE {schema}.waiting SET (autovacuum_enabled = off)")
 	crowd := `INSERT INTO {schema}.waiting (id, queued_at, due_at, event_id, lane, topic, payload)
 		SELECT nextval('{schema}.message_ids'), now(), now() + interval '1 day', gen_random_uuid(), 0, $1, 'x' FROM generate_series(1, 5000)`
