@@ -88,7 +88,8 @@ type AddHook func(ctx context.Context, topic string, msg *MessageOpts) (keep boo
 // message is checked. By default there is none. Use it for what every message
 // needs, such as a tenant's header or encryption. It runs while the caller's
 // transaction is open, so keep it quick. Several hooks run in the order given.
-// They do not run on the copies that [Client.FanOut] makes.
+// They do not run again on the copies that [Client.FanOut] makes, with one exception
+// that it describes.
 func WithAddHook(hook AddHook) OutboxOpt {
 	return func(c *config) error {
 		c.addHooks = append(c.addHooks, func(ctx context.Context, topic string, msg *produce.Message) (bool, error) {

@@ -38,7 +38,7 @@
 // A message is a payload of bytes. You add it to a topic, which is a queue with a name of
 // your choice, in the transaction that makes your own change:
 //
-//	err := pgx.BeginFunc(ctx, outbox, func(tx pgx.Tx) error {
+//	return pgx.BeginFunc(ctx, outbox, func(tx pgx.Tx) error {
 //		if _, err := tx.Exec(ctx, "UPDATE orders SET paid = true WHERE id = $1", id); err != nil {
 //			return err
 //		}
@@ -78,14 +78,14 @@
 //
 // If a topic's payloads are JSON, declare their type once with a [JSONTopic]:
 //
-//	const payments pgoutbox.JSONTopic[OrderPaid] = "payments"
+//	const payments pgoutbox.JSONTopic[Payment] = "payments"
 //
-//	payments.Handle(outbox, func(ctx context.Context, paid OrderPaid, _ *pgoutbox.Message) error {
+//	payments.Handle(outbox, func(ctx context.Context, paid Payment, _ *pgoutbox.Message) error {
 //		return sendReceipt(ctx, paid)
 //	})
 //
-//	err := pgx.BeginFunc(ctx, outbox, func(tx pgx.Tx) error {
-//		return payments.Add(ctx, outbox, tx, OrderPaid{ID: id}, pgoutbox.MessageOpts{Key: id})
+//	return pgx.BeginFunc(ctx, outbox, func(tx pgx.Tx) error {
+//		return payments.Add(ctx, outbox, tx, Payment{ID: id}, pgoutbox.MessageOpts{Key: id})
 //	})
 //
 // # Order
@@ -110,10 +110,10 @@
 //
 // Wrap an error to say what kind of failure it is:
 //
-//	pgoutbox.Permanent(err)     // No retry can succeed: make a dead letter now.
-//	pgoutbox.RetryAfter(err, d) // Count the attempt, and wait at least d.
-//	pgoutbox.Snooze(err, d)     // Nothing is wrong: let this key wait d, and count no attempt.
-//	pgoutbox.Unavailable(err)   // The destination is down: let the topic wait, and count no attempt.
+//	return pgoutbox.Permanent(cause)     // No retry can succeed: make a dead letter now.
+//	return pgoutbox.RetryAfter(cause, d) // Count the attempt, and wait at least d.
+//	return pgoutbox.Snooze(cause, d)     // Nothing is wrong: let this key wait d, and count no attempt.
+//	return pgoutbox.Unavailable(cause)   // The destination is down: let the topic wait, and count no attempt.
 //
 // # Many tenants
 //

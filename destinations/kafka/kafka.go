@@ -2,7 +2,7 @@
 // [New] returns a flusher for one Kafka topic, and [NewRouted] one that chooses a topic
 // for each message. Give it to the outbox:
 //
-//	flusher, err := kafka.New(client, "order-events")
+//	flusher, err := kafka.New(kafkaClient, "order-events")
 //	if err != nil {
 //		return err
 //	}

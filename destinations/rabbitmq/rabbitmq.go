@@ -2,7 +2,7 @@
 // flusher for one routing key, and [NewRouted] one that chooses a routing key for each
 // message. Give it to the outbox:
 //
-//	dial := func(context.Context) (*amqp.Connection, error) { return amqp.Dial(url) }
+//	dial := func(context.Context) (*amqp.Connection, error) { return amqp.Dial(brokerURL) }
 //	flusher, err := rabbitmq.New(dial, "events", "order.placed")
 //	if err != nil {
 //		return err

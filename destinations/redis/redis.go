@@ -2,7 +2,7 @@
 // client. [New] returns a flusher for one stream, and [NewRouted] one that chooses a
 // stream for each message. Give it to the outbox:
 //
-//	flusher, err := redis.New(client, "order-events")
+//	flusher, err := redis.New(redisClient, "order-events")
 //	if err != nil {
 //		return err
 //	}

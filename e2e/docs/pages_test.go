@@ -1,5 +1,5 @@
 // Package docs_test checks every Markdown file in the repository: its links lead somewhere, and its Go snippets
-// compile and drop no error.
+// compile and drop no error. It checks the snippets in the comments of the public packages too.
 package docs_test
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/pgoutbox/pgoutbox/internal/testenv/clitest"
 )
 
-// page is what the checks need of one Markdown file.
+// page is what the checks need of one Markdown file or package comment.
 type page struct {
 	path     string
 	headings []string
@@ -26,7 +26,7 @@ type page struct {
 	snippets []snippet
 }
 
-// snippet is a fenced block of Go.
+// snippet is a block of Go.
 type snippet struct {
 	line int
 	code string
@@ -42,7 +42,7 @@ func readPages(t *testing.T, tree fs.FS) []page {
 		switch {
 		case err != nil:
 			return err
-		case entry.IsDir() && name != "." && strings.HasPrefix(entry.Name(), "."):
+		case isHidden(name, entry):
 			return fs.SkipDir
 		case path.Ext(name) != ".md":
 			return nil
@@ -55,6 +55,10 @@ func readPages(t *testing.T, tree fs.FS) []page {
 		t.Fatal("found no Markdown file")
 	}
 	return pages
+}
+
+func isHidden(name string, entry fs.DirEntry) bool {
+	return entry.IsDir() && name != "." && strings.HasPrefix(entry.Name(), ".")
 }
 
 func parsePage(t *testing.T, name string, source []byte) page {

@@ -22,7 +22,7 @@ const preamblePath = "testdata/preamble.go"
 func TestEverySnippetCompilesAndDropsNoError(t *testing.T) {
 	t.Parallel()
 	c, checked := newCompiler(t), 0
-	for _, p := range readPages(t, repository(t)) {
+	for _, p := range append(readPages(t, repository(t)), readPackageComments(t, repository(t))...) {
 		checked += len(p.snippets)
 		for _, problem := range c.check(p) {
 			t.Error(problem)

@@ -52,15 +52,21 @@ var (
 	tx                                    pgx.Tx
 	db                                    *sql.DB
 	kafkaClient                           *kgo.Client
+	redisClient                           *goredis.Client
+	js                                    jetstream.JetStream
 	flusher, kafkaFlusher, webhookFlusher pgoutbox.Flusher
 	mux                                   *http.ServeMux
 	r                                     *http.Request
 
-	payload  []byte
-	orderID  int64
-	tenantID string
-	eventID  uuid.UUID
-	dueAt    time.Time
+	payload                  []byte
+	orderID                  int64
+	tenantID                 string
+	eventID                  uuid.UUID
+	dueAt, dayBefore         time.Time
+	id, bookingID            string
+	token, secret, brokerURL string
+	cause                    error
+	d                        time.Duration
 )
 
 // The reader's own functions.
@@ -72,10 +78,17 @@ var (
 	post         func(context.Context, *pgoutbox.Message) (status int, retryAfter time.Duration, err error)
 	tenantOf     func(context.Context) string
 	loadCustomer func(ctx context.Context, id string) (customer, error)
+	sendReceipt  func(context.Context, Payment) error
 	isAdmin      func(*http.Request) bool
 	newOutbox    func(*testing.T) (*pgxpool.Pool, *pgoutbox.Client)
 	payOrder     func(ctx context.Context, outbox *pgoutbox.Client, tx pgx.Tx, id int64) error
 )
+
+var warehouse interface {
+	Ship(ctx context.Context, eventID uuid.UUID, payload []byte) error
+}
+
+type Payment struct{ ID string }
 
 type customer struct {
 	ID, URL   string
