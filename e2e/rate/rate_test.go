@@ -1,6 +1,6 @@
 // Package rate_test measures the built relay beside the broker's bare client, in one run:
 //
-//	go test ./rate -run '^$' -bench . -benchtime 200000x
+//	go test ./rate -run '^$' -bench . -benchtime 100000x -count 3
 //
 // One operation is one message. The relay drains a backlog from PostgreSQL with durable commits; the bare
 // client sends the same payloads from memory.
