@@ -6,32 +6,26 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
-	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
 )
 
-// readPackageComments returns a page for each comment that opens a package which users can import.
-func readPackageComments(t *testing.T, tree fs.FS) []page {
+// notForUsers matches the files of the packages that users do not import.
+var notForUsers = regexp.MustCompile(`^(e2e|bench)/|(^|/)internal/`)
+
+// readPackageComments returns a page for each comment that opens a package which users import.
+func readPackageComments(t *testing.T, tree fs.FS) (pages []page) {
 	t.Helper()
-	var pages []page
-	must(t, fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
-			return err
-		case isHidden(name, entry) || slices.Contains([]string{"internal", "e2e", "bench"}, entry.Name()):
-			return fs.SkipDir
-		case path.Ext(name) != ".go":
-			return nil
-		}
+	for _, name := range slices.DeleteFunc(filesOf(t, tree, ".go"), notForUsers.MatchString) {
 		source, err := fs.ReadFile(tree, name)
+		must(t, err)
 		if snippets := packageSnippets(t, name, source); len(snippets) > 0 {
 			pages = append(pages, page{path: name, snippets: snippets})
 		}
-		return err
-	}))
+	}
 	return pages
 }
 

@@ -34,31 +34,35 @@ type snippet struct {
 
 func repository(t *testing.T) fs.FS { return os.DirFS(clitest.Root(t)) }
 
-// readPages parses the Markdown files of a tree, but for those in hidden directories.
-func readPages(t *testing.T, tree fs.FS) []page {
+// filesOf returns the files of a tree that have an extension, but for those in hidden directories.
+func filesOf(t *testing.T, tree fs.FS, ext string) (names []string) {
 	t.Helper()
-	var pages []page
 	must(t, fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err
-		case isHidden(name, entry):
+		case entry.IsDir() && name != "." && strings.HasPrefix(entry.Name(), "."):
 			return fs.SkipDir
-		case path.Ext(name) != ".md":
-			return nil
+		case path.Ext(name) == ext:
+			names = append(names, name)
 		}
-		source, err := fs.ReadFile(tree, name)
-		pages = append(pages, parsePage(t, name, source))
-		return err
+		return nil
 	}))
-	if len(pages) == 0 {
-		t.Fatal("found no Markdown file")
+	if len(names) == 0 {
+		t.Fatalf("found no %s file", ext)
 	}
-	return pages
+	return names
 }
 
-func isHidden(name string, entry fs.DirEntry) bool {
-	return entry.IsDir() && name != "." && strings.HasPrefix(entry.Name(), ".")
+// readPages parses the Markdown files of a tree.
+func readPages(t *testing.T, tree fs.FS) (pages []page) {
+	t.Helper()
+	for _, name := range filesOf(t, tree, ".md") {
+		source, err := fs.ReadFile(tree, name)
+		must(t, err)
+		pages = append(pages, parsePage(t, name, source))
+	}
+	return pages
 }
 
 func parsePage(t *testing.T, name string, source []byte) page {
